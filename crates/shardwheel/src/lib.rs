@@ -1,0 +1,1 @@
+//! A sharded, lock-free timer engine.
