@@ -1,0 +1,161 @@
+//! An engine's time: integer nanoseconds since its start, real or manual.
+
+mod estimate;
+mod ticks;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use estimate::Estimate;
+pub(crate) use ticks::{HORIZON, NEVER, Ticks, nanos};
+
+use crate::os;
+use crate::sync::{Gauge, Relaxed};
+
+pub(crate) struct Clock {
+    pub(crate) ticks: Ticks,
+    source: Source,
+}
+
+enum Source {
+    System {
+        has_counter: bool,
+    },
+    /// Only `advance` writes these. Whoever sees a timer fire sees its time too, because the time
+    /// is stored before the entry's word is released.
+    Manual {
+        now: Gauge,
+        /// The first tick that a new deadline may have.
+        first_open_tick: Gauge,
+    },
+}
+
+impl Clock {
+    pub(crate) fn system(tick: Duration) -> Self {
+        let has_counter = os::counter_is_trusted();
+        Self::new(tick, Source::System { has_counter })
+    }
+
+    pub(crate) fn manual(tick: Duration) -> Self {
+        let (now, first_open_tick) = (Gauge::new(0), Gauge::new(0));
+        Self::new(
+            tick,
+            Source::Manual {
+                now,
+                first_open_tick,
+            },
+        )
+    }
+
+    fn new(tick: Duration, source: Source) -> Self {
+        let ticks = Ticks::new(Instant::now(), tick);
+        Self { ticks, source }
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        matches!(self.source, Source::Manual { .. })
+    }
+
+    /// The precise time.
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        match &self.source {
+            Source::System { .. } => self.ticks.time_of(Instant::now()),
+            Source::Manual { now, .. } => now.load(Relaxed),
+        }
+    }
+
+    /// The precise time, as an instant.
+    #[inline]
+    pub(crate) fn instant(&self) -> Instant {
+        match &self.source {
+            Source::System { .. } => Instant::now(),
+            Source::Manual { now, .. } => self.ticks.instant(now.load(Relaxed)),
+        }
+    }
+
+    /// A time that is not before the precise one.
+    #[inline]
+    pub(crate) fn upper_bound(&self, estimate: &mut Estimate) -> u64 {
+        estimate
+            .extrapolate(os::cycles)
+            .unwrap_or_else(|| self.refresh(estimate))
+    }
+
+    #[inline(never)]
+    fn refresh(&self, estimate: &mut Estimate) -> u64 {
+        match self.source {
+            Source::System { has_counter: true } => estimate.refresh(os::cycles, || self.now()),
+            _ => self.now(),
+        }
+    }
+
+    /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.
+    #[inline]
+    pub(crate) fn after(&self, delay: Duration, estimate: &mut Estimate) -> u64 {
+        match nanos(delay) {
+            0 => self.now(),
+            delay => self.upper_bound(estimate) + delay,
+        }
+    }
+
+    /// Whether time `at` has come.
+    #[inline]
+    pub(crate) fn has_reached(&self, at: u64, estimate: &mut Estimate) -> bool {
+        at <= self.upper_bound(estimate) && at <= self.now()
+    }
+
+    /// The tick on which a timer of `delay` is due.
+    #[inline]
+    pub(crate) fn tick_after(&self, delay: Duration, estimate: &mut Estimate) -> u64 {
+        match nanos(delay) {
+            0 => self.current_tick(),
+            delay => self.tick_at(self.upper_bound(estimate) + delay),
+        }
+    }
+
+    /// The tick on which a timer for time `at` is due.
+    #[inline]
+    pub(crate) fn tick_at(&self, at: u64) -> u64 {
+        self.open(self.ticks.ceil(at))
+    }
+
+    /// The tick on which a timer for right now is due.
+    #[inline(never)]
+    pub(crate) fn current_tick(&self) -> u64 {
+        self.open(self.ticks.floor(self.now()))
+    }
+
+    #[inline]
+    fn open(&self, tick: u64) -> u64 {
+        match &self.source {
+            Source::System { .. } => tick,
+            Source::Manual {
+                first_open_tick, ..
+            } => tick.max(first_open_tick.load(Relaxed)),
+        }
+    }
+
+    /// Moves a manual clock forwards to time `at`.
+    #[inline]
+    pub(crate) fn advance_to(&self, at: u64) {
+        if let Source::Manual { now, .. } = &self.source {
+            now.fetch_max(at, Relaxed);
+        }
+    }
+
+    /// Runs `tasks`, during which a manual clock puts deadlines for right now on the next tick.
+    ///
+    /// `tasks` must not unwind.
+    pub(crate) fn with_tick_closed<R>(&self, tasks: impl FnOnce() -> R) -> R {
+        let Source::Manual {
+            first_open_tick, ..
+        } = &self.source
+        else {
+            return tasks();
+        };
+        first_open_tick.store(self.ticks.ceil(self.now() + 1), Relaxed);
+        let result = tasks();
+        first_open_tick.store(0, Relaxed);
+        result
+    }
+}

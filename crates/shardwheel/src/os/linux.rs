@@ -1,0 +1,151 @@
+//! Linux: futexes, affinity masks, timer slack and `madvise`.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{fs, mem, ptr};
+
+use crate::sync::AtomicU32;
+
+/// A word that one thread can sleep on.
+#[derive(Default)]
+pub(crate) struct Futex {
+    pub(crate) word: AtomicU32,
+}
+
+impl Futex {
+    /// Sleeps if the word is `expected`, until woken or `timeout`. May also return for no reason.
+    pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) {
+        let timeout = timeout.map(|timeout| {
+            // SAFETY: all zeros is a valid `timespec`; some targets give it private padding.
+            let mut spec: libc::timespec = unsafe { mem::zeroed() };
+            spec.tv_sec = timeout.as_secs().min(i32::MAX as u64) as _;
+            spec.tv_nsec = timeout.subsec_nanos() as _;
+            spec
+        });
+        // SAFETY: the word and the timeout outlive the call, which only reads them.
+        unsafe {
+            libc::syscall(
+                libc::SYS_futex,
+                self.word.as_ptr(),
+                libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG,
+                expected,
+                timeout.as_ref().map_or(ptr::null(), ptr::from_ref),
+            );
+        }
+    }
+
+    /// Wakes the sleeper, if there is one.
+    pub(crate) fn wake(&self) {
+        let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+        // SAFETY: the kernel uses the address only as a key.
+        unsafe { libc::syscall(libc::SYS_futex, self.word.as_ptr(), operation, 1) };
+    }
+}
+
+fn empty_mask() -> libc::cpu_set_t {
+    // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
+    unsafe { mem::zeroed() }
+}
+
+/// The cores that the process, meaning its main thread, may run on.
+///
+/// `core_affinity` lists the calling thread's instead, which may have been pinned.
+pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
+    let mut mask = empty_mask();
+    // SAFETY: the size is that of `mask`.
+    if unsafe { libc::sched_getaffinity(libc::getpid(), size_of_val(&mask), &mut mask) } != 0 {
+        return None;
+    }
+    let cores = (0..8 * size_of_val(&mask))
+        // SAFETY: the index is inside the mask.
+        .filter(|&core| unsafe { libc::CPU_ISSET(core, &mask) });
+    Some(cores.collect())
+}
+
+/// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
+pub(crate) fn pin(core: usize) -> bool {
+    core_affinity::set_for_current(core_affinity::CoreId { id: core })
+}
+
+/// Lets this thread run on all of `cores`, from [`allowed_cores`], if the system agrees.
+pub(crate) fn unpin(cores: &[usize]) {
+    let mut mask = empty_mask();
+    for &core in cores {
+        // SAFETY: `CPU_SET` checks the index.
+        unsafe { libc::CPU_SET(core, &mut mask) };
+    }
+    // SAFETY: the size is that of `mask`.
+    unsafe { libc::sched_setaffinity(0, size_of_val(&mask), &mask) };
+}
+
+/// The core that this thread was on a moment ago.
+#[inline]
+pub(crate) fn current_core() -> Option<usize> {
+    // SAFETY: the call has no preconditions.
+    usize::try_from(unsafe { libc::sched_getcpu() }).ok()
+}
+
+/// Asks for punctual wake-ups for this thread and those it starts. A refusal costs only latency.
+pub(crate) fn sharpen() {
+    // The default slack lets a timed wait run 50 µs over. Zero would select that default.
+    // SAFETY: this option takes one integer.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+
+    // From Linux 6.12 a thread with a shorter slice preempts a busy one when it wakes.
+    const SLICE_NANOS: u64 = 100_000;
+    // SAFETY: `sched_attr` is made of integers.
+    let mut attr: libc::sched_attr = unsafe { mem::zeroed() };
+    let size = size_of_val(&attr) as libc::c_uint;
+    // SAFETY: the size is that of `attr`.
+    let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
+    if read == 0 && attr.sched_policy == libc::SCHED_OTHER as u32 {
+        attr.sched_runtime = SLICE_NANOS;
+        // SAFETY: the kernel filled `attr` in, its size included, and now only reads it.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+    }
+}
+
+/// Whether the kernel derives its own monotonic clock from the cycle counter.
+pub(crate) fn counter_is_trusted() -> bool {
+    const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    static TRUSTED: OnceLock<bool> = OnceLock::new();
+    cfg!(target_arch = "x86_64")
+        && *TRUSTED.get_or_init(|| fs::read_to_string(SOURCE).is_ok_and(|it| it.trim() == "tsc"))
+}
+
+/// Gives the system the whole pages inside a range that is about to be freed.
+///
+/// An allocator keeps freed memory resident unless it lies at the end of its heap.
+///
+/// # Safety
+/// The caller owns the range, and no longer needs its contents.
+pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
+    // SAFETY: the call has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let skip = start.addr().next_multiple_of(page) - start.addr();
+    let whole = len.saturating_sub(skip) / page * page;
+    if whole > 0 {
+        // SAFETY: these pages lie inside the caller's range.
+        unsafe { libc::madvise(start.add(skip).cast(), whole, libc::MADV_DONTNEED) };
+    }
+}
+
+/// Lets one thread ask what another is doing.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadProbe(libc::c_long);
+
+impl ThreadProbe {
+    pub(crate) fn current() -> Self {
+        // SAFETY: the call has no preconditions.
+        Self(unsafe { libc::syscall(libc::SYS_gettid) })
+    }
+
+    /// Whether the thread is known to be on a core or waiting for one, as opposed to blocked.
+    pub(crate) fn is_runnable(self) -> bool {
+        // The state follows the thread's name, which is in brackets and may contain anything.
+        fs::read(format!("/proc/self/task/{}/stat", self.0)).is_ok_and(|stat| {
+            let after_name = stat.rsplit(|&byte| byte == b')').next();
+            after_name.is_some_and(|rest| rest.starts_with(b" R"))
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The one source of atomics, cells and locks, so that loom checks the code that ships.
+
+#![allow(clippy::disallowed_types, reason = "this is the shim itself")]
+
+#[cfg(shardwheel_loom)]
+use loom as backend;
+#[cfg(not(shardwheel_loom))]
+use std as backend;
+
+pub(crate) use backend::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
+pub(crate) use backend::sync::{Arc, Mutex, MutexGuard};
+pub(crate) use backend::thread::yield_now;
+pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+/// Statistics and process-wide counters. They order nothing, so loom need not explore them.
+pub(crate) type Gauge = std::sync::atomic::AtomicU64;
+
+/// Whether this is the model checker's build, in which buffers shrink.
+pub(crate) const MODEL: bool = cfg!(shardwheel_loom);
+
+/// A `SeqCst` fence, for use where this thread's last shared write was a read-modify-write.
+///
+/// On x86 every such instruction is a full barrier already.
+#[inline]
+pub(crate) fn fence_after_rmw() {
+    if cfg!(target_arch = "x86_64") && !MODEL {
+        std::sync::atomic::compiler_fence(SeqCst);
+    } else {
+        fence(SeqCst);
+    }
+}
+
+/// Locks `mutex`. No user code runs under the engine's locks, so poison carries no news.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A `Copy` value whose accesses are ordered by some other atomic. Loom checks that they are.
+pub(crate) struct RaceCell<T>(backend::cell::UnsafeCell<T>);
+
+// SAFETY: both accessors are unsafe, and make the caller rule out races.
+unsafe impl<T: Send> Sync for RaceCell<T> {}
+
+impl<T: Copy> RaceCell<T> {
+    #[inline]
+    pub(crate) fn new(value: T) -> Self {
+        Self(backend::cell::UnsafeCell::new(value))
+    }
+
+    /// # Safety
+    /// No write may race with this call.
+    #[inline]
+    pub(crate) unsafe fn get(&self) -> T {
+        #[cfg(shardwheel_loom)]
+        let place = self.0.with(|place| place);
+        #[cfg(not(shardwheel_loom))]
+        let place = self.0.get();
+        // SAFETY: the caller rules out a racing write.
+        unsafe { *place }
+    }
+
+    /// # Safety
+    /// No read or write may race with this call.
+    #[inline]
+    pub(crate) unsafe fn set(&self, value: T) {
+        #[cfg(shardwheel_loom)]
+        let place = self.0.with_mut(|place| place);
+        #[cfg(not(shardwheel_loom))]
+        let place = self.0.get();
+        // SAFETY: the caller rules out any racing access.
+        unsafe { *place = value }
+    }
+}
+
+/// A number that one thread at a time owns.
+///
+/// It is a relaxed atomic in real builds, which makes it safe to use, and a plain cell under loom,
+/// which then reports any hand-over that lacks an ordering.
+pub(crate) struct Plain(
+    #[cfg(not(shardwheel_loom))] AtomicU32,
+    #[cfg(shardwheel_loom)] RaceCell<u32>,
+);
+
+#[cfg(not(shardwheel_loom))]
+impl Plain {
+    #[inline]
+    pub(crate) fn new(value: u32) -> Self {
+        Self(AtomicU32::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u32) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+#[cfg(shardwheel_loom)]
+impl Plain {
+    pub(crate) fn new(value: u32) -> Self {
+        Self(RaceCell::new(value))
+    }
+
+    pub(crate) fn get(&self) -> u32 {
+        // SAFETY: loom runs one thread at a time, and panics on a race.
+        unsafe { self.0.get() }
+    }
+
+    pub(crate) fn set(&self, value: u32) {
+        // SAFETY: as in `get`.
+        unsafe { self.0.set(value) }
+    }
+}
+
+/// Empty in real builds. Under loom it reports a use of memory that races with or follows its end.
+pub(crate) struct Canary(#[cfg(shardwheel_loom)] Plain);
+
+impl Canary {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(
+            #[cfg(shardwheel_loom)]
+            Plain::new(1),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn touch(&self) {
+        #[cfg(shardwheel_loom)]
+        assert_eq!(self.0.get(), 1, "use of an entry whose page was freed");
+    }
+
+    #[inline]
+    pub(crate) fn kill(&self) {
+        #[cfg(shardwheel_loom)]
+        self.0.set(0);
+    }
+}
+
+/// `thread_local!` with a constant initialiser, which loom's version has no syntax for.
+macro_rules! per_thread {
+    ($(#[$doc:meta])* static $name:ident: $kind:ty = $init:expr;) => {
+        #[cfg(not(shardwheel_loom))]
+        std::thread_local! { $(#[$doc])* static $name: $kind = const { $init }; }
+        #[cfg(shardwheel_loom)]
+        loom::thread_local! { $(#[$doc])* static $name: $kind = $init; }
+    };
+}
+pub(crate) use per_thread;
