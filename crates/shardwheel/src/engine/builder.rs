@@ -1,0 +1,225 @@
+//! An engine's settings.
+
+use std::any::Any;
+use std::fmt::{self, Debug};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::placement::{MAX_SHARDS, Pinning, Placement};
+use super::{Engine, ManualEngine};
+use crate::error::BuildError;
+use crate::executor::{Executor, Job, OnPanic, OnStart};
+
+/// The settings of an [`Engine`] or a [`ManualEngine`]. The defaults suit a server.
+///
+/// A value out of range is reported when the engine is built, and never clamped.
+///
+/// ```
+/// use std::time::Duration;
+/// use shardwheel::{Engine, Pinning};
+///
+/// let engine = Engine::builder()
+///     .tick(Duration::from_micros(100))
+///     .pinning(Pinning::Off)
+///     .max_pending(1_000_000)
+///     .build()?;
+/// assert_eq!(engine.timer().pending(), 0);
+/// # Ok::<(), shardwheel::BuildError>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it is built"]
+pub struct Builder {
+    pub(super) tick: Duration,
+    pub(super) wheel_size: usize,
+    shards: Option<usize>,
+    pub(super) pinning: Pinning,
+    pub(super) max_pending: Option<usize>,
+    pub(super) executor_threads: RangeInclusive<usize>,
+    pub(super) executor: Option<Executor>,
+    pub(super) thread_name: String,
+    pub(super) on_thread_start: Option<OnStart>,
+    pub(super) on_panic: Option<OnPanic>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            tick: Duration::from_millis(1),
+            wheel_size: 256,
+            shards: None,
+            pinning: Pinning::Auto,
+            max_pending: None,
+            executor_threads: 1..=512,
+            executor: None,
+            thread_name: "shardwheel".to_owned(),
+            on_thread_start: None,
+            on_panic: None,
+        }
+    }
+}
+
+impl Builder {
+    /// The resolution: deadlines are rounded up to it. From 1 µs to 1 h; the default is 1 ms.
+    ///
+    /// Empty ticks cost nothing, so a finer one costs only the wake-ups that timers no longer share.
+    pub fn tick(self, tick: Duration) -> Self {
+        Self { tick, ..self }
+    }
+
+    /// Slots per level of each wheel, rounded up to a power of two. From 2 to 65,536; the default
+    /// is 256. It changes only cost: any size holds any deadline.
+    pub fn wheel_size(self, wheel_size: usize) -> Self {
+        Self { wheel_size, ..self }
+    }
+
+    /// How many wheels, each with a worker thread. From 1 to 1,024; the default is one for each
+    /// usable core, or for each of [`Pinning::Cores`].
+    pub fn shards(self, shards: usize) -> Self {
+        Self {
+            shards: Some(shards),
+            ..self
+        }
+    }
+
+    /// Where the workers run. The default is [`Pinning::Auto`].
+    pub fn pinning(self, pinning: Pinning) -> Self {
+        Self { pinning, ..self }
+    }
+
+    /// Refuses tasks while this many are pending. By default there is no limit, and no cost.
+    ///
+    /// Tasks that wait in the executor count, and sleeps do not. Zero refuses every task.
+    pub fn max_pending(self, max_pending: usize) -> Self {
+        Self {
+            max_pending: Some(max_pending),
+            ..self
+        }
+    }
+
+    /// The least and most threads of the built-in pool. The default is `1..=512`.
+    ///
+    /// None starts until a task is due. The pool grows while work waits behind blocked threads,
+    /// and those beyond the least retire after 10 s idle.
+    pub fn executor_threads(self, executor_threads: RangeInclusive<usize>) -> Self {
+        Self {
+            executor_threads,
+            ..self
+        }
+    }
+
+    /// Hands each due task to `executor` as a [`Job`], in place of the built-in pool.
+    ///
+    /// One thread makes these calls, in order. If a call blocks, later jobs wait, but ticking and
+    /// sleeps go on. If it panics, its job is dropped, which cancels that task.
+    ///
+    /// ```
+    /// let engine = shardwheel::Engine::builder().executor(|job| rayon::spawn(|| job.run())).build()?;
+    /// # Ok::<(), shardwheel::BuildError>(())
+    /// ```
+    pub fn executor(self, executor: impl Fn(Job) + Send + Sync + 'static) -> Self {
+        Self {
+            executor: Some(Arc::new(executor)),
+            ..self
+        }
+    }
+
+    /// The prefix of thread names; the default is `shardwheel`.
+    ///
+    /// Workers add `-w0`, pool threads `-p0` and the supervisor `-s`. The prefix is cut so that the
+    /// whole fits the 15 bytes that Linux keeps.
+    pub fn thread_name(self, prefix: impl Into<String>) -> Self {
+        Self {
+            thread_name: prefix.into(),
+            ..self
+        }
+    }
+
+    /// Runs `hook` on every engine thread before its first work. Building waits for it on the
+    /// workers and the supervisor.
+    pub fn on_thread_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            on_thread_start: Some(Arc::new(hook)),
+            ..self
+        }
+    }
+
+    /// Gives `handler` the payload of each panic in a task, destructor, waker, hook or executor.
+    ///
+    /// It is never called on a worker. With or without it, the panic is counted, the process's
+    /// panic hook prints it, and everything else goes on.
+    pub fn on_panic(self, handler: impl Fn(Box<dyn Any + Send>) + Send + Sync + 'static) -> Self {
+        Self {
+            on_panic: Some(Arc::new(handler)),
+            ..self
+        }
+    }
+
+    /// Starts an engine.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or the system refuses a thread or a requested core. No thread
+    /// is left behind.
+    pub fn build(self) -> Result<Engine, BuildError> {
+        let placement = Placement::plan(&self.checked()?.pinning, self.shards)?;
+        Engine::start(self, placement)
+    }
+
+    /// Makes an engine that has no threads, and whose clock moves only when told to.
+    ///
+    /// It has one shard, and runs tasks itself. The settings about threads and the executor are
+    /// checked, and otherwise ignored.
+    ///
+    /// # Errors
+    /// If a setting is out of range.
+    pub fn build_manual(self) -> Result<ManualEngine, BuildError> {
+        self.checked().map(ManualEngine::new)
+    }
+
+    fn checked(&self) -> Result<&Self, BuildError> {
+        let ticks = Duration::from_micros(1)..=Duration::from_secs(3600);
+        within("tick", self.tick, ticks, "1µs to 1h")?;
+        within("wheel_size", self.wheel_size, 2..=65_536, "2 to 65536")?;
+        within(
+            "shards",
+            self.shards.unwrap_or(1),
+            1..=MAX_SHARDS,
+            "1 to 1024",
+        )?;
+        let threads = &self.executor_threads;
+        if threads.is_empty() || *threads.end() == 0 {
+            let valid = "the most must be at least 1, and no less than the least";
+            return Err(BuildError::setting("executor_threads", threads, valid));
+        }
+        if self.thread_name.contains('\0') {
+            let valid = "it must not contain a NUL character";
+            return Err(BuildError::setting("thread_name", &self.thread_name, valid));
+        }
+        self.pinning.check().map(|()| self)
+    }
+}
+
+fn within<T>(name: &str, value: T, range: RangeInclusive<T>, text: &str) -> Result<(), BuildError>
+where
+    T: PartialOrd + Debug,
+{
+    let valid = format_args!("it must be from {text}");
+    range
+        .contains(&value)
+        .then_some(())
+        .ok_or_else(|| BuildError::setting(name, value, valid))
+}
+
+impl Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("tick", &self.tick)
+            .field("wheel_size", &self.wheel_size)
+            .field("shards", &self.shards)
+            .field("pinning", &self.pinning)
+            .field("max_pending", &self.max_pending)
+            .field("executor_threads", &self.executor_threads)
+            .field("thread_name", &self.thread_name)
+            .finish_non_exhaustive()
+    }
+}

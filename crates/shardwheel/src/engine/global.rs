@@ -1,0 +1,113 @@
+//! The process's one shared engine, and the free functions that use it.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::future::{Interval, Sleep, Timeout};
+use crate::timer::Timer;
+
+static GLOBAL: OnceLock<Engine> = OnceLock::new();
+
+/// The timer of the process's shared engine, which starts on first use and never stops.
+///
+/// It has the default settings, unless [`set_global`] came first.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let timeout = shardwheel::global().schedule(Duration::from_secs(30), || println!("too slow"))?;
+/// assert!(timeout.cancel());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Panics
+/// If the engine cannot start, because the system refuses a thread.
+#[must_use]
+#[inline]
+pub fn global() -> &'static Timer {
+    let start = || Engine::new().unwrap_or_else(|error| panic!("no global timer engine: {error}"));
+    GLOBAL.get_or_init(start).timer()
+}
+
+/// Makes `engine` the one behind [`global`] and the free functions.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let engine = shardwheel::Engine::builder().tick(Duration::from_micros(100)).build()?;
+/// shardwheel::set_global(engine)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// If the global engine has been used or set already. The error has the engine, still running.
+pub fn set_global(engine: Engine) -> Result<(), SetGlobalError> {
+    GLOBAL.set(engine).map_err(SetGlobalError)
+}
+
+/// [`set_global`] came too late.
+#[derive(Debug)]
+pub struct SetGlobalError(Engine);
+
+impl SetGlobalError {
+    /// The engine that was refused.
+    #[must_use]
+    pub fn into_engine(self) -> Engine {
+        self.0
+    }
+}
+
+impl fmt::Display for SetGlobalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "the global timer engine is already set: call `set_global` before its first use",
+        )
+    }
+}
+
+impl Error for SetGlobalError {}
+
+/// [`Timer::sleep`] on the [`global`] engine.
+#[inline]
+pub fn sleep(delay: Duration) -> Sleep {
+    global().sleep(delay)
+}
+
+/// [`Timer::sleep_until`] on the [`global`] engine.
+#[inline]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    global().sleep_until(deadline)
+}
+
+/// [`Timer::timeout`] on the [`global`] engine.
+#[inline]
+pub fn timeout<F: IntoFuture>(delay: Duration, future: F) -> Timeout<F::IntoFuture> {
+    global().timeout(delay, future)
+}
+
+/// [`Timer::timeout_at`] on the [`global`] engine.
+#[inline]
+pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
+    global().timeout_at(deadline, future)
+}
+
+/// [`Timer::interval`] on the [`global`] engine.
+///
+/// # Panics
+/// If `period` is zero.
+#[track_caller]
+pub fn interval(period: Duration) -> Interval {
+    global().interval(period)
+}
+
+/// [`Timer::interval_at`] on the [`global`] engine.
+///
+/// # Panics
+/// If `period` is zero.
+#[track_caller]
+pub fn interval_at(start: Instant, period: Duration) -> Interval {
+    global().interval_at(start, period)
+}

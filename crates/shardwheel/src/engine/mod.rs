@@ -1,0 +1,21 @@
+//! Engines: their settings, threads and shutdown.
+
+mod builder;
+mod global;
+mod manual;
+mod placement;
+mod report;
+mod threaded;
+mod worker;
+
+pub use builder::Builder;
+pub use global::{
+    SetGlobalError, global, interval, interval_at, set_global, sleep, sleep_until, timeout,
+    timeout_at,
+};
+pub use manual::ManualEngine;
+pub use placement::Pinning;
+pub use report::{ShutdownReport, Unfired};
+pub use threaded::Engine;
+#[cfg(shardwheel_loom)]
+pub(crate) use worker::Worker;

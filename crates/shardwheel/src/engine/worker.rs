@@ -1,0 +1,120 @@
+//! A shard's thread: it drives the wheel by the clock, and sleeps when there is nothing to do.
+
+use std::time::Duration;
+
+use crate::clock::NEVER;
+use crate::executor::Pool;
+use crate::hub::{Hub, Phase};
+use crate::ops::{Driver, Fired, HOUSEKEEPING, Panic, contain};
+use crate::shard::{PILE, Promise};
+use crate::sync::{Arc, Relaxed, yield_now};
+
+/// The most entries filed, and the most expired, before the worker looks at the clock again.
+const MAIL_STEP: u32 = 2 * PILE;
+const EXPIRY_STEP: u32 = 1024;
+
+pub(crate) struct Worker {
+    hub: Arc<Hub>,
+    pool: Arc<Pool>,
+    driver: Driver,
+    fired: Fired,
+    /// Caught here, for the pool to report: even dropping one runs user code.
+    panics: Vec<Panic>,
+    last_mail: Option<u64>,
+    /// Until this time the worker comes by for mail unasked, which spares producers a system call.
+    expects_mail_until: u64,
+}
+
+impl Worker {
+    pub(crate) fn new(hub: &Arc<Hub>, pool: &Arc<Pool>, driver: Driver) -> Self {
+        Self {
+            hub: Arc::clone(hub),
+            pool: Arc::clone(pool),
+            driver,
+            fired: Fired::default(),
+            panics: Vec::new(),
+            last_mail: None,
+            expects_mail_until: 0,
+        }
+    }
+
+    /// Runs the user's start hook.
+    pub(crate) fn start(&mut self, hook: &dyn Fn()) {
+        contain(&self.hub, &mut |panic| self.panics.push(panic), hook);
+    }
+
+    /// Works until shutdown.
+    pub(crate) fn run(mut self) {
+        loop {
+            let more = self.pass();
+            if self.hub.has_reached(Phase::Swept) {
+                return self.stop();
+            }
+            if !more {
+                self.sleep();
+            }
+        }
+    }
+
+    /// Does one step of each kind of work. True if another pass should follow at once.
+    pub(crate) fn pass(&mut self) -> bool {
+        let had_mail = self.driver.drain(MAIL_STEP);
+        let now = self.hub.clock.now();
+        if had_mail
+            && self
+                .last_mail
+                .replace(now)
+                .is_some_and(|last| now < last + 2 * HOUSEKEEPING)
+        {
+            self.expects_mail_until = now + HOUSEKEEPING;
+        }
+
+        let (tick, mut budget) = (self.hub.clock.ticks.floor(now), EXPIRY_STEP);
+        while budget != 0 && self.driver.expire(tick, &mut budget, &mut self.fired) {}
+        self.deliver();
+        let more = budget == 0 || self.driver.cascade(&mut self.fired);
+        let delivered = self.deliver();
+        if !delivered {
+            // Whoever has the pool's lock may be waiting for this very core.
+            yield_now();
+        }
+        self.driver.tidy(now) || more || !delivered || self.driver.has_mail()
+    }
+
+    /// Hands on what has fired. False if some of it must wait for the pool's lock.
+    fn deliver(&mut self) -> bool {
+        let submit = |jobs: &mut Vec<_>, panics: &mut Vec<_>| {
+            (jobs.is_empty() && panics.is_empty()) || self.pool.try_submit(jobs, panics)
+        };
+        let submitted = submit(&mut self.fired.jobs, &mut self.panics);
+        for waking in self.fired.wakes.drain(..) {
+            waking.wake(&self.hub, &mut |panic| self.panics.push(panic));
+        }
+        submitted && self.panics.is_empty()
+    }
+
+    fn sleep(&mut self) {
+        let (clock, shard) = (&self.hub.clock, self.driver.shard());
+        let (now, next_tidy) = (clock.now(), self.driver.next_tidy());
+        let (promise, ticket) = shard.alarm.settle(Promise {
+            tick: self.driver.next_wakeup(),
+            chores: next_tidy.is_some() || now < self.expects_mail_until,
+        });
+        let for_tick = (promise.tick != NEVER).then(|| clock.ticks.start(promise.tick));
+        let for_chores = promise
+            .chores
+            .then(|| next_tidy.unwrap_or(now + HOUSEKEEPING));
+        let until = for_tick.into_iter().chain(for_chores).min();
+        if until.is_none_or(|until| until > now) {
+            shard
+                .alarm
+                .wait(ticket, until.map(|until| Duration::from_nanos(until - now)));
+            shard.gauges.wakeups.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(crate) fn stop(mut self) {
+        self.pool.submit(self.fired.jobs, &mut self.panics);
+        self.driver.close();
+    }
+}

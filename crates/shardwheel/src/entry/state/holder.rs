@@ -1,0 +1,94 @@
+//! Transitions made through a handle, a sleep or an id.
+
+use super::{
+    ARMED, BUSY, DEAD, DUE, EXPIRED, HELD, JOB, Kind, LINKED, Notice, QUEUED, REPEAT, Rest, State,
+    WAKER, Word,
+};
+
+/// A successful cancellation.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Cancelled {
+    /// The payload that the caller now owns. `None` for a running repeat, which its runner drops.
+    pub(crate) payload: Option<Kind>,
+    pub(crate) rest: Rest,
+}
+
+impl State {
+    /// Arms an entry whose payload its exclusive holder has just written. `None` after shutdown.
+    #[inline]
+    pub(crate) fn arm(&self, kind: Kind, tick: u64) -> Option<Notice> {
+        let kind = match kind {
+            Kind::Once => 0,
+            Kind::Repeat => REPEAT,
+            Kind::Waker => WAKER,
+        };
+        let step = |old: Word| {
+            if old.any(DEAD) {
+                return Err(());
+            }
+            let kept = old.without(!(QUEUED | LINKED));
+            Ok(kept.with(ARMED).with(HELD).with(kind).at(tick))
+        };
+        self.retime(step).ok()
+    }
+
+    /// Moves a pending task's deadline, which makes any job for it stale. `None` if it has ended.
+    #[inline]
+    pub(crate) fn reset(&self, tick: u64) -> Option<Notice> {
+        let step = |old: Word| old.any(ARMED).then(|| old.without(DUE).at(tick)).ok_or(());
+        self.retime(step).ok()
+    }
+
+    /// Moves a sleep's deadline, whether or not it has fired. `None` after shutdown.
+    #[inline]
+    pub(crate) fn rearm(&self, tick: u64) -> Option<Notice> {
+        let rearmed = |old: Word| old.without(EXPIRED).with(ARMED).at(tick);
+        self.retime(|old| (!old.any(DEAD)).then(|| rearmed(old)).ok_or(()))
+            .ok()
+    }
+
+    /// Cancels a pending task.
+    #[inline]
+    pub(crate) fn cancel(&self) -> Option<Cancelled> {
+        self.cancel_if(|old| old.any(ARMED))
+    }
+
+    /// Cancels a task that is waiting for the job that a user's executor holds.
+    pub(crate) fn cancel_detached(&self) -> Option<Cancelled> {
+        self.cancel_if(|old| old.any(DUE) && !old.any(JOB))
+    }
+
+    #[inline]
+    fn cancel_if(&self, allowed: impl Fn(Word) -> bool) -> Option<Cancelled> {
+        let step = |old: Word| {
+            if !allowed(old) {
+                return Err(());
+            }
+            let (new, rest) = old.without(ARMED | DUE).settle();
+            let payload = (!old.any(BUSY)).then(|| old.kind());
+            Ok((new, Cancelled { payload, rest }))
+        };
+        self.update(step).ok()
+    }
+
+    /// Disarms a sleep. On success the caller owns the waker and still holds the entry.
+    ///
+    /// If the waker is in use or gone, this gives up `HELD` too, which leaves the waker to its user.
+    #[inline]
+    pub(crate) fn disarm(&self) -> Result<(), Rest> {
+        self.apply(|old| {
+            if old.any(WAKER) && !old.any(BUSY) {
+                return (old.without(ARMED | WAKER), Ok(()));
+            }
+            let (new, rest) = old.without(ARMED | HELD).settle();
+            (new, Err(rest))
+        })
+    }
+
+    /// Gives up `HELD`.
+    #[inline]
+    pub(crate) fn let_go(&self) -> Rest {
+        self.release(HELD)
+    }
+}

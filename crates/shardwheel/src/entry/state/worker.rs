@@ -1,0 +1,94 @@
+//! Transitions made by the shard's worker.
+
+use super::{
+    ARMED, BUSY, DEAD, DUE, EXPIRED, HELD, JOB, LINKED, NAMED, QUEUED, Rest, State, WAKER, Word,
+};
+use crate::sync::Relaxed;
+
+/// Where the worker has just taken an entry from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Source {
+    Inbox,
+    /// The wheel, whose cursor is at this tick.
+    Wheel(u64),
+}
+
+/// What the worker must do with an entry. Unless it is `Stay`, any place in the wheel is void.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verdict {
+    /// It is filed early enough.
+    Stay,
+    /// File it for this tick.
+    File(u64),
+    /// It is due, and the worker now holds `JOB`.
+    Dispatch,
+    /// It is due, and the worker now holds `BUSY`.
+    Wake,
+    /// The worker has no more to do with it.
+    Leave(Rest),
+}
+
+impl State {
+    /// Decides what becomes of an entry. `when_due` is called before anyone can see it fire.
+    #[inline]
+    pub(crate) fn review(&self, source: Source, when_due: impl Fn()) -> Verdict {
+        let filed = self.filed.load(Relaxed);
+        let (taken, due_by) = match source {
+            Source::Inbox => (QUEUED, None),
+            Source::Wheel(cursor) => (LINKED, Some(cursor)),
+        };
+        if due_by.is_some_and(|cursor| cursor < filed) {
+            // A cascade. If neither word needs to change, a racing holder's check stays good.
+            let word = Word(self.word.load(Relaxed));
+            if word.is_waiting() && word.tick() == filed {
+                return Verdict::File(filed);
+            }
+        }
+        self.apply(|old| {
+            let (word, tick) = (old.without(taken), old.tick());
+            if !word.is_waiting() {
+                let (new, rest) = word.without(LINKED).settle();
+                (new, Verdict::Leave(rest))
+            } else if due_by.is_some_and(|cursor| tick <= cursor) {
+                when_due();
+                fire(word)
+            } else if word.any(LINKED) && filed <= tick {
+                // An attempt that failed may have stored something else.
+                self.filed.store(filed, Relaxed);
+                (word, Verdict::Stay)
+            } else {
+                self.filed.store(tick, Relaxed);
+                (word.with(LINKED), Verdict::File(tick))
+            }
+        })
+    }
+
+    /// Gives up `BUSY` after waking a sleep. Returns the word from before if the caller now owns
+    /// the waker, because the sleep was dropped or the engine shut down meanwhile.
+    #[inline]
+    pub(crate) fn end_wake(&self) -> (Option<Word>, Rest) {
+        self.apply(|old| {
+            let owns = old.any(DEAD) || !old.any(HELD);
+            let (new, rest) = old.without(if owns { BUSY | WAKER } else { BUSY }).settle();
+            (new, (owns.then_some(old), rest))
+        })
+    }
+
+    /// Makes an entry free, once the grace period for its id is over.
+    pub(crate) fn unname(&self) {
+        self.apply(|old| (old.without(NAMED | QUEUED), ()));
+    }
+}
+
+#[inline]
+fn fire(word: Word) -> (Word, Verdict) {
+    if word.any(WAKER) {
+        (word.without(ARMED).with(EXPIRED).with(BUSY), Verdict::Wake)
+    } else if word.any(JOB) {
+        // The job from before a reset is still in the executor's queue, and serves again.
+        (word.with(DUE), Verdict::Leave(Rest::Shared))
+    } else {
+        (word.with(DUE).with(JOB), Verdict::Dispatch)
+    }
+}

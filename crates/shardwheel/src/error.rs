@@ -1,0 +1,173 @@
+//! The errors that belong to no one layer.
+
+use std::error::Error;
+use std::{fmt, io};
+
+/// Why an engine could not be built: a setting out of range, or a thread that would not start.
+///
+/// The message names the setting, its value and its valid range. If the system refused a thread,
+/// [`Error::source`] is its [`io::Error`].
+#[derive(Debug)]
+pub struct BuildError {
+    message: String,
+    source: Option<io::Error>,
+}
+
+impl BuildError {
+    pub(crate) fn setting(name: &str, value: impl fmt::Debug, valid: impl fmt::Display) -> Self {
+        Self {
+            message: format!("invalid `{name}` of {value:?}: {valid}"),
+            source: None,
+        }
+    }
+
+    pub(crate) fn spawn(role: impl fmt::Display, source: io::Error) -> Self {
+        Self {
+            message: format!("could not spawn the engine's {role} thread: {source}"),
+            source: Some(source),
+        }
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for BuildError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.source.as_ref().map(|source| source as _)
+    }
+}
+
+/// Why a task was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ScheduleErrorKind {
+    /// The engine has shut down, or its threads stayed in the parent of a `fork`.
+    ShutDown,
+    /// The engine holds `max_pending` tasks already.
+    Full,
+    /// The [`Repeat`](crate::Repeat) has a zero period or zero `times`.
+    InvalidRepeat,
+}
+
+impl fmt::Display for ScheduleErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ShutDown => "the timer engine has shut down",
+            Self::Full => "the timer engine is full",
+            Self::InvalidRepeat => "the repeat is invalid",
+        })
+    }
+}
+
+impl Error for ScheduleErrorKind {}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refusal {
+    Stopped(ShutDown),
+    Full { max_pending: usize },
+    InvalidRepeat(&'static str),
+}
+
+/// A refused task, and the reason.
+///
+/// It is `Sync` even if the task is not, so `?` can turn it into a boxed error.
+pub struct ScheduleError<F> {
+    refusal: Refusal,
+    task: Exclusive<F>,
+}
+
+/// A value that a shared reference gives no access to.
+struct Exclusive<F>(F);
+
+// SAFETY: nothing reads the field through `&self`.
+unsafe impl<F> Sync for Exclusive<F> {}
+
+impl<F> ScheduleError<F> {
+    pub(crate) fn new(refusal: Refusal, task: F) -> Self {
+        Self {
+            refusal,
+            task: Exclusive(task),
+        }
+    }
+
+    /// Why the task was refused.
+    #[must_use]
+    pub fn kind(&self) -> ScheduleErrorKind {
+        match self.refusal {
+            Refusal::Stopped(_) => ScheduleErrorKind::ShutDown,
+            Refusal::Full { .. } => ScheduleErrorKind::Full,
+            Refusal::InvalidRepeat(_) => ScheduleErrorKind::InvalidRepeat,
+        }
+    }
+
+    /// The task, which has not run.
+    #[must_use]
+    pub fn into_task(self) -> F {
+        self.task.0
+    }
+}
+
+impl<F> fmt::Debug for ScheduleError<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScheduleError")
+            .field("kind", &self.kind())
+            .field("message", &self.to_string())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<F> fmt::Display for ScheduleError<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind();
+        match self.refusal {
+            Refusal::Stopped(cause) => cause.fmt(f),
+            Refusal::Full { max_pending } => write!(f, "{kind}: `max_pending` is {max_pending}"),
+            Refusal::InvalidRepeat(fault) => write!(f, "{kind}: {fault}"),
+        }
+    }
+}
+
+impl<F> Error for ScheduleError<F> {}
+
+/// The engine has shut down, so a [`Sleep`](crate::Sleep) will never complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShutDown {
+    pub(crate) by_fork: bool,
+}
+
+impl fmt::Display for ShutDown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.by_fork {
+            "the timer engine is shut down in this process: its threads did not survive a fork; \
+             build a new engine in the child"
+        } else {
+            "the timer engine has shut down, and no timer fires after shutdown"
+        })
+    }
+}
+
+impl Error for ShutDown {}
+
+/// A [`Timeout`](crate::Timeout)'s deadline came before its future finished.
+///
+/// It converts to an [`io::Error`] of kind [`TimedOut`](io::ErrorKind::TimedOut).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Elapsed(pub(crate) ());
+
+impl fmt::Display for Elapsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the deadline has elapsed")
+    }
+}
+
+impl Error for Elapsed {}
+
+impl From<Elapsed> for io::Error {
+    fn from(elapsed: Elapsed) -> Self {
+        Self::new(io::ErrorKind::TimedOut, elapsed)
+    }
+}

@@ -1,0 +1,85 @@
+//! A pool thread.
+
+use std::time::{Duration, Instant};
+
+use super::queue::{Seat, Work};
+use super::{Executor, Job, Pool};
+use crate::ops::Batch;
+use crate::os::ThreadProbe;
+use crate::sync::{Arc, lock};
+
+/// How long a thread beyond the least number stays idle before it retires.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Runner {
+    pub(super) pool: Arc<Pool>,
+    pub(super) seat: Arc<Seat>,
+    pub(super) executor: Option<Executor>,
+}
+
+impl Runner {
+    /// Works until the pool closes or this thread retires. `on_start` comes first.
+    pub(crate) fn run(self, on_start: impl FnOnce()) {
+        self.seat.probe.get_or_init(ThreadProbe::current);
+        self.pool.contain(on_start);
+        while let Some(work) = self.wait_for_work() {
+            match work {
+                Work::Jobs(batch) => self.work_through(&batch),
+                Work::Report(panic) => self.seat.during_task(|| self.pool.report(panic)),
+            }
+        }
+    }
+
+    fn wait_for_work(&self) -> Option<Work> {
+        let Pool {
+            hub,
+            queue,
+            threads,
+            ..
+        } = &*self.pool;
+        let mut idle_since = None;
+        loop {
+            let mut queue = lock(queue);
+            let undisturbed = idle_since.is_some() && queue.leave_idle(&self.seat);
+            if queue.closed {
+                return None;
+            }
+            if let Some(work) = queue.next(hub) {
+                return Some(work);
+            }
+            let since = *idle_since.insert(
+                idle_since
+                    .filter(|_| undisturbed)
+                    .unwrap_or_else(Instant::now),
+            );
+            let is_spare = queue.members.len() > *threads.start();
+            let patience = is_spare.then(|| KEEP_ALIVE.saturating_sub(since.elapsed()));
+            if patience == Some(Duration::ZERO) {
+                queue.remove_member(hub, &self.seat);
+                return None;
+            }
+            let ticket = self.seat.bell.arm();
+            queue.idle.push(Arc::clone(&self.seat));
+            drop(queue);
+            self.seat.bell.wait(ticket, patience);
+        }
+    }
+
+    fn work_through(&self, batch: &Batch) {
+        let pool = &self.pool;
+        while let Some(due) = batch.take() {
+            if !due.is_live() {
+                // It could come due again at any moment, so it cannot simply be dropped.
+                if let Some(due) = due.keep_if_live(&pool.hub) {
+                    pool.submit([due], &mut Vec::new());
+                }
+            } else if let Some(executor) = &self.executor {
+                if let Some(job) = Job::issue(pool, due, batch.dispatched) {
+                    pool.contain(|| executor(job));
+                }
+            } else {
+                self.seat.during_task(|| pool.run(due, batch.dispatched));
+            }
+        }
+    }
+}

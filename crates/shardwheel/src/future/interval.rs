@@ -1,0 +1,132 @@
+//! Ticks at a fixed rate.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use super::Sleep;
+use crate::clock::{HORIZON, nanos};
+use crate::plan::MissedTickBehavior;
+use crate::timer::Timer;
+
+/// Ticks one period apart, on a grid that never drifts, from [`Timer::interval`].
+///
+/// With the `futures-core` feature it is also an endless `Stream` of its ticks.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// futures::executor::block_on(async {
+///     let mut interval = shardwheel::interval(Duration::from_millis(5));
+///     let first = interval.tick().await; // at once
+///     assert_eq!(interval.tick().await, first + Duration::from_millis(5));
+/// });
+/// ```
+#[derive(Debug)]
+#[must_use = "an interval does nothing unless you await its ticks"]
+pub struct Interval {
+    sleep: Sleep,
+    period: Duration,
+    missed: MissedTickBehavior,
+}
+
+impl Timer {
+    /// Ticks now, and then every `period`.
+    ///
+    /// # Panics
+    /// If `period` is zero.
+    #[track_caller]
+    pub fn interval(&self, period: Duration) -> Interval {
+        self.interval_at(self.now(), period)
+    }
+
+    /// Ticks at `start`, and then every `period`.
+    ///
+    /// # Panics
+    /// If `period` is zero.
+    #[track_caller]
+    pub fn interval_at(&self, start: Instant, period: Duration) -> Interval {
+        assert!(!period.is_zero(), "an interval's `period` must be non-zero");
+        let missed = MissedTickBehavior::default();
+        Interval {
+            sleep: self.sleep_until(start),
+            period,
+            missed,
+        }
+    }
+}
+
+impl Interval {
+    /// Waits for the next tick, and returns the instant that it was scheduled for.
+    ///
+    /// It is cancel-safe: dropping this future loses no tick.
+    ///
+    /// # Panics
+    /// As [`Sleep`] does, after shutdown.
+    pub async fn tick(&mut self) -> Instant {
+        std::future::poll_fn(|cx| self.poll_tick(cx)).await
+    }
+
+    /// Polls for the next tick, as [`Self::tick`] awaits it.
+    ///
+    /// # Panics
+    /// As [`Sleep`] does, after shutdown.
+    pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
+        ready!(Pin::new(&mut self.sleep).poll(cx));
+        let (due, clock) = (self.sleep.deadline(), &self.sleep.hub().clock);
+        let (ticks, now) = (&clock.ticks, clock.instant());
+        // No engine tick precedes the engine's start.
+        let due_on = match ticks.time_of(due) {
+            0 => due,
+            time => ticks.instant_of_tick(ticks.ceil(time)),
+        };
+        let [behind, late] = [due, due_on].map(|at| nanos(now.saturating_duration_since(at)));
+        let next = match self.missed.stride(nanos(self.period), behind, late) {
+            stride if stride > HORIZON => now + Duration::from_nanos(stride),
+            stride => due + Duration::from_nanos(stride),
+        };
+        self.sleep.reset_idle(next);
+        Poll::Ready(due)
+    }
+
+    /// Makes the next tick one period from now.
+    pub fn reset(&mut self) {
+        let now = self.sleep.hub().clock.instant();
+        self.reset_at(now + Duration::from_nanos(nanos(self.period)));
+    }
+
+    /// Makes the next tick come at `deadline`. Later ones follow a period apart.
+    pub fn reset_at(&mut self, deadline: Instant) {
+        self.sleep.reset(deadline);
+    }
+
+    /// The time between ticks.
+    #[must_use]
+    pub fn period(&self) -> Duration {
+        self.period
+    }
+
+    /// What the interval does after falling behind.
+    #[must_use]
+    pub fn missed_tick_behavior(&self) -> MissedTickBehavior {
+        self.missed
+    }
+
+    /// Sets what the interval does after falling behind. The default is `Burst`.
+    pub fn set_missed_tick_behavior(&mut self, behavior: MissedTickBehavior) {
+        self.missed = behavior;
+    }
+}
+
+#[cfg(feature = "futures-core")]
+impl futures_core::Stream for Interval {
+    type Item = Instant;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Instant>> {
+        self.get_mut().poll_tick(cx).map(Some)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (usize::MAX, None)
+    }
+}

@@ -1,0 +1,11 @@
+//! Futures, for any runtime. They use the same entries and the same lock-free path as tasks.
+
+mod delay_queue;
+mod interval;
+mod sleep;
+mod timeout;
+
+pub use delay_queue::DelayQueue;
+pub use interval::Interval;
+pub use sleep::Sleep;
+pub use timeout::Timeout;

@@ -1,0 +1,89 @@
+//! A deadline on another future.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::Sleep;
+use crate::error::Elapsed;
+use crate::timer::Timer;
+
+pin_project_lite::pin_project! {
+    /// A future with a deadline, from [`Timer::timeout`].
+    ///
+    /// The inner future is polled first, so one that is ready wins even after the deadline, and
+    /// one that is ready at once arms no timer.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let never = std::future::pending::<()>();
+    /// let outcome = futures::executor::block_on(shardwheel::timeout(Duration::from_millis(5), never));
+    /// let error = std::io::Error::from(outcome.unwrap_err());
+    /// assert_eq!(error.kind(), std::io::ErrorKind::TimedOut);
+    /// ```
+    ///
+    /// # Panics
+    /// As [`Sleep`] does, if the engine shuts down while the inner future is pending.
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless you `.await` or poll them"]
+    pub struct Timeout<F> {
+        #[pin]
+        future: F,
+        sleep: Sleep,
+    }
+}
+
+impl Timer {
+    /// Gives `future` until `delay` from now to finish.
+    #[inline]
+    pub fn timeout<F: IntoFuture>(&self, delay: Duration, future: F) -> Timeout<F::IntoFuture> {
+        Timeout {
+            sleep: self.sleep(delay),
+            future: future.into_future(),
+        }
+    }
+
+    /// Gives `future` until `deadline` to finish.
+    #[inline]
+    pub fn timeout_at<F: IntoFuture>(
+        &self,
+        deadline: Instant,
+        future: F,
+    ) -> Timeout<F::IntoFuture> {
+        Timeout {
+            sleep: self.sleep_until(deadline),
+            future: future.into_future(),
+        }
+    }
+}
+
+impl<F> Timeout<F> {
+    /// The inner future.
+    pub fn get_ref(&self) -> &F {
+        &self.future
+    }
+
+    /// The inner future.
+    pub fn get_mut(&mut self) -> &mut F {
+        &mut self.future
+    }
+
+    /// Drops the deadline, and returns the inner future.
+    pub fn into_inner(self) -> F {
+        self.future
+    }
+}
+
+impl<F: Future> Future for Timeout<F> {
+    type Output = Result<F::Output, Elapsed>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed(())))
+    }
+}

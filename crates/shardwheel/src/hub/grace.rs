@@ -1,0 +1,32 @@
+//! Grace periods, on crossbeam-epoch.
+//!
+//! The collector runs deferred functions on whichever thread happens to pin. So the only one that
+//! is ever deferred sets a flag, and the worker does the freeing itself, on a budget.
+
+use crossbeam_epoch::LocalHandle;
+
+use crate::sync::{Acquire, Arc, AtomicBool, Release};
+
+/// Ends once every thread that was pinned at its start has unpinned.
+pub(crate) struct Grace(Arc<AtomicBool>);
+
+impl Grace {
+    pub(crate) fn start(epoch: &LocalHandle) -> Self {
+        let over = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&over);
+        let guard = epoch.pin();
+        // Passes on to `is_over` what the collector acquired from the threads that unpinned.
+        guard.defer(move || flag.store(true, Release));
+        guard.flush();
+        Self(over)
+    }
+
+    /// Helps the epoch along, and says whether the period has ended. It never waits.
+    pub(crate) fn is_over(&self, epoch: &LocalHandle) -> bool {
+        // Garbage is collected two epochs on, and each pin can advance one.
+        (0..2).any(|_| {
+            epoch.pin().flush();
+            self.0.load(Acquire)
+        })
+    }
+}

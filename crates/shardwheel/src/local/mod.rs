@@ -1,0 +1,133 @@
+//! What one thread keeps for one engine, so that the hot path shares nothing with other threads.
+
+mod anchor;
+mod registry;
+mod supply;
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crossbeam_epoch::LocalHandle;
+
+pub(crate) use anchor::Anchor;
+pub(crate) use registry::{forget, forget_all_in_child};
+
+use crate::clock::Estimate;
+use crate::hub::{Event, Hub, Tally};
+use crate::os;
+use crate::sync::{Arc, Gauge, Relaxed};
+
+pub(crate) struct Local {
+    pub(crate) estimate: Estimate,
+    pub(crate) tally: Tally,
+    /// The engine's threads stayed behind in a `fork`, so nothing armed now would ever fire.
+    pub(crate) inherited: bool,
+    supply: supply::Supply,
+    anchors: anchor::Stash,
+    /// The core that this thread was last seen on, and the shard for that.
+    core: Option<usize>,
+    home: usize,
+    epoch: Option<LocalHandle>,
+    serials: Range<u64>,
+    pub(crate) hub: Arc<Hub>,
+}
+
+impl Local {
+    fn new(hub: &Arc<Hub>) -> Self {
+        let (tally, inherited) = (hub.ledger.claim(), hub.is_inherited());
+        Self {
+            estimate: Estimate::default(),
+            home: hub.routes.shard(None, tally.number),
+            core: None,
+            tally,
+            inherited,
+            supply: supply::Supply::new(inherited),
+            anchors: anchor::Stash::default(),
+            epoch: None,
+            serials: 0..0,
+            hub: Arc::clone(hub),
+        }
+    }
+
+    /// The shard of the core that this thread is on.
+    #[inline]
+    fn home(&mut self) -> usize {
+        let core = os::current_core();
+        if core != self.core {
+            self.core = core;
+            self.home = self.hub.routes.shard(core, self.tally.number);
+        }
+        self.home
+    }
+
+    /// The tick on which a timer of `delay` is due.
+    #[inline]
+    pub(crate) fn tick_after(&mut self, delay: Duration) -> u64 {
+        self.hub.clock.tick_after(delay, &mut self.estimate)
+    }
+
+    /// The tick on which a timer for `deadline` is due.
+    #[inline]
+    pub(crate) fn tick_of(&self, deadline: Instant) -> u64 {
+        self.hub
+            .clock
+            .tick_at(self.hub.clock.ticks.time_of(deadline))
+    }
+
+    /// The time `delay` from now.
+    #[inline]
+    pub(crate) fn time_after(&mut self, delay: Duration) -> u64 {
+        self.hub.clock.after(delay, &mut self.estimate)
+    }
+
+    /// Whether time `at` has come.
+    #[inline]
+    pub(crate) fn has_reached(&mut self, at: u64) -> bool {
+        self.hub.clock.has_reached(at, &mut self.estimate)
+    }
+
+    /// Takes a place under `max_pending`, if there is a limit. False if none is free.
+    #[inline]
+    pub(crate) fn take_place(&mut self) -> bool {
+        self.hub.limit.is_none() || self.with_limit(|limit, home| limit.take(home)) == Some(true)
+    }
+
+    /// Counts a task's ending, and then frees its place.
+    #[inline]
+    pub(crate) fn end_task(&mut self, event: Event) {
+        self.tally.add(event);
+        if self.hub.limit.is_some() {
+            self.with_limit(|limit, home| limit.give(home));
+        }
+    }
+
+    #[inline(never)]
+    fn with_limit<R>(&mut self, act: impl FnOnce(&crate::hub::Limit, usize) -> R) -> Option<R> {
+        let home = self.home();
+        self.hub.limit.as_ref().map(|limit| act(limit, home))
+    }
+
+    /// This thread's membership of the engine's collector.
+    pub(crate) fn epoch(&mut self) -> &LocalHandle {
+        self.epoch
+            .get_or_insert_with(|| self.hub.collector.register())
+    }
+
+    /// A number that is not zero, and that no other call in this process returns.
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        const BLOCK: u64 = 1 << 12;
+        static NEXT: Gauge = Gauge::new(1);
+        self.serials.next().unwrap_or_else(|| {
+            let first = NEXT.fetch_add(BLOCK, Relaxed);
+            self.serials = first + 1..first + BLOCK;
+            first
+        })
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.empty_cache();
+        self.return_run();
+    }
+}

@@ -1,0 +1,201 @@
+//! The private half of a shard: its wheel, and everything that only its worker may do.
+//!
+//! A driver is told the time and has no thread, so real workers, the manual clock and loom all run
+//! this same code. It runs no user code, and every step takes a budget.
+
+use super::due::Due;
+use super::reclaim::Reclaimer;
+use super::sleeper::Waking;
+use crate::clock::NEVER;
+use crate::entry::{Rest, Source, Verdict};
+use crate::hub::{EntryRef, Hub, Phase, Shard};
+use crate::os;
+use crate::shard::Chain;
+use crate::sync::{Arc, Relaxed};
+use crate::wheel::{CASCADE_STEP, Levels, SlotId};
+
+/// What has come due. The wakes must all be made before the driver is used again.
+#[derive(Default)]
+pub(crate) struct Fired {
+    pub(crate) jobs: Vec<Due>,
+    pub(crate) wakes: Vec<Waking>,
+}
+
+impl Fired {
+    pub(crate) fn len(&self) -> usize {
+        self.jobs.len() + self.wakes.len()
+    }
+}
+
+pub(crate) struct Driver {
+    hub: Arc<Hub>,
+    index: usize,
+    /// Holds `LINKED` on the entry of each key.
+    wheel: Levels,
+    /// Taken from the inbox and not yet looked at. Holds `QUEUED` on each.
+    mail: Chain,
+    /// Scratch space for putting mail back in the order it was sent.
+    sorting: Vec<EntryRef>,
+    reclaimer: Reclaimer,
+}
+
+impl Driver {
+    /// Shares `hub`, and makes the one driver of each of its shards.
+    pub(crate) fn for_each_shard(hub: Hub) -> (Arc<Hub>, Vec<Self>) {
+        let hub = Arc::new(hub);
+        let driver = |index| Self {
+            hub: Arc::clone(&hub),
+            index,
+            wheel: Levels::new(hub.wheel_size, hub.clock.ticks.length()),
+            mail: Chain::default(),
+            sorting: Vec::new(),
+            reclaimer: Reclaimer::default(),
+        };
+        let drivers = (0..hub.shards.len()).map(driver).collect();
+        (hub, drivers)
+    }
+
+    #[inline]
+    pub(crate) fn shard(&self) -> &Shard {
+        &self.hub.shards[self.index]
+    }
+
+    /// Sets an empty wheel back to `tick`.
+    pub(crate) fn rewind(&mut self, tick: u64) {
+        self.wheel.rewind(tick);
+    }
+
+    /// The next tick on which the wheel has work.
+    pub(crate) fn next_wakeup(&self) -> u64 {
+        self.wheel.next_wakeup().unwrap_or(NEVER)
+    }
+
+    pub(crate) fn has_mail(&self) -> bool {
+        self.mail.len != 0
+    }
+
+    /// Begins a pass, unless mail is left from the last, and files up to `budget` entries. True if
+    /// there were any.
+    pub(crate) fn drain(&mut self, budget: u32) -> bool {
+        if !self.has_mail() {
+            self.shard().alarm.begin();
+            self.mail = self.shard().inbox.take();
+        }
+        let had_mail = self.has_mail();
+        self.file_mail(budget);
+        had_mail
+    }
+
+    fn file_mail(&mut self, budget: u32) {
+        let mut sorting = std::mem::take(&mut self.sorting);
+        for _ in 0..budget.min(self.mail.len) {
+            // SAFETY: `mail` holds `QUEUED` on it.
+            let entry = unsafe { self.shard().slab.entry(self.mail.first) };
+            self.mail = Chain {
+                first: entry.next.get(),
+                len: self.mail.len - 1,
+            };
+            sorting.push(entry);
+        }
+        while let Some(entry) = sorting.pop() {
+            // Only the worker changes `LINKED`. The place is read while the entry is still ours.
+            let place = entry.state.load().is_linked().then(|| entry.place.get());
+            let verdict = entry.state.review(Source::Inbox, || {});
+            if verdict != Verdict::Stay
+                && let Some(place) = place
+                && let Some(moved) = self.wheel.remove(place)
+            {
+                // SAFETY: the wheel holds `LINKED` on it.
+                unsafe { self.shard().slab.entry(moved) }.place.set(place);
+            }
+            // SAFETY: the verdict is from above. Nothing fires straight from the inbox.
+            unsafe { self.carry_out(entry, verdict, &mut Fired::default()) };
+        }
+        sorting.shrink_to(2 * crate::shard::PILE as usize);
+        self.sorting = sorting;
+    }
+
+    /// Works on the first slot that tick `now` has reached. False if there is none.
+    pub(crate) fn expire(&mut self, now: u64, budget: &mut u32, fired: &mut Fired) -> bool {
+        self.wheel
+            .advance(now)
+            .map(|slot| self.empty(slot, budget, fired))
+            .is_some()
+    }
+
+    /// Moves some entries down ahead of need. False if none should move yet.
+    pub(crate) fn cascade(&mut self, fired: &mut Fired) -> bool {
+        let slot = self.wheel.cascade();
+        slot.map(|(slot, _)| self.empty(slot, &mut { CASCADE_STEP }, fired))
+            .is_some()
+    }
+
+    fn empty(&mut self, slot: SlotId, budget: &mut u32, fired: &mut Fired) {
+        let (cursor, before) = (self.wheel.cursor(), fired.len());
+        let time = self.hub.clock.ticks.start(cursor);
+        while *budget != 0 {
+            if let Some(soon) = self.wheel.upcoming(slot) {
+                // SAFETY: the wheel holds `LINKED` on it.
+                os::prefetch(unsafe { self.shard().slab.entry(soon) }.as_ptr());
+            }
+            let Some(key) = self.wheel.pop(slot) else {
+                break;
+            };
+            *budget -= 1;
+            // SAFETY: the wheel held `LINKED` on it, and the verdict is that of its review.
+            unsafe {
+                let entry = self.shard().slab.entry(key);
+                let verdict = entry
+                    .state
+                    .review(Source::Wheel(cursor), || self.hub.clock.advance_to(time));
+                self.carry_out(entry, verdict, fired);
+            }
+        }
+        self.hub.lateness[self.index].dispatched(&self.hub.clock, cursor, fired.len() - before);
+    }
+
+    /// # Safety
+    /// `verdict` came from the last review of `entry`, which is in this shard and not in the wheel
+    /// unless it is to stay.
+    #[inline(always)]
+    unsafe fn carry_out(&mut self, entry: EntryRef, verdict: Verdict, fired: &mut Fired) {
+        // SAFETY: each arm takes over the reference that its verdict describes.
+        unsafe {
+            match verdict {
+                Verdict::Stay => {}
+                Verdict::File(tick) => entry.place.set(self.wheel.insert(entry.key.get(), tick)),
+                Verdict::Dispatch => fired.jobs.push(Due::new(entry)),
+                Verdict::Wake => fired.wakes.push(Waking::new(entry)),
+                Verdict::Leave(Rest::Enqueue) => self.reclaimer.hold(entry),
+                Verdict::Leave(rest) => self.hub.settle(entry, rest),
+            }
+        }
+    }
+
+    /// Gives some memory back, at time `now`. True if there is more to give at once.
+    pub(crate) fn tidy(&mut self, now: u64) -> bool {
+        self.shard()
+            .gauges
+            .linked
+            .store(self.wheel.len() as u64, Relaxed);
+        self.reclaimer
+            .tidy(&self.hub, self.index, &mut self.wheel, now)
+    }
+
+    /// When [`Self::tidy`] next has something to do, if it has.
+    pub(crate) fn next_tidy(&self) -> Option<u64> {
+        self.reclaimer.next_round(&self.wheel)
+    }
+
+    /// Lets go of every entry, once shutdown has swept them.
+    pub(crate) fn close(mut self) {
+        assert!(self.hub.has_reached(Phase::Swept));
+        self.file_mail(u32::MAX);
+        self.mail = self.shard().inbox.close();
+        self.file_mail(u32::MAX);
+        while self.expire(NEVER, &mut { u32::MAX }, &mut Fired::default()) {}
+        self.shard().gauges.linked.store(0, Relaxed);
+        // SAFETY: every entry is dead.
+        unsafe { self.reclaimer.close(&self.hub) };
+    }
+}

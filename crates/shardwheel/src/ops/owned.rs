@@ -1,0 +1,50 @@
+//! A task's closure once it has left its entry, with its kind known again.
+
+use std::ops::ControlFlow;
+
+use crate::entry::{Kind, Payload, Task};
+use crate::plan::Cadence;
+
+/// The payload of a repeat is a [`RepeaterPtr`] to one of these, boxed.
+pub(crate) struct Repeater<F: ?Sized = dyn FnMut() -> ControlFlow<()> + Send> {
+    pub(super) cadence: Cadence,
+    pub(super) task: F,
+}
+
+/// A raw pointer, since a cancel may copy it while the repeat is running.
+pub(super) struct RepeaterPtr(pub(super) *mut Repeater);
+
+// SAFETY: it stands for a `Box<Repeater>`, which is `Send`.
+unsafe impl Send for RepeaterPtr {}
+
+pub(crate) enum Owned {
+    Once(Task),
+    Repeat(Box<Repeater>),
+}
+
+// SAFETY: a shared reference gives no access to the closure.
+unsafe impl Sync for Owned {}
+
+impl Owned {
+    /// # Safety
+    /// A transition gave the caller this payload, and said that it is of this `kind`.
+    #[inline]
+    pub(super) unsafe fn new(kind: Kind, payload: Payload) -> Self {
+        debug_assert_ne!(kind, Kind::Waker);
+        // SAFETY: `Held` packs each kind so.
+        unsafe {
+            match kind {
+                Kind::Repeat => Self::Repeat(Box::from_raw(payload.unpack::<RepeaterPtr>().0)),
+                _ => Self::Once(Task::from_payload(payload)),
+            }
+        }
+    }
+
+    /// Runs the task, once.
+    pub(crate) fn run(self) {
+        match self {
+            Self::Once(task) => task.run(),
+            Self::Repeat(mut repeater) => _ = (repeater.task)(),
+        }
+    }
+}

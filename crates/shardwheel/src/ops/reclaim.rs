@@ -1,0 +1,127 @@
+//! A worker's housekeeping: named entries and empty pages wait out a grace period, then are freed.
+
+use std::mem;
+
+use crate::hub::{EntryRef, Grace, Hub};
+use crate::local::Local;
+use crate::sync::{Arc, Relaxed};
+use crate::wheel::Levels;
+
+/// The time between rounds, in nanoseconds. An empty page is freed within three.
+pub(crate) const HOUSEKEEPING: u64 = 100_000_000;
+
+/// This many named entries start a grace period without waiting for a round.
+const ENTRY_BATCH: usize = 256;
+/// The most entries freed in one step. A step also frees at most one page and one wheel block.
+const ENTRY_STEP: usize = 2048;
+
+#[derive(Default)]
+struct Garbage {
+    /// Holds `QUEUED`, the only reference, on each.
+    entries: Vec<EntryRef>,
+    pages: Vec<u32>,
+}
+
+impl Garbage {
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.pages.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    fresh: Garbage,
+    ripening: Option<(Garbage, Grace)>,
+    ripe: Garbage,
+    has_empty_page: bool,
+    trimming: bool,
+    next_round: u64,
+}
+
+impl Reclaimer {
+    /// # Safety
+    /// The caller hands over `QUEUED`, which is the entry's only reference.
+    pub(super) unsafe fn hold(&mut self, entry: EntryRef) {
+        // The fence that starts the grace period orders this before every later pin.
+        entry.serial.store(0, Relaxed);
+        self.fresh.entries.push(entry);
+    }
+
+    pub(super) fn next_round(&self, wheel: &Levels) -> Option<u64> {
+        let waiting = !self.fresh.is_empty() || self.ripening.is_some();
+        (waiting || self.has_empty_page || wheel.has_slack()).then_some(self.next_round)
+    }
+
+    /// Does one step. True if another should follow at once.
+    pub(super) fn tidy(
+        &mut self,
+        hub: &Arc<Hub>,
+        shard: usize,
+        wheel: &mut Levels,
+        now: u64,
+    ) -> bool {
+        let shard = &hub.shards[shard];
+        self.has_empty_page |= shard.take_empty_page_news();
+        let round = self.next_round(wheel).is_some_and(|at| at <= now);
+        if round {
+            self.next_round = now + HOUSEKEEPING;
+            self.has_empty_page = self.has_empty_page && shard.slab.age(&mut self.fresh.pages);
+            self.trimming = true;
+        }
+        if (round || self.fresh.entries.len() >= ENTRY_BATCH) && self.ripe.is_empty() {
+            self.ripen(hub);
+        }
+
+        self.trimming = self.trimming && wheel.trim();
+        let keep = self.ripe.entries.len().saturating_sub(ENTRY_STEP);
+        // SAFETY: a grace period has passed since each was put in `fresh`.
+        unsafe {
+            free_entries(hub, self.ripe.entries.drain(keep..));
+            if let Some(page) = self.ripe.pages.pop() {
+                shard.slab.vacate(page);
+            }
+        }
+        if self.ripe.is_empty() {
+            self.ripe = Garbage::default();
+        }
+        self.trimming || !self.ripe.is_empty()
+    }
+
+    fn ripen(&mut self, hub: &Arc<Hub>) {
+        let mut local = Local::enter(hub);
+        if self.ripening.is_none() && !self.fresh.is_empty() {
+            self.ripening = Some((mem::take(&mut self.fresh), Grace::start(local.epoch())));
+        }
+        if let Some((ripe, _)) = self
+            .ripening
+            .take_if(|(_, grace)| grace.is_over(local.epoch()))
+        {
+            self.ripe = ripe;
+        }
+    }
+
+    /// Frees the entries at once. Retired pages are left to shutdown.
+    ///
+    /// # Safety
+    /// The entries are dead, so none will be reused, and a stale id finds it harmless.
+    pub(super) unsafe fn close(self, hub: &Hub) {
+        let ripening = self
+            .ripening
+            .map(|(garbage, _)| garbage)
+            .unwrap_or_default();
+        for garbage in [self.fresh, ripening, self.ripe] {
+            // SAFETY: the caller's promise.
+            unsafe { free_entries(hub, garbage.entries) };
+        }
+    }
+}
+
+/// # Safety
+/// The entries were given to [`Reclaimer::hold`], and no id can reach their next use.
+unsafe fn free_entries(hub: &Hub, entries: impl IntoIterator<Item = EntryRef>) {
+    for entry in entries {
+        entry.state.unname();
+        // SAFETY: that gave up the only reference.
+        unsafe { hub.free(entry) };
+    }
+}

@@ -1,0 +1,90 @@
+//! Shutdown, as far as entries go.
+//!
+//! Draining the inboxes and wheels would miss entries that were re-armed quietly or already
+//! dispatched. So shutdown visits every entry of every page and marks it dead. Arming is always a
+//! transition that fails on a dead entry, so each timer is either refused or found.
+
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::named::{TimerId, name};
+use super::owned::Owned;
+use super::panic::Panic;
+use super::sleeper;
+use crate::entry::{Kind, Swept};
+use crate::hub::{Event, Grace, Hub, Phase};
+use crate::local::{self, Local};
+use crate::sync::{Arc, yield_now};
+
+/// A task that never started.
+pub(crate) struct Leftover {
+    pub(crate) id: TimerId,
+    pub(crate) tick: u64,
+    pub(crate) task: Owned,
+}
+
+/// The right to free an engine's pages, which only its one sweep gives.
+#[must_use]
+pub(crate) struct SweptPages(Arc<Hub>);
+
+/// Ends every timer, tells the workers to stop, and wakes the sleeps. Tasks come back by deadline.
+///
+/// # Panics
+/// If the engine has been swept before.
+pub(crate) fn sweep(hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) -> (Vec<Leftover>, SweptPages) {
+    assert!(!hub.enter(Phase::Closing), "an engine shuts down once");
+    let (mut tasks, mut wakers) = (Vec::new(), Vec::new());
+    let mut visit = |entry: crate::hub::EntryRef| match entry.state.sweep() {
+        Swept::Nothing => {}
+        Swept::Running => Local::enter(hub).end_task(Event::Cancelled),
+        // SAFETY: the sweep gave us `BUSY`, and the payload of this kind.
+        Swept::Taken(kind, word) => unsafe {
+            let payload = entry.payload.get();
+            if kind == Kind::Waker {
+                wakers.push((payload.unpack::<Waker>(), word.is_pending()));
+            } else {
+                let task = Owned::new(kind, payload);
+                tasks.push(Leftover {
+                    id: name(&entry),
+                    tick: word.tick(),
+                    task,
+                });
+                Local::enter(hub).end_task(Event::Cancelled);
+            }
+            let rest = entry.state.end_sweep();
+            hub.settle(entry, rest);
+        },
+    };
+    for shard in &hub.shards {
+        // SAFETY: pages are orphaned only through the token returned below.
+        unsafe { shard.slab.sweep(&mut visit) };
+    }
+    hub.enter(Phase::Swept);
+    hub.shards.iter().for_each(|shard| shard.alarm.alert(0));
+    for (waker, waiting) in wakers {
+        sleeper::release(hub, waker, waiting, report);
+    }
+    tasks.sort_by_key(|task| task.tick);
+    (tasks, SweptPages(Arc::clone(hub)))
+}
+
+/// Frees the empty pages, and leaves the others to their last handles.
+///
+/// It first waits for any cancel by id that is looking into a page. If one is frozen there, the
+/// pages are leaked rather than shutdown held up.
+pub(crate) fn release_pages(SweptPages(hub): SweptPages) {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    local::forget();
+    let epoch = hub.collector.register();
+    let (grace, started) = (Grace::start(&epoch), Instant::now());
+    while !grace.is_over(&epoch) {
+        if started.elapsed() > PATIENCE {
+            return;
+        }
+        yield_now();
+    }
+    for shard in &hub.shards {
+        // SAFETY: this follows the one sweep and a grace period, and ids now stop at `Swept`.
+        unsafe { shard.slab.orphan() };
+    }
+}

@@ -1,0 +1,205 @@
+//! When a repeating timer runs.
+
+use std::time::Duration;
+
+use crate::clock::{Clock, nanos};
+
+/// What a fixed-rate repeat or an [`Interval`](crate::Interval) does after falling behind.
+///
+/// A run counts as missed when it starts more than 5 ms after the engine tick it was due on. With
+/// a period of 100 ms, a last run at 0, and nothing until 550 ms:
+///
+/// | behaviour | at 550 ms | then at |
+/// |---|---|---|
+/// | `Burst` | five runs | 600 ms |
+/// | `Delay` | one run | 650 ms |
+/// | `Skip` | one run | 600 ms |
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MissedTickBehavior {
+    /// Makes up every missed run, as fast as it can.
+    #[default]
+    Burst,
+    /// Runs once, and starts a new grid from then.
+    Delay,
+    /// Runs once, and returns to the old grid.
+    Skip,
+}
+
+impl MissedTickBehavior {
+    /// The time from one deadline to the next, for a run that starts `behind` its deadline and
+    /// `late` after its tick. All are in nanoseconds.
+    pub(crate) fn stride(self, period: u64, behind: u64, late: u64) -> u64 {
+        const TOLERANCE: u64 = 5_000_000;
+        match self {
+            Self::Delay if late > TOLERANCE => behind + period,
+            Self::Skip if late > TOLERANCE => behind + period - behind % period,
+            _ => period,
+        }
+    }
+}
+
+/// The plan of a repeating task, for [`Timer::repeat`](crate::Timer::repeat).
+///
+/// ```
+/// use std::time::Duration;
+/// use shardwheel::{MissedTickBehavior, Repeat};
+///
+/// let heartbeat = Repeat::fixed_rate(Duration::from_secs(5))
+///     .first_after(Duration::ZERO)
+///     .missed(MissedTickBehavior::Skip);
+/// assert_ne!(heartbeat, heartbeat.times(3));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "a plan does nothing until it is given to `Timer::repeat`"]
+pub struct Repeat {
+    period: Duration,
+    first: Duration,
+    times: Option<u64>,
+    fixed_rate: bool,
+    missed: MissedTickBehavior,
+}
+
+impl Repeat {
+    /// Each run starts one `period` after the previous one *ended*.
+    pub const fn fixed_delay(period: Duration) -> Self {
+        Self {
+            period,
+            first: period,
+            times: None,
+            fixed_rate: false,
+            missed: MissedTickBehavior::Burst,
+        }
+    }
+
+    /// Runs are due one `period` apart, on a grid that never drifts.
+    pub const fn fixed_rate(period: Duration) -> Self {
+        Self {
+            fixed_rate: true,
+            ..Self::fixed_delay(period)
+        }
+    }
+
+    /// The delay before the first run. The default is one period.
+    pub const fn first_after(self, delay: Duration) -> Self {
+        Self {
+            first: delay,
+            ..self
+        }
+    }
+
+    /// Ends the repeat after `runs` runs. By default it goes on until it breaks or is cancelled.
+    pub const fn times(self, runs: u64) -> Self {
+        Self {
+            times: Some(runs),
+            ..self
+        }
+    }
+
+    /// What a fixed-rate repeat does after falling behind. It has no effect on a fixed delay.
+    pub const fn missed(self, behavior: MissedTickBehavior) -> Self {
+        Self {
+            missed: behavior,
+            ..self
+        }
+    }
+
+    /// What makes the plan impossible, if anything does.
+    pub(crate) fn fault(&self) -> Option<&'static str> {
+        if self.period.is_zero() {
+            Some("its period is 0, and must be positive")
+        } else {
+            (self.times == Some(0)).then_some("its `times` is 0, and must be at least 1")
+        }
+    }
+}
+
+/// A plan in progress.
+pub(crate) struct Cadence {
+    plan: Repeat,
+    /// The exact time of the next run, and the tick that it was armed for.
+    due: u64,
+    pub(crate) tick: u64,
+}
+
+impl Cadence {
+    pub(crate) fn start(plan: Repeat, clock: &Clock) -> Self {
+        let due = clock.now() + nanos(plan.first);
+        let tick = if plan.first.is_zero() {
+            clock.current_tick()
+        } else {
+            clock.tick_at(due)
+        };
+        Self { plan, due, tick }
+    }
+
+    /// Makes the run that came due on `tick`. Returns the next run's tick, if there is a next:
+    /// `run` says whether it wants one.
+    pub(crate) fn run(
+        &mut self,
+        tick: u64,
+        clock: &Clock,
+        run: impl FnOnce() -> bool,
+    ) -> Option<u64> {
+        let tick_start = clock.ticks.start(tick);
+        if tick != self.tick {
+            // A reset starts a new grid.
+            self.due = tick_start;
+        }
+        let started = clock.now();
+        let again = run();
+        let period = nanos(self.plan.period);
+        self.due = if self.plan.fixed_rate {
+            let [behind, late] = [self.due, tick_start].map(|at| started.saturating_sub(at));
+            self.due + self.plan.missed.stride(period, behind, late)
+        } else {
+            clock.now() + period
+        };
+        self.tick = clock.ticks.ceil(self.due);
+        self.plan.times = self.plan.times.map(|left| left - 1);
+        (again && self.plan.times != Some(0)).then_some(self.tick)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::MissedTickBehavior::{Burst, Delay, Skip};
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+    const PERIOD: Duration = Duration::from_millis(100);
+
+    /// The tick after a first run that was due at 100 ms, starts at `start` and takes `length`.
+    fn next(plan: Repeat, start: u64, length: u64) -> Option<u64> {
+        let clock = Clock::manual(Duration::from_millis(1));
+        let mut cadence = Cadence::start(plan, &clock);
+        clock.advance_to(start);
+        cadence.run(100, &clock, || {
+            clock.advance_to(start + length);
+            true
+        })
+    }
+
+    #[test]
+    fn missed_runs_follow_the_policy() {
+        let after = |start| {
+            [Burst, Delay, Skip]
+                .map(|it| next(Repeat::fixed_rate(PERIOD).missed(it), start, 7 * MS))
+        };
+        assert_eq!(after(550 * MS), [200, 650, 600].map(Some));
+        assert_eq!(after(105 * MS), [200, 200, 200].map(Some));
+        assert_eq!(after(105 * MS + 1), [200, 206, 200].map(Some));
+    }
+
+    #[test]
+    fn a_fixed_delay_counts_from_the_end_of_the_run() {
+        assert_eq!(
+            next(Repeat::fixed_delay(PERIOD), 110 * MS, 30 * MS),
+            Some(240)
+        );
+        assert_eq!(
+            next(Repeat::fixed_delay(PERIOD).times(1), 110 * MS, 0),
+            None
+        );
+    }
+}

@@ -1,0 +1,111 @@
+//! When a shard's worker will next look at its inbox, and how to make that sooner.
+//!
+//! The word holds a promise: *a new pass will begin by this tick*, and with `CHORES`, *and within
+//! a housekeeping period*. A pass goes
+//!
+//! 1. [`Alarm::begin`]: withdraw the promise, set `AWAKE`, fence;
+//! 2. take the inbox, and work;
+//! 3. [`Alarm::settle`]: promise the earlier of its own plan and what producers have asked for.
+//!
+//! A producer publishes its entry, fences, and reads the word. **If its fence is before that of
+//! some step 1**, the step 2 that follows sees the entry. **Otherwise it reads that step's word or
+//! a later one**, and either the promise there is good enough, or the worker is awake and the
+//! producer improves the promise before step 3 can complete, or the worker is asleep and the
+//! producer rings. No producer relies on another having finished anything.
+
+use std::time::Duration;
+
+use super::bell::{Bell, Ticket};
+use crate::clock::NEVER;
+use crate::sync::{Acquire, AtomicU64, Relaxed, Release, fence_after_rmw};
+
+const AWAKE: u64 = 1;
+const CHORES: u64 = 2;
+const TICK_SHIFT: u32 = 2;
+const NO_TICK: u64 = NEVER << TICK_SHIFT;
+
+/// What a worker has promised.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Promise {
+    pub(crate) tick: u64,
+    pub(crate) chores: bool,
+}
+
+impl Promise {
+    /// `word`'s promise and this one together, with `AWAKE` clear.
+    #[inline]
+    fn merge(self, word: u64) -> u64 {
+        let chores = if self.chores { CHORES } else { word & CHORES };
+        (self.tick << TICK_SHIFT).min(word & NO_TICK) | chores
+    }
+}
+
+pub(crate) struct Alarm {
+    word: AtomicU64,
+    bell: Bell,
+}
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self {
+            word: AtomicU64::new(NO_TICK | AWAKE),
+            bell: Bell::default(),
+        }
+    }
+}
+
+impl Alarm {
+    /// Makes the worker begin a pass by `tick`, and within a housekeeping period anyway.
+    ///
+    /// The caller has just published its news by a read-modify-write.
+    #[inline]
+    pub(crate) fn alert(&self, tick: u64) {
+        fence_after_rmw();
+        let wanted = Promise { tick, chores: true };
+        // Acquires the bell's arming from `settle`.
+        let mut word = self.word.load(Acquire);
+        while wanted.merge(word) != word & !AWAKE {
+            if word & AWAKE == 0 {
+                return self.bell.ring();
+            }
+            let better = wanted.merge(word) | AWAKE;
+            match self
+                .word
+                .compare_exchange_weak(word, better, Relaxed, Acquire)
+            {
+                Ok(_) => return,
+                Err(changed) => word = changed,
+            }
+        }
+    }
+
+    pub(crate) fn begin(&self) {
+        self.word.swap(NO_TICK | AWAKE, Relaxed);
+        fence_after_rmw();
+    }
+
+    /// Announces a sleep, and returns the promise that the worker must now keep.
+    pub(crate) fn settle(&self, plan: Promise) -> (Promise, Ticket) {
+        let ticket = self.bell.arm();
+        let (Ok(old) | Err(old)) = self
+            .word
+            .fetch_update(Release, Relaxed, |old| Some(plan.merge(old)));
+        let word = plan.merge(old);
+        let tick = if word & NO_TICK == NO_TICK {
+            NEVER
+        } else {
+            word >> TICK_SHIFT
+        };
+        (
+            Promise {
+                tick,
+                chores: word & CHORES != 0,
+            },
+            ticket,
+        )
+    }
+
+    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) {
+        self.bell.wait(ticket, timeout);
+    }
+}

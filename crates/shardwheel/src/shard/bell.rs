@@ -1,0 +1,50 @@
+//! Putting one thread to sleep, so that any number of others can wake it without a lock.
+//!
+//! A ringer marks the bell `RUNG` only *after* its system call. So a ringer frozen half-way
+//! silences nobody, and yet a sleeper that is slow to get a core costs one system call in all.
+//!
+//! The bell orders no data. Its user publishes "I am asleep" after [`Bell::arm`], with a release,
+//! and a ringer rings only after acquiring that.
+
+use std::time::Duration;
+
+use crate::os::Futex;
+use crate::sync::Relaxed;
+
+const RINGING: u32 = 1;
+const RUNG: u32 = 2;
+/// The remaining bits count sleeps, so that a late mark cannot land on a later one.
+const SLEEP: u32 = 4;
+
+#[derive(Default)]
+pub(crate) struct Bell(Futex);
+
+/// Names one sleep.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket(u32);
+
+impl Bell {
+    /// Begins a sleep, and forgets earlier rings. Only the sleeper calls this.
+    pub(crate) fn arm(&self) -> Ticket {
+        let next = |old: u32| (old & !(RINGING | RUNG)).wrapping_add(SLEEP);
+        let (Ok(old) | Err(old)) = self
+            .0
+            .word
+            .fetch_update(Relaxed, Relaxed, |old| Some(next(old)));
+        Ticket(next(old))
+    }
+
+    /// Sleeps until a ring since `ticket`, or `timeout`. It may also return for no reason.
+    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) {
+        self.0.wait(ticket.0, timeout);
+    }
+
+    pub(crate) fn ring(&self) {
+        let word = &self.0.word;
+        if word.load(Relaxed) & RUNG == 0 {
+            let ringing = word.fetch_or(RINGING, Relaxed) | RINGING;
+            self.0.wake();
+            let _ = word.compare_exchange(ringing, ringing | RUNG, Relaxed, Relaxed);
+        }
+    }
+}

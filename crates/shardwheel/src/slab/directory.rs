@@ -1,0 +1,84 @@
+//! An array that any thread can grow without a lock, and whose items never move.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::sync::{AcqRel, Acquire, AtomicPtr, MODEL, Relaxed};
+
+/// The length of the first segment. Each later one is twice as long as the last.
+const FIRST: usize = if MODEL { 1 } else { 16 };
+const SEGMENTS: usize = if MODEL { 4 } else { 20 };
+
+pub(crate) struct Directory<T> {
+    segments: [AtomicPtr<T>; SEGMENTS],
+    /// Items are made by one thread, shared, and dropped by another.
+    items: PhantomData<std::sync::Arc<T>>,
+}
+
+/// The segment that holds `index`, and the offset there.
+#[inline]
+fn locate(index: usize) -> (usize, usize) {
+    let segment = (index / FIRST + 1).ilog2();
+    (segment as usize, index + FIRST - (FIRST << segment))
+}
+
+impl<T> Default for Directory<T> {
+    fn default() -> Self {
+        Self {
+            segments: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+            items: PhantomData,
+        }
+    }
+}
+
+impl<T> Directory<T> {
+    /// The item at `index`, if its segment has been made.
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        let (segment, offset) = locate(index);
+        // Pairs with the publication in `ensure`.
+        let items = self.segments.get(segment)?.load(Acquire);
+        // SAFETY: a published segment is longer than `offset`, and lives as long as `self`.
+        (!items.is_null()).then(|| unsafe { &*items.add(offset) })
+    }
+
+    /// The item at `index`, which is made if need be.
+    pub(crate) fn ensure(&self, index: usize) -> &T
+    where
+        T: Default,
+    {
+        if let Some(item) = self.get(index) {
+            return item;
+        }
+        let (segment, offset) = locate(index);
+        let fresh = Box::<[T]>::into_raw((0..FIRST << segment).map(|_| T::default()).collect());
+        // The winner releases its items, and a loser acquires them.
+        let published =
+            self.segments[segment].compare_exchange(ptr::null_mut(), fresh.cast(), AcqRel, Acquire);
+        let items = published.err().map_or(fresh.cast(), |winner| {
+            // SAFETY: `fresh` came from a box, and was never shared.
+            drop(unsafe { Box::from_raw(fresh) });
+            winner
+        });
+        // SAFETY: as in `get`.
+        unsafe { &*items.add(offset) }
+    }
+
+    /// Every item up to the first segment that has not been made.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..).map_while(|index| self.get(index))
+    }
+}
+
+impl<T> Drop for Directory<T> {
+    fn drop(&mut self) {
+        for (segment, items) in self.segments.iter().enumerate() {
+            let items = items.load(Relaxed);
+            if !items.is_null() {
+                let items = ptr::slice_from_raw_parts_mut(items, FIRST << segment);
+                // SAFETY: `ensure` made this from a box of that length, and nothing borrows it now.
+                drop(unsafe { Box::from_raw(items) });
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! A lock-free stack of page indices, whose links live in the slab's directory.
+
+use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release};
+
+pub(super) const INDEX_BITS: u32 = 20;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
+
+/// The top index plus one, under a 44-bit count of changes that keeps a stale pop from succeeding.
+#[derive(Default)]
+pub(super) struct IndexStack(AtomicU64);
+
+fn replace_top(word: u64, top: u32) -> u64 {
+    (word | INDEX_MASK).wrapping_add(1) | u64::from(top)
+}
+
+impl IndexStack {
+    /// Pushes `index`, which is on no stack, and whose link is `below`.
+    pub(super) fn push(&self, index: u32, below: &AtomicU32) {
+        // Releases the link to `pop`.
+        let _ = self.0.fetch_update(Release, Relaxed, |old| {
+            below.store((old & INDEX_MASK) as u32, Relaxed);
+            Some(replace_top(old, index + 1))
+        });
+    }
+
+    pub(super) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
+        let top = |word| ((word & INDEX_MASK) as u32).checked_sub(1);
+        let step = |old| Some(replace_top(old, below(top(old)?).load(Relaxed)));
+        // Each reading acquires the link of the index that it finds.
+        top(self.0.fetch_update(Acquire, Acquire, step).ok()?)
+    }
+}

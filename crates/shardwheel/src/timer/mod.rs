@@ -1,0 +1,134 @@
+//! Scheduling tasks.
+
+mod handle;
+mod stats;
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+pub use handle::{TimerGuard, TimerHandle};
+#[cfg(feature = "hdrhistogram")]
+pub use stats::Lateness;
+pub use stats::{ShardStats, Stats};
+
+use crate::error::ScheduleError;
+use crate::hub::Hub;
+use crate::ops::{Held, TimerId};
+use crate::plan::Repeat;
+use crate::sync::Arc;
+
+/// Schedules tasks and makes sleeps on one engine, from any thread.
+///
+/// Get one from [`global`](crate::global), [`Engine::timer`](crate::Engine::timer) or
+/// [`ManualEngine::timer`](crate::ManualEngine::timer). It does not keep the engine running. Its
+/// clones share a reference count, so clone it per thread or connection, not per timer.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let timer = shardwheel::global();
+/// timer.schedule(Duration::from_millis(5), move || sender.send("ring").unwrap())?;
+/// assert_eq!(receiver.recv()?, "ring");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Timer {
+    pub(crate) hub: Arc<Hub>,
+}
+
+impl Timer {
+    /// The precise time: the manual clock's under a [`ManualEngine`](crate::ManualEngine).
+    #[must_use]
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.hub.clock.instant()
+    }
+
+    /// Runs `task` once, no sooner than `delay` from now.
+    ///
+    /// The task never runs inside this call, but a zero delay does not wait for a tick. A closure
+    /// of up to two words needs no allocation. Dropping the handle leaves the timer running.
+    ///
+    /// # Errors
+    /// If the engine has shut down or holds `max_pending` tasks. The error has the task.
+    #[inline]
+    pub fn schedule<F>(&self, delay: Duration, task: F) -> Result<TimerHandle, ScheduleError<F>>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        Held::once(&self.hub, |local| local.tick_after(delay), task).map(TimerHandle)
+    }
+
+    /// Runs `task` once, no sooner than `deadline`. A past deadline waits at most one tick.
+    ///
+    /// # Errors
+    /// As for [`Self::schedule`].
+    #[inline]
+    pub fn schedule_at<F>(
+        &self,
+        deadline: Instant,
+        task: F,
+    ) -> Result<TimerHandle, ScheduleError<F>>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        Held::once(&self.hub, |local| local.tick_of(deadline), task).map(TimerHandle)
+    }
+
+    /// Runs `task` by `plan`, until it returns `Break`, uses up its runs, or is cancelled.
+    ///
+    /// Runs never overlap. A run that panics is reported, and the later ones still happen.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow;
+    /// use std::time::Duration;
+    /// use shardwheel::{Engine, Repeat};
+    ///
+    /// let mut engine = Engine::builder().build_manual()?;
+    /// let timer = engine.timer();
+    /// let heartbeat = timer.repeat(Repeat::fixed_rate(Duration::from_secs(5)), || {
+    ///     println!("still here");
+    ///     ControlFlow::Continue(())
+    /// })?;
+    /// engine.advance(Duration::from_secs(60));
+    /// assert_eq!(timer.stats().fired, 12);
+    /// assert!(heartbeat.cancel());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Self::schedule`], and if the plan has a zero period or zero `times`.
+    pub fn repeat<F>(&self, plan: Repeat, task: F) -> Result<TimerHandle, ScheduleError<F>>
+    where
+        F: FnMut() -> ControlFlow<()> + Send + 'static,
+    {
+        Held::repeat(&self.hub, plan, task).map(TimerHandle)
+    }
+
+    /// Cancels a task by its id, as [`TimerHandle::cancel`] does.
+    ///
+    /// False if the task has started or ended, or belongs to another engine.
+    pub fn cancel(&self, id: TimerId) -> bool {
+        id.cancel(&self.hub).is_some()
+    }
+
+    /// How many accepted tasks have neither expired nor been cancelled. Sleeps do not count.
+    ///
+    /// It is exact when no call is in progress. It reads one counter for each thread.
+    #[must_use]
+    pub fn pending(&self) -> usize {
+        self.hub.ledger.pending() as usize
+    }
+}
+
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer")
+            .field("tick", &Duration::from_nanos(self.hub.clock.ticks.length()))
+            .field("shards", &self.hub.shards.len())
+            .field("pending", &self.pending())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! Seeing inside an engine, without blocking any of its threads.
+
+use super::Timer;
+use crate::hub::{Event, Shard};
+use crate::sync::Relaxed;
+
+/// An engine's counts since it started, from [`Timer::stats`].
+///
+/// They count tasks, not sleeps or resets, and are exact when no call is in progress.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Tasks accepted.
+    pub scheduled: u64,
+    /// Tasks started. Each run of a repeat counts.
+    pub fired: u64,
+    /// Tasks cancelled, or ended by shutdown.
+    pub cancelled: u64,
+    /// Tasks refused.
+    pub rejected: u64,
+    /// Panics caught in tasks, destructors, wakers, hooks and a user's executor.
+    pub panicked: u64,
+    /// One for each shard.
+    pub shards: Vec<ShardStats>,
+    /// Threads in the built-in pool. With a user's executor, at most the one that calls it.
+    pub pool_threads: usize,
+    /// About how many due tasks wait for a pool thread. It lags by up to 20 ms.
+    pub pool_backlog: usize,
+}
+
+/// One shard's part of [`Stats`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShardStats {
+    /// The core that its worker is pinned to.
+    pub core: Option<usize>,
+    /// How many times its worker has woken.
+    pub wakeups: u64,
+    /// Entries in its wheel after the worker's last pass. That includes sleeps, and cancelled
+    /// timers that a handle or a thread's cache still holds.
+    pub linked: usize,
+    /// Pages of entries that it has allocated, each of 16 to 256 KiB.
+    pub pages: usize,
+}
+
+impl ShardStats {
+    fn read(shard: &Shard) -> Self {
+        Self {
+            core: (shard.gauges.core.load(Relaxed) as usize).checked_sub(1),
+            wakeups: shard.gauges.wakeups.load(Relaxed),
+            linked: shard.gauges.linked.load(Relaxed) as usize,
+            pages: shard.slab.pages() as usize,
+        }
+    }
+}
+
+impl Timer {
+    /// The engine's counts and gauges. It takes no lock, and works after shutdown.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let engine = shardwheel::Engine::new()?;
+    /// engine.timer().schedule(Duration::from_secs(30), || ())?.cancel();
+    /// let stats = engine.timer().stats();
+    /// assert_eq!((stats.scheduled, stats.cancelled, stats.fired), (1, 1, 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        let total = |event| self.hub.ledger.total(event);
+        Stats {
+            // Endings are read first, so that they seldom run ahead of `scheduled`.
+            fired: total(Event::Started) + total(Event::Repeated),
+            cancelled: total(Event::Cancelled),
+            scheduled: total(Event::Scheduled),
+            rejected: total(Event::Rejected),
+            panicked: total(Event::Panicked),
+            shards: self.hub.shards.iter().map(ShardStats::read).collect(),
+            pool_threads: self.hub.pool.threads.load(Relaxed) as usize,
+            pool_backlog: self.hub.pool.backlog.load(Relaxed) as usize,
+        }
+    }
+}
+
+/// How late timers have been since the engine started, from [`Timer::lateness`].
+///
+/// Values are nanoseconds, at most 4% high, and clamped at an hour. Subtract an earlier histogram
+/// to see an interval.
+#[cfg(feature = "hdrhistogram")]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lateness {
+    /// From the tick that a task or sleep was due on, to the worker's handing it on.
+    pub dispatch: hdrhistogram::Histogram<u64>,
+    /// From that hand-off to the task's start. A manual engine records nothing here.
+    pub start: hdrhistogram::Histogram<u64>,
+}
+
+#[cfg(feature = "hdrhistogram")]
+impl Timer {
+    /// Live histograms of lateness. It needs the `hdrhistogram` feature, and takes no lock.
+    #[must_use]
+    pub fn lateness(&self) -> Lateness {
+        use crate::hub::lateness::Buckets;
+        let shards = || self.hub.lateness.iter();
+        Lateness {
+            dispatch: Buckets::merge(shards().map(|shard| &shard.dispatch)),
+            start: Buckets::merge(shards().map(|shard| &shard.start)),
+        }
+    }
+}
