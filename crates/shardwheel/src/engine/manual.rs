@@ -152,7 +152,7 @@ impl ManualEngine {
         self.ready.clear();
         driver.close();
         ops::release_pages(pages);
-        ShutdownReport::new(&self.timer.hub, tasks, 0)
+        ShutdownReport::new(&self.timer.hub, tasks)
     }
 }
 

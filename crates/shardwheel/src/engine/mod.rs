@@ -3,6 +3,8 @@
 mod builder;
 mod global;
 mod manual;
+#[cfg(shardwheel_loom)]
+pub mod model;
 mod placement;
 mod report;
 mod threaded;
@@ -17,5 +19,3 @@ pub use manual::ManualEngine;
 pub use placement::Pinning;
 pub use report::{ShutdownReport, Unfired};
 pub use threaded::Engine;
-#[cfg(shardwheel_loom)]
-pub(crate) use worker::Worker;

@@ -17,7 +17,8 @@ pub enum Pinning {
     /// worker that the system refuses to pin runs unpinned.
     #[default]
     Auto,
-    /// No worker is pinned.
+    /// No worker is pinned, and no thread asks for a shorter scheduler slice. Use it in a sandbox
+    /// that kills a process for calling `sched_setaffinity` or `sched_setattr`.
     Off,
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
     Cores(Vec<usize>),

@@ -31,7 +31,7 @@ pub struct ShutdownReport {
 }
 
 impl ShutdownReport {
-    pub(super) fn new(hub: &Hub, tasks: Vec<Leftover>, still_running: usize) -> Self {
+    pub(super) fn new(hub: &Hub, tasks: Vec<Leftover>) -> Self {
         let unfired = tasks
             .into_iter()
             .map(|Leftover { id, tick, task }| Unfired {
@@ -41,13 +41,13 @@ impl ShutdownReport {
             });
         Self {
             unfired: unfired.collect(),
-            still_running,
+            still_running: 0,
         }
     }
 
     /// Drops the tasks one by one, so that a destructor's panic stops nothing.
-    pub(super) fn discard(self, hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) {
-        for unfired in self.unfired {
+    pub(super) fn discard(&mut self, hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) {
+        for unfired in self.unfired.drain(..) {
             contain(hub, report, || drop(unfired));
         }
     }

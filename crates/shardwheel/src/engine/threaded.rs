@@ -67,13 +67,14 @@ impl Engine {
     /// Stops the engine, waits for running tasks, and returns those that never started.
     ///
     /// Later tasks are refused, and pending sleeps are woken. It may be called from one of the
-    /// engine's own tasks, and then waits for all but that one.
+    /// engine's own tasks, and then waits for all but that one. While it waits, the unfired
+    /// closures are neither run nor dropped; dropping the engine drops them first.
     #[allow(
         clippy::must_use_candidate,
         reason = "dropping the unfired tasks is a fair choice"
     )]
     pub fn shutdown(mut self) -> ShutdownReport {
-        self.stop(None)
+        self.stop(None, |_, _| ())
     }
 
     /// As [`Self::shutdown`], but gives up waiting after `wait`. The unfired tasks are still all
@@ -83,7 +84,7 @@ impl Engine {
         reason = "dropping the unfired tasks is a fair choice"
     )]
     pub fn shutdown_timeout(mut self, wait: Duration) -> ShutdownReport {
-        self.stop(Instant::now().checked_add(wait))
+        self.stop(Instant::now().checked_add(wait), |_, _| ())
     }
 
     pub(super) fn start(settings: Builder, placement: Placement) -> Result<Self, BuildError> {
@@ -105,6 +106,7 @@ impl Engine {
             prefix: settings.thread_name.into(),
             on_start: settings.on_thread_start,
             allowed: placement.allowed.into(),
+            short_slices: settings.pinning != Pinning::Off,
         };
         let supervisor = Supervisor::new(&pool, settings.executor, placement.usable);
 
@@ -175,6 +177,7 @@ impl Engine {
                     .core
                     .store(core as u64 + 1, Relaxed);
             }
+            os::remove_timer_slack();
             worker.start(on_start);
             drop(started);
             worker.run();
@@ -195,7 +198,12 @@ impl Engine {
         Ok(())
     }
 
-    fn stop(&mut self, deadline: Option<Instant>) -> ShutdownReport {
+    /// `dispose` gets the unfired tasks before any running one is waited for.
+    fn stop(
+        &mut self,
+        deadline: Option<Instant>,
+        dispose: fn(&Self, &mut ShutdownReport),
+    ) -> ShutdownReport {
         let Some(threads) = self.threads.take() else {
             return ShutdownReport::default();
         };
@@ -208,13 +216,15 @@ impl Engine {
         }
         let (tasks, pages) = ops::sweep(hub, &mut |panic| self.pool.report(panic));
         self.pool.close();
+        let mut report = ShutdownReport::new(hub, tasks);
+        dispose(self, &mut report);
         // These run no task, so they end promptly unless a user's waker is stuck.
         let soon =
             deadline.map(|deadline| deadline.max(Instant::now() + Duration::from_millis(250)));
         threads.into_iter().for_each(|thread| join(thread, soon));
-        let still_running = self.pool.wait(self.has_executor, deadline);
+        report.still_running = self.pool.wait(self.has_executor, deadline);
         ops::release_pages(pages);
-        ShutdownReport::new(hub, tasks, still_running)
+        report
     }
 }
 
@@ -231,8 +241,10 @@ fn count_engine() {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.stop(None)
-            .discard(&self.timer.hub, &mut |panic| self.pool.report(panic));
+        // A running task may be waiting for something that an unfired closure owns.
+        self.stop(None, |engine, report| {
+            report.discard(&engine.timer.hub, &mut |panic| engine.pool.report(panic))
+        });
     }
 }
 

@@ -1,12 +1,12 @@
 //! A shard's thread: it drives the wheel by the clock, and sleeps when there is nothing to do.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use crate::clock::NEVER;
 use crate::executor::Pool;
 use crate::hub::{Hub, Phase};
 use crate::ops::{Driver, Fired, HOUSEKEEPING, Panic, contain};
-use crate::shard::{PILE, Promise};
+use crate::shard::{PILE, Promise, Ticket};
 use crate::sync::{Arc, Relaxed, yield_now};
 
 /// The most entries filed, and the most expired, before the worker looks at the clock again.
@@ -50,8 +50,10 @@ impl Worker {
             if self.hub.has_reached(Phase::Swept) {
                 return self.stop();
             }
-            if !more {
-                self.sleep();
+            if !more && let Some((ticket, until)) = self.settle() {
+                let shard = self.driver.shard();
+                shard.alarm.bell.wait(ticket, until);
+                shard.gauges.wakeups.fetch_add(1, Relaxed);
             }
         }
     }
@@ -93,10 +95,11 @@ impl Worker {
         submitted && self.panics.is_empty()
     }
 
-    fn sleep(&mut self) {
-        let (clock, shard) = (&self.hub.clock, self.driver.shard());
+    /// Announces a sleep. Returns its ticket and when it must end, unless there is no time.
+    pub(crate) fn settle(&mut self) -> Option<(Ticket, Option<Instant>)> {
+        let clock = &self.hub.clock;
         let (now, next_tidy) = (clock.now(), self.driver.next_tidy());
-        let (promise, ticket) = shard.alarm.settle(Promise {
+        let (promise, ticket) = self.driver.shard().alarm.settle(Promise {
             tick: self.driver.next_wakeup(),
             chores: next_tidy.is_some() || now < self.expects_mail_until,
         });
@@ -104,12 +107,9 @@ impl Worker {
         let for_chores = promise
             .chores
             .then(|| next_tidy.unwrap_or(now + HOUSEKEEPING));
-        let until = for_tick.into_iter().chain(for_chores).min();
-        if until.is_none_or(|until| until > now) {
-            shard
-                .alarm
-                .wait(ticket, until.map(|until| Duration::from_nanos(until - now)));
-            shard.gauges.wakeups.fetch_add(1, Relaxed);
+        match for_tick.into_iter().chain(for_chores).min() {
+            Some(until) if until <= now => None,
+            until => Some((ticket, until.map(|until| clock.ticks.instant(until)))),
         }
     }
 

@@ -18,6 +18,17 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
+    /// A thread that the supervisor did not ask for.
+    #[cfg(shardwheel_loom)]
+    pub(crate) fn extra(pool: &Arc<Pool>) -> Self {
+        let seat = lock(&pool.queue).add_member(&pool.hub);
+        Self {
+            pool: Arc::clone(pool),
+            seat,
+            executor: None,
+        }
+    }
+
     /// Works until the pool closes or this thread retires. `on_start` comes first.
     pub(crate) fn run(self, on_start: impl FnOnce()) {
         self.seat.probe.get_or_init(ThreadProbe::current);
@@ -37,31 +48,27 @@ impl Runner {
             threads,
             ..
         } = &*self.pool;
-        let mut idle_since = None;
+        let mut retire_at = None;
         loop {
             let mut queue = lock(queue);
-            let undisturbed = idle_since.is_some() && queue.leave_idle(&self.seat);
+            let undisturbed = retire_at.is_some() && queue.leave_idle(&self.seat);
             if queue.closed {
                 return None;
             }
             if let Some(work) = queue.next(hub) {
                 return Some(work);
             }
-            let since = *idle_since.insert(
-                idle_since
-                    .filter(|_| undisturbed)
-                    .unwrap_or_else(Instant::now),
-            );
-            let is_spare = queue.members.len() > *threads.start();
-            let patience = is_spare.then(|| KEEP_ALIVE.saturating_sub(since.elapsed()));
-            if patience == Some(Duration::ZERO) {
+            let now = Instant::now();
+            retire_at = retire_at.filter(|_| undisturbed).or(Some(now + KEEP_ALIVE));
+            let deadline = retire_at.filter(|_| queue.members.len() > *threads.start());
+            if deadline.is_some_and(|deadline| deadline <= now) {
                 queue.remove_member(hub, &self.seat);
                 return None;
             }
             let ticket = self.seat.bell.arm();
             queue.idle.push(Arc::clone(&self.seat));
             drop(queue);
-            self.seat.bell.wait(ticket, patience);
+            self.seat.bell.wait(ticket, deadline);
         }
     }
 

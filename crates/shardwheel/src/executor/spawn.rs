@@ -18,6 +18,7 @@ pub(crate) struct Spawner {
     pub(crate) on_start: Option<OnStart>,
     /// The cores that the process may use, if known.
     pub(crate) allowed: Arc<[usize]>,
+    pub(crate) short_slices: bool,
 }
 
 impl Spawner {
@@ -32,13 +33,18 @@ impl Spawner {
             .prefix
             .floor_char_boundary(NAME_LIMIT.saturating_sub(role.len() + 1));
         let Self {
-            on_start, allowed, ..
+            on_start,
+            allowed,
+            short_slices,
+            ..
         } = self.clone();
         thread::Builder::new()
             .name(format!("{}-{role}", &self.prefix[..cut]))
             .spawn(move || {
                 os::unpin(&allowed);
-                os::sharpen();
+                if short_slices {
+                    os::shorten_slice();
+                }
                 body(&|| on_start.iter().for_each(|hook| hook()));
             })
     }

@@ -17,10 +17,15 @@ use std::time::{Duration, Instant};
 use super::queue::{Member, Seat};
 use super::{Executor, Pool, Runner};
 use crate::ops::Batch;
-use crate::sync::{Arc, lock};
+use crate::sync::{Arc, MODEL, lock};
 
 /// The time between looks, and so the least that a task waits behind a blocked one.
-const PATIENCE: Duration = Duration::from_micros(300);
+const PATIENCE: Duration = if MODEL {
+    // A model must not depend on how fast it is run.
+    Duration::from_secs(3600)
+} else {
+    Duration::from_micros(300)
+};
 /// The longest time between looks, when no thread can be added.
 const RESIGNED: Duration = Duration::from_millis(20);
 const HOG_AFTER: Duration = Duration::from_millis(20);
@@ -79,7 +84,9 @@ impl Supervisor {
             let (ticket, closed) = (self.pool.supervisor.arm(), queue.closed);
             drop(queue);
             if !closed {
-                self.pool.supervisor.wait(ticket, Some(pause));
+                self.pool
+                    .supervisor
+                    .wait(ticket, Some(Instant::now() + pause));
             }
         }
     }

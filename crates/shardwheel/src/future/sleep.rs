@@ -113,7 +113,7 @@ impl Sleep {
     }
 
     /// Moves the deadline, in any state. An earlier expiry no longer counts, and the task that
-    /// last polled the sleep is woken at the new deadline.
+    /// last found the sleep pending is woken at the new deadline.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         let mut local = Local::enter(self.hub());

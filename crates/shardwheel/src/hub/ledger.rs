@@ -1,9 +1,11 @@
 //! Counting tasks without a shared counter: each thread writes its own tally, and readers add up.
 
+use std::sync::Arc;
+
 use crossbeam_utils::CachePadded;
 
 use crate::slab::Directory;
-use crate::sync::{Acquire, Arc, AtomicBool, Gauge, Relaxed, Release};
+use crate::sync::{Acquire, AtomicBool, AtomicU64, Relaxed, Release};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
@@ -23,7 +25,7 @@ const EVENTS: usize = Event::Panicked as usize + 1;
 
 #[derive(Default)]
 struct Counts {
-    events: [Gauge; EVENTS],
+    events: [AtomicU64; EVENTS],
     claimed: AtomicBool,
 }
 

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use crossbeam_epoch::LocalHandle;
 
 pub(crate) use anchor::Anchor;
+#[cfg(shardwheel_loom)]
+pub(crate) use registry::exit_thread;
 pub(crate) use registry::{forget, forget_all_in_child};
 
 use crate::clock::Estimate;

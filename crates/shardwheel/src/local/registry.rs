@@ -72,6 +72,12 @@ pub(crate) fn forget() {
     with_parked(take_current(), drop_stopped);
 }
 
+/// Does now what the end of the thread would do.
+#[cfg(shardwheel_loom)]
+pub(crate) fn exit_thread() {
+    with_parked(take_current(), Vec::clear);
+}
+
 /// Abandons everything from before a `fork`, so that the next call on an engine notices it.
 pub(crate) fn forget_all_in_child() {
     mem::forget((take_current(), PARKED.try_with(Cell::take)));

@@ -31,4 +31,6 @@ pub(crate) use owned::Owned;
 pub(crate) use panic::{Panic, contain, discard};
 pub(crate) use reclaim::HOUSEKEEPING;
 pub(crate) use sleeper::{SleepState, Sleeper};
+#[cfg(shardwheel_loom)]
+pub(crate) use sweep::SweptPages;
 pub(crate) use sweep::{Leftover, release_pages, sweep};

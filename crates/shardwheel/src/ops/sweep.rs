@@ -14,7 +14,7 @@ use super::sleeper;
 use crate::entry::{Kind, Swept};
 use crate::hub::{Event, Grace, Hub, Phase};
 use crate::local::{self, Local};
-use crate::sync::{Arc, yield_now};
+use crate::sync::{Arc, MODEL, yield_now};
 
 /// A task that never started.
 pub(crate) struct Leftover {
@@ -70,21 +70,41 @@ pub(crate) fn sweep(hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) -> (Vec<Left
 
 /// Frees the empty pages, and leaves the others to their last handles.
 ///
-/// It first waits for any cancel by id that is looking into a page. If one is frozen there, the
-/// pages are leaked rather than shutdown held up.
-pub(crate) fn release_pages(SweptPages(hub): SweptPages) {
-    const PATIENCE: Duration = Duration::from_secs(5);
+/// That must wait for any cancel by id that is looking into a page. If one is frozen there, the
+/// waiting is left to a thread of its own, so that shutdown is not held up.
+pub(crate) fn release_pages(pages: SweptPages) {
+    const PATIENCE: Duration = Duration::from_millis(50);
     local::forget();
-    let epoch = hub.collector.register();
-    let (grace, started) = (Grace::start(&epoch), Instant::now());
-    while !grace.is_over(&epoch) {
-        if started.elapsed() > PATIENCE {
-            return;
-        }
+    let started = Instant::now();
+    let released = pages.release(|| {
         yield_now();
+        MODEL || started.elapsed() < PATIENCE
+    });
+    if let Err(pages) = released {
+        // If there is no thread to be had, the pages leak.
+        let _ = std::thread::Builder::new().spawn(|| {
+            pages.release(|| {
+                std::thread::sleep(PATIENCE);
+                true
+            })
+        });
     }
-    for shard in &hub.shards {
-        // SAFETY: this follows the one sweep and a grace period, and ids now stop at `Swept`.
-        unsafe { shard.slab.orphan() };
+}
+
+impl SweptPages {
+    /// Releases the pages after a grace period, unless `pause` gives up waiting for that.
+    fn release(self, pause: impl Fn() -> bool) -> Result<(), Self> {
+        let epoch = self.0.collector.register();
+        let grace = Grace::start(&epoch);
+        while !grace.is_over(&epoch) {
+            if !pause() {
+                return Err(self);
+            }
+        }
+        for shard in &self.0.shards {
+            // SAFETY: this follows the one sweep and a grace period, and ids now stop at `Swept`.
+            unsafe { shard.slab.orphan() };
+        }
+        Ok(())
     }
 }

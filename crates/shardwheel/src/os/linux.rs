@@ -1,7 +1,7 @@
 //! Linux: futexes, affinity masks, timer slack and `madvise`.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, mem, ptr};
 
 use crate::sync::AtomicU32;
@@ -13,23 +13,19 @@ pub(crate) struct Futex {
 }
 
 impl Futex {
-    /// Sleeps if the word is `expected`, until woken or `timeout`. May also return for no reason.
-    pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) {
-        let timeout = timeout.map(|timeout| {
-            // SAFETY: all zeros is a valid `timespec`; some targets give it private padding.
-            let mut spec: libc::timespec = unsafe { mem::zeroed() };
-            spec.tv_sec = timeout.as_secs().min(i32::MAX as u64) as _;
-            spec.tv_nsec = timeout.subsec_nanos() as _;
-            spec
-        });
-        // SAFETY: the word and the timeout outlive the call, which only reads them.
+    /// Sleeps if the word is `expected`, until woken or `deadline`. May also return for no reason.
+    pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
+        let deadline = deadline.map(monotonic);
+        // SAFETY: the word and the deadline outlive the call, which only reads them.
         unsafe {
             libc::syscall(
                 libc::SYS_futex,
                 self.word.as_ptr(),
-                libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG,
+                libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG,
                 expected,
-                timeout.as_ref().map_or(ptr::null(), ptr::from_ref),
+                deadline.as_ref().map_or(ptr::null(), ptr::from_ref),
+                ptr::null::<u32>(),
+                libc::FUTEX_BITSET_MATCH_ANY,
             );
         }
     }
@@ -42,6 +38,20 @@ impl Futex {
     }
 }
 
+/// `deadline` on the kernel's clock, or a little before. Unlike a relative timeout, it does not
+/// grow if the thread is preempted on its way to sleep.
+fn monotonic(deadline: Instant) -> libc::timespec {
+    // SAFETY: all zeros is a valid `timespec`; some targets give it private padding.
+    let mut spec: libc::timespec = unsafe { mem::zeroed() };
+    // SAFETY: the pointer is to a `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut spec) };
+    let at = Duration::new(spec.tv_sec as u64, spec.tv_nsec as u32)
+        + deadline.saturating_duration_since(Instant::now());
+    spec.tv_sec = at.as_secs().min(i32::MAX as u64) as _;
+    spec.tv_nsec = at.subsec_nanos() as _;
+    spec
+}
+
 fn empty_mask() -> libc::cpu_set_t {
     // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
     unsafe { mem::zeroed() }
@@ -51,9 +61,14 @@ fn empty_mask() -> libc::cpu_set_t {
 ///
 /// `core_affinity` lists the calling thread's instead, which may have been pinned.
 pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
+    cores_of(std::process::id() as libc::pid_t)
+}
+
+/// The cores that a thread may run on. Zero means this one.
+fn cores_of(thread: libc::pid_t) -> Option<Vec<usize>> {
     let mut mask = empty_mask();
     // SAFETY: the size is that of `mask`.
-    if unsafe { libc::sched_getaffinity(libc::getpid(), size_of_val(&mask), &mut mask) } != 0 {
+    if unsafe { libc::sched_getaffinity(thread, size_of_val(&mask), &mut mask) } != 0 {
         return None;
     }
     let cores = (0..8 * size_of_val(&mask))
@@ -69,6 +84,9 @@ pub(crate) fn pin(core: usize) -> bool {
 
 /// Lets this thread run on all of `cores`, from [`allowed_cores`], if the system agrees.
 pub(crate) fn unpin(cores: &[usize]) {
+    if cores_of(0).is_none_or(|own| own == cores) {
+        return;
+    }
     let mut mask = empty_mask();
     for &core in cores {
         // SAFETY: `CPU_SET` checks the index.
@@ -85,13 +103,15 @@ pub(crate) fn current_core() -> Option<usize> {
     usize::try_from(unsafe { libc::sched_getcpu() }).ok()
 }
 
-/// Asks for punctual wake-ups for this thread and those it starts. A refusal costs only latency.
-pub(crate) fn sharpen() {
-    // The default slack lets a timed wait run 50 µs over. Zero would select that default.
-    // SAFETY: this option takes one integer.
+/// Makes this thread's timed waits end on time. By default they may run 50 µs over.
+pub(crate) fn remove_timer_slack() {
+    // SAFETY: this option takes one integer. Zero would select the default.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+}
 
-    // From Linux 6.12 a thread with a shorter slice preempts a busy one when it wakes.
+/// Asks for a short scheduler slice, with which a waking thread preempts a busy one (Linux 6.12
+/// and later). A refusal costs only latency.
+pub(crate) fn shorten_slice() {
     const SLICE_NANOS: u64 = 100_000;
     // SAFETY: `sched_attr` is made of integers.
     let mut attr: libc::sched_attr = unsafe { mem::zeroed() };
@@ -100,6 +120,10 @@ pub(crate) fn sharpen() {
     let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
     if read == 0 && attr.sched_policy == libc::SCHED_OTHER as u32 {
         attr.sched_runtime = SLICE_NANOS;
+        // What a task spawns should not inherit this. The flag would also undo a raised priority.
+        if attr.sched_nice >= 0 {
+            attr.sched_flags |= libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        }
         // SAFETY: the kernel filled `attr` in, its size included, and now only reads it.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
     }

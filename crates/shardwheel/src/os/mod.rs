@@ -16,8 +16,8 @@ pub(crate) mod fork;
 mod system;
 
 pub(crate) use system::{
-    Futex, ThreadProbe, allowed_cores, counter_is_trusted, current_core, discard, pin, sharpen,
-    unpin,
+    Futex, ThreadProbe, allowed_cores, counter_is_trusted, current_core, discard, pin,
+    remove_timer_slack, shorten_slice, unpin,
 };
 
 /// The processor's cycle counter. It means something only if [`counter_is_trusted`].

@@ -1,6 +1,6 @@
 //! Every other system: the standard library and `core_affinity`. See `linux` for what each does.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use crate::sync::{AtomicU32, Relaxed};
 
@@ -17,13 +17,14 @@ pub(crate) struct Futex {
 
 #[cfg(not(shardwheel_loom))]
 impl Futex {
-    pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) {
+    pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
         if !self.sleeper.load(Relaxed) {
             self.thread.get_or_init(std::thread::current);
             // Pairs with `wake`: either it sees the thread, or the load below sees its change.
             self.sleeper.swap(true, crate::sync::AcqRel);
         }
         if self.word.load(Relaxed) == expected {
+            let timeout = deadline.map(|it| it.saturating_duration_since(Instant::now()));
             timeout.map_or_else(std::thread::park, std::thread::park_timeout);
         }
     }
@@ -40,7 +41,7 @@ impl Futex {
 /// A futex as the kernel defines it. Loom has no time, so a wait never times out.
 #[cfg(shardwheel_loom)]
 impl Futex {
-    pub(crate) fn wait(&self, expected: u32, _timeout: Option<Duration>) {
+    pub(crate) fn wait(&self, expected: u32, _deadline: Option<Instant>) {
         let queue = crate::sync::lock(&self.kernel.0);
         if self.word.load(Relaxed) == expected {
             drop(self.kernel.1.wait(queue));
@@ -69,7 +70,9 @@ pub(crate) fn current_core() -> Option<usize> {
     None
 }
 
-pub(crate) fn sharpen() {}
+pub(crate) fn remove_timer_slack() {}
+
+pub(crate) fn shorten_slice() {}
 
 pub(crate) fn counter_is_trusted() -> bool {
     false

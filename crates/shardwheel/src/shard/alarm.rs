@@ -13,8 +13,6 @@
 //! producer improves the promise before step 3 can complete, or the worker is asleep and the
 //! producer rings. No producer relies on another having finished anything.
 
-use std::time::Duration;
-
 use super::bell::{Bell, Ticket};
 use crate::clock::NEVER;
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release, fence_after_rmw};
@@ -42,7 +40,7 @@ impl Promise {
 
 pub(crate) struct Alarm {
     word: AtomicU64,
-    bell: Bell,
+    pub(crate) bell: Bell,
 }
 
 impl Default for Alarm {
@@ -103,9 +101,5 @@ impl Alarm {
             },
             ticket,
         )
-    }
-
-    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) {
-        self.bell.wait(ticket, timeout);
     }
 }

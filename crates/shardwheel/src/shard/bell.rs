@@ -6,7 +6,7 @@
 //! The bell orders no data. Its user publishes "I am asleep" after [`Bell::arm`], with a release,
 //! and a ringer rings only after acquiring that.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use crate::os::Futex;
 use crate::sync::Relaxed;
@@ -34,9 +34,15 @@ impl Bell {
         Ticket(next(old))
     }
 
-    /// Sleeps until a ring since `ticket`, or `timeout`. It may also return for no reason.
-    pub(crate) fn wait(&self, ticket: Ticket, timeout: Option<Duration>) {
-        self.0.wait(ticket.0, timeout);
+    /// Sleeps until a ring since `ticket`, or `deadline`. It may also return for no reason.
+    pub(crate) fn wait(&self, ticket: Ticket, deadline: Option<Instant>) {
+        self.0.wait(ticket.0, deadline);
+    }
+
+    /// Whether a sleep on `ticket` would end at once.
+    #[cfg(shardwheel_loom)]
+    pub(crate) fn has_rung(&self, ticket: Ticket) -> bool {
+        self.0.word.load(Relaxed) != ticket.0
     }
 
     pub(crate) fn ring(&self) {

@@ -7,7 +7,7 @@ mod inbox;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use alarm::{Alarm, Promise};
-pub(crate) use bell::Bell;
+pub(crate) use bell::{Bell, Ticket};
 pub(crate) use inbox::{Chain, Inbox};
 
 use crate::clock::NEVER;

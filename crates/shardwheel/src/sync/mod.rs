@@ -3,16 +3,18 @@
 #![allow(clippy::disallowed_types, reason = "this is the shim itself")]
 
 #[cfg(shardwheel_loom)]
-use loom as backend;
-#[cfg(not(shardwheel_loom))]
-use std as backend;
+mod thorough;
 
-pub(crate) use backend::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence,
-};
+#[cfg(shardwheel_loom)]
+use {loom as backend, thorough as words};
+#[cfg(not(shardwheel_loom))]
+use {std as backend, std::sync::atomic as words};
+
+pub(crate) use backend::sync::atomic::{AtomicPtr, fence};
 pub(crate) use backend::sync::{Arc, Mutex, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub(crate) use words::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Statistics and process-wide counters. They order nothing, so loom need not explore them.
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;

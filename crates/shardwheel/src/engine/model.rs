@@ -1,0 +1,173 @@
+//! An engine in pieces, for `loom-tests` to put on threads of its own.
+//!
+//! It exists only under `--cfg shardwheel_loom`, and is no part of the public API. Each method just
+//! calls the real code, on a manual clock with a tick of 1 ms.
+
+#![allow(missing_docs, missing_debug_implementations)]
+
+use std::time::{Duration, Instant};
+
+use super::worker::Worker;
+use super::{ShutdownReport, Unfired};
+use crate::clock::{Clock, nanos};
+use crate::executor::{Job, Pool, Runner, Supervisor};
+use crate::hub::lateness::Stamp;
+use crate::hub::{Hub, Routes};
+use crate::ops::{self, Driver, Due, Fired, HOUSEKEEPING, Panic, SweptPages};
+use crate::shard::Ticket;
+use crate::sync::Arc;
+use crate::timer::Timer;
+
+fn fail(panic: Panic) {
+    std::panic::resume_unwind(panic);
+}
+
+/// Gives back what this thread keeps for any engine.
+pub fn exit_thread() {
+    crate::local::exit_thread();
+}
+
+pub struct Rig {
+    pub timer: Timer,
+    pool: Arc<Pool>,
+}
+
+/// A shard's wheel, to turn by hand.
+pub struct Crank(Driver);
+
+/// A job that has not reached a pool.
+pub struct Loose(Due);
+
+/// A shard's worker, to run or to step.
+pub struct Stepper(Worker);
+
+/// A sleep that a worker has announced.
+pub struct Nap(Option<(Ticket, Option<Instant>)>);
+
+pub struct Pages(SweptPages);
+
+impl Rig {
+    pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
+        let routes = Routes::new(&vec![None; shards], &[]);
+        let hub = Hub::new(
+            Clock::manual(Duration::from_millis(1)),
+            routes,
+            4,
+            max_pending,
+        );
+        let (hub, drivers) = Driver::for_each_shard(hub);
+        let pool = Arc::new(Pool::new(&hub, 1..=1, Some(std::sync::Arc::new(fail))));
+        (
+            Self {
+                timer: Timer { hub },
+                pool,
+            },
+            drivers.into_iter().map(Crank).collect(),
+        )
+    }
+
+    pub fn advance(&self, by: Duration) {
+        let clock = &self.timer.hub.clock;
+        clock.advance_to(clock.now() + nanos(by));
+    }
+
+    /// Files the mail, wakes the sleeps that are due, and returns the jobs.
+    pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
+        let (hub, mut fired) = (&self.timer.hub, Fired::default());
+        driver.drain(u32::MAX);
+        while driver.expire(
+            hub.clock.ticks.floor(hub.clock.now()),
+            &mut { u32::MAX },
+            &mut fired,
+        ) {}
+        fired
+            .wakes
+            .into_iter()
+            .for_each(|waking| waking.wake(hub, &mut fail));
+        fired.jobs.into_iter().map(Loose).collect()
+    }
+
+    /// Lets a housekeeping period pass, and does that round's work.
+    pub fn tidy(&self, Crank(driver): &mut Crank) {
+        self.advance(Duration::from_nanos(HOUSEKEEPING));
+        while driver.tidy(self.timer.hub.clock.now()) {}
+    }
+
+    pub fn run(&self, Loose(job): Loose) -> Option<Loose> {
+        job.run(&self.timer.hub, &mut fail).map(Loose)
+    }
+
+    /// Makes the job that a user's executor would get.
+    pub fn issue(&self, Loose(job): Loose) -> Option<Job> {
+        Job::issue(&self.pool, job, Stamp::now(&self.timer.hub.clock))
+    }
+
+    pub fn submit(&self, jobs: Vec<Loose>) {
+        self.pool
+            .submit(jobs.into_iter().map(|job| job.0), &mut Vec::new());
+    }
+
+    /// Runs the supervisor, which starts the pool's thread through `spawn`.
+    pub fn supervise(&self, mut spawn: impl FnMut(Box<dyn FnOnce() + Send>)) {
+        Supervisor::new(&self.pool, None, 1).run(|runner: Runner| {
+            spawn(Box::new(|| runner.run(|| {})));
+            Ok(None)
+        });
+    }
+
+    /// Adds a pool thread, which is to call the result.
+    pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
+        let runner = Runner::extra(&self.pool);
+        || runner.run(|| {})
+    }
+
+    pub fn worker(&self, Crank(driver): Crank) -> Stepper {
+        Stepper(Worker::new(&self.timer.hub, &self.pool, driver))
+    }
+
+    /// Whether the first shard's worker will be up within `wait`.
+    pub fn ends_within(&self, nap: &Nap, wait: Duration) -> bool {
+        nap.0.is_none_or(|(ticket, until)| {
+            self.timer.hub.shards[0].alarm.bell.has_rung(ticket)
+                || until.is_some_and(|it| it <= self.timer.now() + wait)
+        })
+    }
+
+    /// The first half of shutdown.
+    pub fn sweep(&self) -> (Vec<Unfired>, Pages) {
+        let (tasks, pages) = ops::sweep(&self.timer.hub, &mut fail);
+        self.pool.close();
+        (
+            ShutdownReport::new(&self.timer.hub, tasks).unfired,
+            Pages(pages),
+        )
+    }
+}
+
+impl Crank {
+    pub fn close(self) {
+        self.0.close();
+    }
+}
+
+impl Stepper {
+    pub fn run(self) {
+        self.0.run();
+    }
+
+    /// Works until there is nothing to do, and announces a sleep without taking it.
+    pub fn settle(&mut self) -> Nap {
+        while self.0.pass() {}
+        Nap(self.0.settle())
+    }
+
+    pub fn close(self) {
+        self.0.stop();
+    }
+}
+
+impl Pages {
+    pub fn release(self) {
+        ops::release_pages(self.0);
+    }
+}
