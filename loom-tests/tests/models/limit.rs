@@ -1,0 +1,60 @@
+//! `max_pending`, spread over two shards. Threads get shards in the order of their first call.
+
+use std::time::Duration;
+
+use shardwheel::TimerGuard;
+
+use crate::support::{World, check};
+
+fn try_schedule(world: &World) -> Option<TimerGuard> {
+    let handle = world.timer.schedule(Duration::MAX, || ());
+    handle.ok().map(|handle| handle.cancel_on_drop())
+}
+
+#[test]
+fn two_threads_race_for_the_last_place() {
+    check(3, &[(false, true), (true, false)], || {
+        let (world, cranks) = World::with(2, Some(1));
+        let other = world.spawn(try_schedule);
+        let places = (try_schedule(&world), other.join());
+        let outcome = (places.0.is_some(), places.1.is_some());
+        drop(places);
+        world.finish(cranks);
+        outcome
+    });
+}
+
+/// There is a free place at every moment, but it moves from one shard to the other.
+#[test]
+fn a_place_that_moves_is_still_found() {
+    check(3, &[()], || {
+        let (world, cranks) = World::with(2, Some(2));
+        let held = try_schedule(&world).unwrap();
+        let seeker = world.spawn(|world| {
+            let mut places = Vec::new();
+            places.push(try_schedule(world).expect("refused below the limit"));
+            places
+        });
+        drop(held);
+        let held = try_schedule(&world).expect("refused below the limit");
+        let places = (held, seeker.join());
+        assert!(try_schedule(&world).is_none());
+        drop(places);
+        world.finish(cranks);
+    });
+}
+
+#[test]
+fn pending_never_reads_above_the_limit() {
+    check(2, &[0, 1], || {
+        let (world, cranks) = World::with(1, Some(1));
+        let held = try_schedule(&world).unwrap();
+        let producer = world.spawn(try_schedule);
+        let observer = world.spawn(|world| world.timer.pending());
+        drop(held);
+        let (place, pending) = (producer.join(), observer.join());
+        drop(place);
+        world.finish(cranks);
+        pending
+    });
+}

@@ -1,0 +1,33 @@
+//! A model of each atomic protocol, on the real code. Run them with `cargo loom`.
+//!
+//! Only the models in `ids` and `reclaim`, and shutdown's last step, pin the epoch. So in all the
+//! others no pin's fence can hide a missing ordering.
+
+#[cfg(not(shardwheel_loom))]
+const _: () = assert!(
+    option_env!("SHARDWHEEL_MODELS").is_none(),
+    "RUSTFLAGS has replaced the flags of `cargo loom`, so no model would run: unset it"
+);
+
+#[cfg(shardwheel_loom)]
+mod ids;
+#[cfg(shardwheel_loom)]
+mod limit;
+#[cfg(shardwheel_loom)]
+mod pool;
+#[cfg(shardwheel_loom)]
+mod reclaim;
+#[cfg(shardwheel_loom)]
+mod repeats;
+#[cfg(shardwheel_loom)]
+mod shutdown;
+#[cfg(shardwheel_loom)]
+mod slab;
+#[cfg(shardwheel_loom)]
+mod sleeps;
+#[cfg(shardwheel_loom)]
+mod support;
+#[cfg(shardwheel_loom)]
+mod tasks;
+#[cfg(shardwheel_loom)]
+mod wakeup;

@@ -1,0 +1,110 @@
+//! The pool's sleep and wake, and the jobs of a user's executor. A lost ring is a deadlock.
+
+use shardwheel::model::{Crank, Loose};
+
+use crate::support::{Latch, World, check, ms, spawn};
+
+fn jobs(world: &World, crank: &mut Crank, latch: &Latch, count: usize) -> Vec<Loose> {
+    for _ in 0..count {
+        world.timer.schedule(ms(0), latch.opener()).unwrap();
+    }
+    world.turn(crank)
+}
+
+#[test]
+fn submissions_and_closing_race_a_thread_going_idle() {
+    check(3, &[()], || {
+        let ((world, mut crank), latch) = (World::new(), Latch::default());
+        let batches = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
+        let runner = spawn(world.add_runner());
+        for (done, batch) in batches.into_iter().enumerate() {
+            world.submit(batch);
+            latch.wait(done + 1);
+        }
+        assert_eq!(world.shut_down(|| (runner.join(), crank.close()).1), 0);
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn two_threads_share_one_batch() {
+    check(2, &[()], || {
+        let ((world, mut crank), latch) = (World::new(), Latch::default());
+        world.submit(jobs(&world, &mut crank, &latch, 2));
+        let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
+        latch.wait(2);
+        world.shut_down(|| (runners.map(|thread| thread.join()), crank.close()).1);
+        assert_eq!(world.timer.stats().fired, 2);
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn the_first_submission_races_the_supervisor_going_to_sleep() {
+    check(2, &[()], || {
+        let ((world, mut crank), latch) = (World::new(), Latch::default());
+        let batch = jobs(&world, &mut crank, &latch, 1);
+        let supervisor = world.spawn(|world| {
+            let mut runners = Vec::new();
+            world.supervise(|runner| runners.push(spawn(runner)));
+            runners.into_iter().map(|thread| thread.join()).count()
+        });
+        world.submit(batch);
+        latch.wait(1);
+        world.shut_down(|| (assert_eq!(supervisor.join(), 1), crank.close()).1);
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn a_worker_that_finds_the_queue_busy_loses_no_job() {
+    check(2, &[()], || {
+        let ((world, crank), latch) = (World::new(), Latch::default());
+        world.timer.schedule(ms(0), latch.opener()).unwrap();
+        let (runner, mut worker) = (spawn(world.add_runner()), world.worker(crank));
+        worker.settle();
+        latch.wait(1);
+        assert_eq!(world.shut_down(|| (runner.join(), worker.close()).1), 0);
+        world.assert_empty();
+    });
+}
+
+/// The reset recreates the very word that the old job was issued for.
+#[test]
+fn dropping_an_old_job_races_a_reset_and_a_new_job() {
+    check(2, &[false, true], || {
+        let (world, mut crank) = World::new();
+        let (handle, probe) = world.due(&mut crank);
+        let old = world.issue(world.turn(&mut crank).remove(0)).unwrap();
+        let dropping = spawn(move || drop(old));
+        let moved = handle.reset(ms(0));
+        let new = world
+            .turn(&mut crank)
+            .pop()
+            .and_then(|job| world.issue(job));
+        dropping.join();
+        new.into_iter().for_each(|job| job.run());
+        probe.assert_ended(moved);
+        drop(handle);
+        world.finish([crank]);
+        moved
+    });
+}
+
+#[test]
+fn running_an_old_job_races_a_reset() {
+    check(2, &[false, true], || {
+        let (world, mut crank) = World::new();
+        let (handle, probe) = world.due(&mut crank);
+        let old = world.issue(world.turn(&mut crank).remove(0)).unwrap();
+        let running = spawn(move || old.run());
+        let moved = handle.reset(ms(5));
+        running.join();
+        assert_eq!(probe.runs(), usize::from(!moved));
+        world.pump(&mut crank, 5);
+        probe.assert_ended(true);
+        drop(handle);
+        world.finish([crank]);
+        moved
+    });
+}

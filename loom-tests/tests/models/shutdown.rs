@@ -1,0 +1,83 @@
+//! Shutdown, against every way in which a timer can begin or end.
+
+use shardwheel::model::Crank;
+
+use crate::support::{Probe, World, check, ms, spawn};
+
+/// Runs `prepare` and then schedules, on another thread, while this one shuts down.
+fn schedule_against_shutdown(
+    world: &World,
+    crank: Crank,
+    prepare: impl FnOnce() + Send + 'static,
+) -> bool {
+    let probe = Probe::default();
+    let task = probe.task();
+    let producer = world.spawn(|world| {
+        prepare();
+        world.timer.schedule(ms(5), task).ok()
+    });
+    let (unfired, pages) = world.sweep();
+    crank.close();
+    let handle = producer.join();
+    pages.release();
+    let accepted = handle
+        .inspect(|handle| assert!(handle.is_cancelled()))
+        .is_some();
+    assert_eq!(unfired.len(), usize::from(accepted));
+    drop(unfired);
+    probe.assert_ended(false);
+    world.assert_empty();
+    accepted
+}
+
+#[test]
+fn scheduling_on_a_new_page_races_shutdown() {
+    check(3, &[false, true], || {
+        let (world, crank) = World::new();
+        schedule_against_shutdown(&world, crank, || {})
+    });
+}
+
+#[test]
+fn rearming_in_place_races_shutdown() {
+    check(3, &[false, true], || {
+        let (world, mut crank) = World::new();
+        let handle = world.schedule(2).0;
+        world.pump(&mut crank, 0);
+        assert!(handle.cancel());
+        schedule_against_shutdown(&world, crank, || drop(handle))
+    });
+}
+
+#[test]
+fn cancel_firing_and_shutdown_race() {
+    check(2, &[[0, 0, 1], [0, 1, 0], [1, 0, 0]], || {
+        let (world, mut crank) = World::new();
+        let (handle, probe) = world.due(&mut crank);
+        let cancel = spawn(move || handle.cancel());
+        let sweeper = world.spawn(|world| world.sweep());
+        world.pump(&mut crank, 0);
+        let (cancelled, (unfired, pages)) = (cancel.join(), sweeper.join());
+        let endings = [probe.runs(), cancelled.into(), unfired.len()];
+        drop(unfired);
+        assert_eq!(probe.drops(), 1);
+        crank.close();
+        pages.release();
+        world.assert_empty();
+        endings
+    });
+}
+
+#[test]
+fn the_last_handles_race_to_free_an_orphaned_page() {
+    check(2, &[()], || {
+        let (world, crank) = World::new();
+        let handles = [world.schedule(5).0, world.schedule(5).0];
+        let pages = world.sweep().1;
+        crank.close();
+        let holders = handles.map(|handle| spawn(move || assert!(handle.is_cancelled())));
+        pages.release();
+        holders.into_iter().for_each(|thread| thread.join());
+        world.assert_empty();
+    });
+}

@@ -1,0 +1,123 @@
+//! Taking and giving back entries, and the tallies, with no pin anywhere. A page has two entries.
+
+use std::time::Duration;
+
+use shardwheel::model::{self, Crank};
+use shardwheel::{Repeat, TimerHandle};
+
+use crate::support::{Probe, World, check, spawn};
+
+/// The handles of `count` tasks that have run.
+fn spent(world: &World, crank: &mut Crank, count: usize) -> Vec<TimerHandle> {
+    let handles = (0..count).map(|_| world.schedule(0).0).collect();
+    world.pump(crank, 0);
+    handles
+}
+
+/// Had two tasks shared an entry, one would not run.
+fn assert_all_run(world: &World, mut crank: Crank, probes: impl IntoIterator<Item = Probe>) {
+    world.pump(&mut crank, 0);
+    probes
+        .into_iter()
+        .for_each(|probe| probe.assert_ended(true));
+    world.finish([crank]);
+}
+
+#[test]
+fn freeing_races_allocation() {
+    check(3, &[1, 2], || {
+        let (world, mut crank) = World::new();
+        let handles = spent(&world, &mut crank, 2);
+        let freeing = spawn(|| drop(handles));
+        let probes = [world.schedule(0).1, world.schedule(0).1];
+        freeing.join();
+        let pages = world.pages();
+        assert_all_run(&world, crank, probes);
+        pages
+    });
+}
+
+#[test]
+fn listing_a_page_races_taking_from_the_stack() {
+    check(3, &[()], || {
+        let (world, mut crank) = World::new();
+        let mut handles = spent(&world, &mut crank, 4);
+        let late = handles.split_off(2);
+        drop(handles);
+        let freeing = spawn(|| drop(late));
+        let first = world.schedule(0).1;
+        freeing.join();
+        let rest = [(); 3].map(|()| world.schedule(0).1);
+        assert_eq!(world.pages(), 2, "a page fell off the stack");
+        assert_all_run(&world, crank, rest.into_iter().chain([first]));
+    });
+}
+
+/// One thread pops two pages and pushes the first back, while another is in the middle of a pop.
+#[test]
+fn the_stack_of_pages_survives_a_recurring_top() {
+    check(2, &[()], || {
+        let (world, mut crank) = World::new();
+        drop(spent(&world, &mut crank, 6));
+        model::exit_thread();
+        let slow = world.spawn(|world| world.schedule(0).1);
+        let never = || {
+            world
+                .timer
+                .schedule(Duration::MAX, || ())
+                .unwrap()
+                .cancel_on_drop()
+        };
+        let (first_page, second_page) = ([never(), never()], [never(), never()]);
+        drop(first_page);
+        let probes = [
+            slow.join(),
+            world.schedule(0).1,
+            world.schedule(0).1,
+            world.schedule(0).1,
+        ];
+        assert_eq!(world.pages(), 3);
+        drop(second_page);
+        assert_all_run(&world, crank, probes);
+    });
+}
+
+#[test]
+fn a_page_that_empties_during_a_round_is_not_forgotten() {
+    check(3, &[()], || {
+        let (world, mut crank) = World::new();
+        let handles = spent(&world, &mut crank, 2);
+        let freeing = spawn(|| drop(handles));
+        world.tidy(&mut crank);
+        freeing.join();
+        (0..2).for_each(|_| world.tidy(&mut crank));
+        assert_eq!(world.pages(), 0);
+        world.finish([crank]);
+    });
+}
+
+#[test]
+fn a_tally_passes_from_one_thread_to_the_next() {
+    check(2, &[()], || {
+        let (world, crank) = World::new();
+        let first = world.clone();
+        let first = spawn(move || {
+            assert!(
+                first
+                    .timer
+                    .repeat(Repeat::fixed_rate(Duration::ZERO), || unreachable!())
+                    .is_err()
+            );
+            model::exit_thread();
+        });
+        assert!(
+            world
+                .timer
+                .repeat(Repeat::fixed_rate(Duration::ZERO), || unreachable!())
+                .is_err()
+        );
+        first.join();
+        assert_eq!(world.timer.stats().rejected, 2);
+        world.finish([crank]);
+    });
+}

@@ -1,0 +1,204 @@
+//! A sleep's poll, change of waker, reset and drop, against firing and shutdown.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicUsize;
+use shardwheel::model::Crank;
+use shardwheel::{ShutDown, Sleep};
+
+use crate::support::{World, check, ms, spawn};
+
+/// A task whose waker counts its wakes and its live clones.
+struct Task {
+    wakes: AtomicUsize,
+    clones: AtomicUsize,
+    /// A wake reads it and the last drop writes it, so loom checks that they are ordered.
+    memory: UnsafeCell<()>,
+}
+
+// SAFETY: loom checks every use of the cell.
+unsafe impl Sync for Task {}
+
+fn task<'a>(data: *const ()) -> &'a Task {
+    // SAFETY: each model keeps its tasks until their wakers are gone.
+    unsafe { &*data.cast() }
+}
+
+static TABLE: RawWakerVTable = RawWakerVTable::new(
+    |data| {
+        task(data).clones.fetch_add(1, AcqRel);
+        RawWaker::new(data, &TABLE)
+    },
+    |_| unreachable!("the engine wakes by reference"),
+    |data| {
+        _ = task(data)
+            .memory
+            .with(|_| task(data).wakes.fetch_add(1, SeqCst))
+    },
+    |data| {
+        if task(data).clones.load(SeqCst) == 1 {
+            task(data).memory.with_mut(|_| ());
+        }
+        task(data).clones.fetch_sub(1, AcqRel);
+    },
+);
+
+impl Task {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            wakes: 0.into(),
+            clones: 0.into(),
+            memory: UnsafeCell::new(()),
+        })
+    }
+
+    fn poll(&self, sleep: &mut Sleep) -> Poll<Result<(), ShutDown>> {
+        // SAFETY: the table's functions are sound while `self` lives. This one is never dropped.
+        let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &TABLE) };
+        sleep.poll_elapsed(&mut Context::from_waker(&std::mem::ManuallyDrop::new(
+            waker,
+        )))
+    }
+
+    fn wakes(&self) -> usize {
+        self.wakes.load(SeqCst)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        assert!(
+            std::thread::panicking() || self.clones.load(SeqCst) == 0,
+            "a waker leaked"
+        );
+    }
+}
+
+/// A sleep that has been polled and filed for 10 ms.
+fn armed() -> (World, Crank, Arc<Task>, Sleep) {
+    let ((world, mut crank), task) = (World::new(), Task::new());
+    let mut sleep = world.timer.sleep(ms(10));
+    assert!(task.poll(&mut sleep).is_pending());
+    world.pump(&mut crank, 0);
+    (world, crank, task, sleep)
+}
+
+/// Runs `owner` while another thread takes the clock to 10 ms and fires what is due.
+fn against_firing<T>(world: &World, mut crank: Crank, owner: impl FnOnce() -> T) -> (Crank, T) {
+    let worker = world.spawn(|world| {
+        world.pump(&mut crank, 10);
+        crank
+    });
+    let result = owner();
+    (worker.join(), result)
+}
+
+#[test]
+fn a_poll_races_firing() {
+    check(4, &[false, true], || {
+        let (world, crank, task, mut sleep) = armed();
+        let (crank, ready) = against_firing(&world, crank, || task.poll(&mut sleep).is_ready());
+        assert_eq!(
+            (task.wakes(), task.poll(&mut sleep)),
+            (1, Poll::Ready(Ok(())))
+        );
+        drop(sleep);
+        world.finish([crank]);
+        ready
+    });
+}
+
+#[test]
+fn a_change_of_waker_races_firing() {
+    check(3, &[false, true], || {
+        let ((world, crank, _old, mut sleep), new) = (armed(), Task::new());
+        let (mut crank, ready) = against_firing(&world, crank, || new.poll(&mut sleep).is_ready());
+        world.pump(&mut crank, 0);
+        assert_eq!(new.wakes(), usize::from(!ready));
+        assert!(new.poll(&mut sleep).is_ready());
+        drop(sleep);
+        world.finish([crank]);
+        ready
+    });
+}
+
+#[test]
+fn a_reset_races_firing() {
+    check(4, &[0, 1], || {
+        let (world, crank, task, mut sleep) = armed();
+        let later = world.timer.now() + ms(20);
+        let (mut crank, ()) = against_firing(&world, crank, || {
+            sleep.reset(later);
+            assert!(
+                task.poll(&mut sleep).is_pending(),
+                "an old expiry completed a new deadline"
+            );
+        });
+        world.pump(&mut crank, 9);
+        let wakes = task.wakes();
+        assert!(!sleep.is_elapsed());
+        world.pump(&mut crank, 1);
+        assert!(task.wakes() == wakes + 1 && sleep.is_elapsed());
+        drop(sleep);
+        world.finish([crank]);
+        wakes
+    });
+}
+
+#[test]
+fn a_drop_and_the_entrys_reuse_race_firing() {
+    check(3, &[0, 1], || {
+        let (world, crank, task, sleep) = armed();
+        let (mut crank, probe) = against_firing(&world, crank, || {
+            drop(sleep);
+            world.schedule(0).1
+        });
+        world.pump(&mut crank, 0);
+        probe.assert_ended(true);
+        assert_eq!(task.clones.load(SeqCst), 0);
+        world.finish([crank]);
+        task.wakes()
+    });
+}
+
+#[test]
+fn a_reset_firing_and_shutdown_race() {
+    check(2, &[()], || {
+        let (world, crank, task, mut sleep) = armed();
+        let later = world.timer.now() + ms(20);
+        let sweeper = world.spawn(|world| world.sweep().1);
+        let (crank, waiting) = against_firing(&world, crank, || {
+            sleep.reset(later);
+            let wakes = task.wakes();
+            task.poll(&mut sleep).is_pending().then_some(wakes)
+        });
+        let pages = sweeper.join();
+        assert!(
+            waiting.is_none_or(|wakes| task.wakes() > wakes),
+            "left hanging"
+        );
+        assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
+        assert_eq!(task.clones.load(SeqCst), 0);
+        crank.close();
+        pages.release();
+        drop(sleep);
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn a_drop_races_shutdown() {
+    check(3, &[0, 1], || {
+        let (world, crank, task, sleep) = armed();
+        let owner = spawn(|| drop(sleep));
+        let pages = world.sweep().1;
+        crank.close();
+        owner.join();
+        pages.release();
+        world.assert_empty();
+        task.wakes()
+    });
+}

@@ -1,0 +1,121 @@
+//! A worker's going to sleep, against everything that must wake it.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use shardwheel::model::{self, Stepper};
+
+use crate::support::{Latch, World, check, ms, spawn};
+
+/// Runs `producers` while the worker goes to sleep. It must then be up within `wait`.
+fn against_settling(world: &World, mut worker: Stepper, wait: Duration, producers: impl FnOnce()) {
+    let settling = spawn(|| (worker.settle(), worker));
+    producers();
+    let (nap, worker) = settling.join();
+    assert!(world.ends_within(&nap, wait), "a lost wake-up");
+    world.shut_down(|| worker.close());
+}
+
+#[test]
+fn a_push_races_going_to_sleep() {
+    check(4, &[()], || {
+        let (world, crank) = World::new();
+        against_settling(&world, world.worker(crank), ms(5), || {
+            drop(world.schedule(5))
+        });
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn two_pushes_race_going_to_sleep() {
+    check(2, &[()], || {
+        let (world, crank) = World::new();
+        against_settling(&world, world.worker(crank), ms(5), || {
+            let other = world.spawn(|world| drop(world.schedule(50)));
+            drop(world.schedule(5));
+            other.join();
+        });
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn a_reset_of_a_queued_entry_races_going_to_sleep() {
+    check(4, &[()], || {
+        let (world, crank) = World::new();
+        let handle = world.schedule(50).0;
+        against_settling(&world, world.worker(crank), ms(5), || {
+            assert!(handle.reset(ms(5)))
+        });
+        drop(handle);
+        world.assert_empty();
+    });
+}
+
+/// One reset sets `QUEUED` and is slow to push. The other, which is earlier, pushes nothing.
+#[test]
+fn two_resets_race_going_to_sleep() {
+    check(3, &[ms(5), ms(20)], || {
+        let (world, mut crank) = World::new();
+        let handle = Arc::new(world.schedule(50).0);
+        world.pump(&mut crank, 0);
+        let mut worker = world.worker(crank);
+        let resets = [20, 5].map(|millis| {
+            let handle = Arc::clone(&handle);
+            spawn(move || assert!(handle.reset(ms(millis))))
+        });
+        let mut nap = worker.settle();
+        if world.ends_within(&nap, ms(5)) {
+            nap = worker.settle();
+        }
+        resets.into_iter().for_each(|thread| thread.join());
+        let delay = handle.deadline() - world.timer.now();
+        assert!(world.ends_within(&nap, delay), "a lost wake-up");
+        world.shut_down(|| worker.close());
+        drop(handle);
+        world.assert_empty();
+        delay
+    });
+}
+
+#[test]
+fn emptying_a_page_races_going_to_sleep() {
+    check(4, &[()], || {
+        let (world, mut crank) = World::new();
+        let handle = world.schedule(0).0;
+        world.pump(&mut crank, 0);
+        against_settling(&world, world.worker(crank), ms(100), || {
+            drop(handle);
+            model::exit_thread();
+        });
+        world.assert_empty();
+    });
+}
+
+/// The real loop, really asleep. Timed waits never end here, so a lost ring is a deadlock.
+#[test]
+fn a_sleeping_worker_is_rung_for_each_timer_and_for_shutdown() {
+    check(2, &[()], || {
+        let ((world, crank), latch) = (World::new(), Latch::default());
+        let (mut sleep, waker) = (
+            world.timer.sleep(ms(50)),
+            Waker::from(Arc::new(latch.clone())),
+        );
+        assert!(
+            sleep
+                .poll_elapsed(&mut Context::from_waker(&waker))
+                .is_pending()
+        );
+        let worker = world.worker(crank);
+        let worker = spawn(|| worker.run());
+        for round in 1..=2 {
+            sleep.reset_after(ms(0));
+            latch.wait(round);
+        }
+        world.shut_down(|| worker.join());
+        drop(sleep);
+        world.assert_empty();
+    });
+}
