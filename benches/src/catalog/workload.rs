@@ -1,0 +1,112 @@
+//! The workloads, and who runs each on how many threads.
+
+use std::fmt;
+
+use super::Subject;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Arm a 30 s timer and cancel it at once, beside one earlier live timer
+    Churn,
+    /// A ring of 100,000 live 30 s timers per thread: cancel the oldest, arm a new one
+    Window,
+    /// 100,000 live: move a random one to 30 s from now
+    Reset,
+    /// 100,000 live: cancel a random one, arm one of a random 5-55 s
+    Mixed,
+    /// 100,000 live: move a random one to a random 5-55 s from now
+    Swing,
+    /// One thread arms 30 s timers, a second cancels them
+    Handoff,
+    /// Arm 1,000 timers of 30 s, then cancel them all
+    Burst,
+    /// Window on four threads per core, so on more threads than shards
+    Crowd,
+    /// Window with a spinning thread on every core
+    WindowBusy,
+    /// Arm 1,000,000 timers of a random 1-51 s
+    Fill,
+    /// Arm 10,000,000 timers of a random 1-51 s
+    FillHuge,
+    /// 1,000,000 timers, armed in shuffled order, due evenly within one second
+    Expiry,
+    /// 2,000 timers a second at random instants
+    Sparse,
+    /// Sparse with a 10 µs tick
+    SparseFine,
+    /// Sparse with a spinning thread on every core
+    SparseBusy,
+    /// Sparse timers before and after an instant at which 1,000,000 others are due
+    MassExpiry,
+    /// Sparse timers leading up to an instant at which 1,000,000 others are due
+    Cascade,
+    /// 1,000 trivial tasks come due while one task blocks for 500 ms
+    SlowTask,
+    /// The same 1,000 trivial tasks without the slow one
+    NoSlowTask,
+    /// A trivial task due 1 ms after 64 tasks that each block for a second
+    Blocked,
+    /// Timers armed and cancelled at a set rate, with every call timed
+    Load,
+    /// One timer 350 s away, for 3 s
+    Idle,
+    /// A hyper server with header and handler timeouts, under wrk on loopback
+    Http,
+}
+
+impl Workload {
+    /// Whether the workload means anything for the subject.
+    pub fn suits(self, subject: Subject) -> bool {
+        match self {
+            Self::Handoff => subject != Subject::DelayQueue,
+            Self::SlowTask | Self::NoSlowTask | Self::Blocked => subject.runs_tasks(),
+            Self::Http => matches!(subject, Subject::ShardwheelSleep | Subject::Tokio),
+            _ => true,
+        }
+    }
+
+    /// Whether the subject runs it without being named. This keeps a full run short.
+    pub fn usually_includes(self, subject: Subject) -> bool {
+        use Subject::{AsyncIo, Go, Netty, Tokio, TokioAlt};
+        let peers: &[Subject] = match self {
+            Self::Burst | Self::Crowd | Self::WindowBusy => &[Tokio, TokioAlt],
+            Self::FillHuge | Self::MassExpiry | Self::Cascade => &[Tokio],
+            Self::SparseFine => &[AsyncIo],
+            Self::NoSlowTask => &[],
+            Self::Blocked => &[Go],
+            Self::Load => &[Tokio, Netty],
+            _ => return true,
+        };
+        !subject.is_peer() || peers.contains(&subject)
+    }
+
+    /// The numbers of calling threads to run it on, given those that the user `asked` for.
+    pub fn thread_counts(self, asked: &[usize], cores: usize) -> Vec<usize> {
+        match self {
+            Self::Handoff => vec![2],
+            Self::Idle => vec![1],
+            _ if !asked.is_empty() => asked.to_vec(),
+            Self::Churn | Self::Window | Self::Reset | Self::Burst => {
+                let doublings = (0..).map(|power| 1 << power);
+                doublings
+                    .take_while(|&threads| threads < cores)
+                    .chain([cores])
+                    .collect()
+            }
+            Self::Crowd => vec![4 * cores],
+            Self::Http => vec![cores.div_ceil(2)],
+            _ => vec![1],
+        }
+    }
+
+    pub fn keeps_cores_busy(self) -> bool {
+        matches!(self, Self::WindowBusy | Self::SparseBusy)
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::name(self))
+    }
+}
