@@ -14,8 +14,11 @@ use shardwheel_benches::timers::{
 };
 
 const LIVE: usize = Scale::FULL.live;
+/// A sample does at least this many, so that the CPU spent on settling is lost in it.
+const LEAST_OPS: u64 = 500_000;
 
-/// Benches `run`, which is asked for a number of operations and returns how many it did.
+/// Benches `run`, which is asked for a number of operations and returns how many it did. Whatever
+/// it does when asked for none is set-up.
 fn bench_cpu(c: &mut Criterion, group: &str, name: &str, mut run: impl FnMut(u64) -> u64) {
     let meter = Meter::of(std::process::id()).unwrap();
     let mut group = c.benchmark_group(group);
@@ -23,8 +26,9 @@ fn bench_cpu(c: &mut Criterion, group: &str, name: &str, mut run: impl FnMut(u64
         .sampling_mode(SamplingMode::Flat)
         .bench_function(name, |bencher| {
             bencher.iter_custom(|asked| {
-                let before = meter.cpu().unwrap();
-                let done = run(asked);
+                run(0);
+                let before = meter.settled_cpu().unwrap();
+                let done = run(asked.max(LEAST_OPS));
                 (meter.settled_cpu().unwrap() - before).mul_f64(asked as f64 / done as f64)
             });
         });
@@ -160,7 +164,7 @@ criterion_group! {
     name = operations;
     config = Criterion::default()
         .sample_size(10)
-        .warm_up_time(Duration::from_secs(1))
+        .warm_up_time(Duration::from_secs(2))
         .measurement_time(Duration::from_secs(2));
     targets = floor, patterns, calls, wheel
 }
