@@ -81,7 +81,7 @@ fn judge(
                 Some(AtMost(1.05)),
             );
         }
-        (W::Fill, 1) => {
+        (W::Fill, 1) if closures => {
             target(
                 "bytes per timer",
                 cell.median(bytes),
