@@ -1,16 +1,27 @@
 //! Runs the workloads for shardwheel and its peers, and writes the reports.
 
+use std::process::ExitCode;
+
 use anyhow::{Result, ensure};
 use clap::Parser;
 use shardwheel_benches::cli::{Cli, Role};
 use shardwheel_benches::{child, report, runner};
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     let cli = Cli::parse();
-    if let Some(Role::Child(job)) = &cli.role {
-        return child::run(job);
+    let outcome = match &cli.role {
+        Some(Role::Child(job)) => child::run(job),
+        None => compare(&cli),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
     }
-    let results = runner::run(&cli)?;
+    ExitCode::SUCCESS
+}
+
+fn compare(cli: &Cli) -> Result<()> {
+    let results = runner::run(cli)?;
     report::write(&results, &cli.out)?;
     let faults = results.faults();
     ensure!(faults.is_empty(), "{}", faults.join("\n"));

@@ -55,12 +55,8 @@ impl Process {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        Ok(self
-            .child
-            .stdin
-            .as_ref()
-            .expect("the input is piped")
-            .write_all(b"\n")?)
+        let mut input = self.child.stdin.as_ref().expect("the input is piped");
+        input.write_all(b"\n").context("the process has ended")
     }
 
     pub fn finish(mut self) -> Result<Reply> {
