@@ -1,17 +1,18 @@
 //! The cheap clock: an upper bound on the time, which is all that a deadline needs.
 //!
-//! A busy thread takes one precise reading, then extrapolates from the cycle counter for
-//! [`WINDOW`], at a rate a quarter above the measured one. The margin covers the fastest slewing
-//! that the kernel allows its clock (a tenth either way), so the bound is at most 11 µs high. A
+//! A busy thread takes one precise reading, adds [`LEAD`], and answers with that for as long as
+//! the cycle counter shows that less than [`WINDOW`] has passed. The gap between the two covers the
+//! fastest slewing that the kernel allows its clock, a tenth either way. The answer does not depend
+//! on the counter's value, so the processor arms the timer while it is still reading the counter. A
 //! thread that calls seldom always gets precise readings.
 //!
 //! The counter is used only while it moves forwards, stays inside the window, and has shown the
-//! same rate twice. Each precise reading checks the bound, and a miss starts calibration afresh.
+//! same rate twice. Each precise reading checks it, and a slow counter starts calibration afresh.
 
 /// How long one precise reading serves, in nanoseconds.
-const WINDOW: u64 = 40_000;
-/// Covers a counter read that the processor hoists above earlier instructions.
-const SLACK: u64 = 1_000;
+const WINDOW: u64 = 8_000;
+/// A quarter more than the window, and 1 µs for a counter read that the processor hoists.
+const LEAD: u64 = 11_000;
 /// How many readings in quick succession make a thread busy.
 const BUSY_STREAK: u32 = 16;
 /// The least time over which the counter's rate is measured.
@@ -22,35 +23,32 @@ const FRACTION: u32 = 24;
 /// One thread's extrapolation.
 #[derive(Default)]
 pub(crate) struct Estimate {
-    /// The counter just before the precise reading `base_time`.
-    base_cycles: u64,
-    base_time: u64,
-    /// How many cycles past the base may be extrapolated. Zero shuts the fast path.
+    /// The last precise reading, plus the lead.
+    bound: u64,
+    /// The counter at the last reading, and the value at which `bound` stops serving.
+    last: u64,
+    until: u64,
+    /// The counter just before the last precise reading.
+    base: u64,
+    /// The window in cycles, or zero until two measurements of the rate agree.
     window: u64,
-    /// The cycles past the base at the previous reading.
-    progress: u64,
-    /// The rate with its margin, or zero until two measurements agree.
-    rate: u64,
     streak: u32,
     /// The start of the measurement in progress: a counter value after a precise time.
     mark: Option<(u64, u64)>,
     /// The previous measurement.
-    measured: u64,
+    rate: u64,
 }
 
 impl Estimate {
     /// A time that is not before the true one, unless a precise reading is needed.
     #[inline]
     pub(crate) fn extrapolate(&mut self, cycles: impl FnOnce() -> u64) -> Option<u64> {
-        if self.window == 0 {
+        if self.until == 0 {
             return None;
         }
-        let progress = cycles().wrapping_sub(self.base_cycles);
-        if progress <= self.progress || progress >= self.window {
-            return None;
-        }
-        self.progress = progress;
-        Some(self.base_time + SLACK + ((progress * self.rate) >> FRACTION))
+        let cycles = cycles();
+        let moved_on = std::mem::replace(&mut self.last, cycles) < cycles;
+        (moved_on && cycles < self.until).then_some(self.bound)
     }
 
     /// Takes a precise reading, and bases the next extrapolations on it.
@@ -59,10 +57,9 @@ impl Estimate {
         let time = now();
         let after = cycles();
 
-        let elapsed = time.saturating_sub(self.base_time);
-        let counted = u128::from(after.saturating_sub(self.base_cycles));
-        let bound = ((counted * u128::from(self.rate)) >> FRACTION) + u128::from(SLACK);
-        if self.rate != 0 && bound < u128::from(elapsed) {
+        let elapsed = (time + LEAD).saturating_sub(self.bound);
+        let counted = u128::from(after.saturating_sub(self.base));
+        if counted * u128::from(LEAD) < u128::from(elapsed) * u128::from(self.window) {
             *self = Self::default();
         }
         self.streak = if elapsed < 2 * WINDOW {
@@ -72,14 +69,12 @@ impl Estimate {
         };
         self.calibrate(before, time, after);
 
-        self.base_cycles = before;
-        self.base_time = time;
-        self.progress = after.wrapping_sub(before);
-        self.window = match self.rate {
-            rate if rate != 0 && self.streak >= BUSY_STREAK => {
-                ((WINDOW + WINDOW / 4) << FRACTION) / rate
-            }
-            _ => 0,
+        (self.bound, self.base, self.last) = (time + LEAD, before, after);
+        let is_open = self.window != 0 && self.streak >= BUSY_STREAK;
+        self.until = if is_open {
+            before.saturating_add(self.window)
+        } else {
+            0
         };
         time
     }
@@ -95,10 +90,14 @@ impl Estimate {
                 .checked_div(u128::from(before.saturating_sub(marked_cycles)))
                 .and_then(|rate| u32::try_from(rate).ok())
                 .map_or(0, u64::from);
-            let higher = measured.max(self.measured);
-            let agree = measured.abs_diff(self.measured) < higher / 64;
-            self.rate = if agree { higher + higher / 4 } else { 0 };
-            self.measured = measured;
+            let higher = measured.max(self.rate);
+            let agree = measured.abs_diff(self.rate) < higher / 64;
+            self.window = if agree {
+                (WINDOW << FRACTION) / higher
+            } else {
+                0
+            };
+            self.rate = measured;
         }
         self.mark = Some((after, time));
     }
@@ -138,18 +137,7 @@ mod tests {
                 let bound =
                     cheap.unwrap_or_else(|| self.estimate.refresh(|| self.counter, || self.time));
                 assert!(bound >= self.time, "{} ns low", self.time - bound);
-                assert!(bound <= self.time + WINDOW + WINDOW / 4 + SLACK);
-            }
-        }
-    }
-
-    #[test]
-    fn a_healthy_counter_is_at_most_eleven_microseconds_high() {
-        let mut bench = Bench::warm();
-        for _ in 0..10_000 {
-            bench.run(1, 100, 300);
-            if let Some(bound) = bench.estimate.extrapolate(|| bench.counter + 1) {
-                assert!(bound - bench.time <= 11_001);
+                assert!(bound <= self.time + 11_000);
             }
         }
     }

@@ -56,7 +56,6 @@ impl Clock {
     }
 
     /// The precise time.
-    #[inline]
     pub(crate) fn now(&self) -> u64 {
         match &self.source {
             Source::System { .. } => self.ticks.time_of(Instant::now()),
@@ -73,43 +72,21 @@ impl Clock {
         }
     }
 
-    /// A time that is not before the precise one.
-    #[inline]
-    pub(crate) fn upper_bound(&self, estimate: &mut Estimate) -> u64 {
-        estimate
-            .extrapolate(os::cycles)
-            .unwrap_or_else(|| self.refresh(estimate))
+    /// A time that is not before the precise one. `on_refresh` is called unless the last precise
+    /// reading was only microseconds ago.
+    #[inline(always)]
+    pub(crate) fn upper_bound(&self, estimate: &mut Estimate, on_refresh: impl FnOnce()) -> u64 {
+        estimate.extrapolate(os::cycles).unwrap_or_else(|| {
+            on_refresh();
+            self.refresh(estimate)
+        })
     }
 
-    #[inline(never)]
+    #[cold]
     fn refresh(&self, estimate: &mut Estimate) -> u64 {
         match self.source {
             Source::System { has_counter: true } => estimate.refresh(os::cycles, || self.now()),
             _ => self.now(),
-        }
-    }
-
-    /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.
-    #[inline]
-    pub(crate) fn after(&self, delay: Duration, estimate: &mut Estimate) -> u64 {
-        match nanos(delay) {
-            0 => self.now(),
-            delay => self.upper_bound(estimate) + delay,
-        }
-    }
-
-    /// Whether time `at` has come.
-    #[inline]
-    pub(crate) fn has_reached(&self, at: u64, estimate: &mut Estimate) -> bool {
-        at <= self.upper_bound(estimate) && at <= self.now()
-    }
-
-    /// The tick on which a timer of `delay` is due.
-    #[inline]
-    pub(crate) fn tick_after(&self, delay: Duration, estimate: &mut Estimate) -> u64 {
-        match nanos(delay) {
-            0 => self.current_tick(),
-            delay => self.tick_at(self.upper_bound(estimate) + delay),
         }
     }
 

@@ -139,7 +139,7 @@ impl<T> DelayQueue<T> {
             0 => clock.ticks.floor(clock.now()),
             delay => clock
                 .ticks
-                .ceil(clock.upper_bound(&mut self.estimate) + delay),
+                .ceil(clock.upper_bound(&mut self.estimate, || ()) + delay),
         };
         self.expect(tick)
     }

@@ -20,13 +20,18 @@ impl Hub {
     ///
     /// # Safety
     /// The entry is this hub's, and `notice` came from the caller's last transition of it.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn notify(&self, entry: &EntryRef, notice: Notice) {
         match notice {
             Notice::Nothing => {}
-            Notice::Alert => self.shard_of(entry).alarm.alert(entry.state.load().tick()),
+            Notice::Alert => self.alert(entry),
             Notice::Push => self.push(entry),
         }
+    }
+
+    #[inline(never)]
+    fn alert(&self, entry: &EntryRef) {
+        self.shard_of(entry).alarm.alert(entry.state.load().tick());
     }
 
     #[inline(never)]

@@ -14,35 +14,41 @@ pub(crate) use anchor::Anchor;
 pub(crate) use registry::exit_thread;
 pub(crate) use registry::{forget, forget_all_in_child};
 
-use crate::clock::Estimate;
+use crate::clock::{Estimate, nanos};
 use crate::hub::{Event, Hub, Tally};
 use crate::os;
 use crate::sync::{Arc, Gauge, Relaxed};
 
 pub(crate) struct Local {
-    pub(crate) estimate: Estimate,
+    estimate: Estimate,
     pub(crate) tally: Tally,
     /// The engine's threads stayed behind in a `fork`, so nothing armed now would ever fire.
     pub(crate) inherited: bool,
+    /// It serves one call, and is then dropped.
+    is_passing: bool,
     supply: supply::Supply,
     anchors: anchor::Stash,
     /// The core that this thread was last seen on, and the shard for that.
     core: Option<usize>,
     home: usize,
+    /// False only while the clock shows that the core was looked up microseconds ago.
+    may_have_moved: bool,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
     pub(crate) hub: Arc<Hub>,
 }
 
 impl Local {
-    fn new(hub: &Arc<Hub>) -> Self {
+    fn new(hub: &Arc<Hub>, is_passing: bool) -> Self {
         let (tally, inherited) = (hub.ledger.claim(), hub.is_inherited());
         Self {
             estimate: Estimate::default(),
             home: hub.routes.shard(None, tally.number),
             core: None,
+            may_have_moved: true,
             tally,
             inherited,
+            is_passing,
             supply: supply::Supply::new(inherited),
             anchors: anchor::Stash::default(),
             epoch: None,
@@ -54,38 +60,64 @@ impl Local {
     /// The shard of the core that this thread is on.
     #[inline]
     fn home(&mut self) -> usize {
+        if self.may_have_moved {
+            self.find_home();
+        }
+        self.home
+    }
+
+    /// Looks up which core this thread is on.
+    #[inline(never)]
+    pub(crate) fn find_home(&mut self) {
+        self.may_have_moved = false;
         let core = os::current_core();
         if core != self.core {
             self.core = core;
             self.home = self.hub.routes.shard(core, self.tally.number);
         }
-        self.home
+    }
+
+    #[inline(always)]
+    fn upper_bound(&mut self) -> u64 {
+        self.hub
+            .clock
+            .upper_bound(&mut self.estimate, || self.may_have_moved = true)
     }
 
     /// The tick on which a timer of `delay` is due.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tick_after(&mut self, delay: Duration) -> u64 {
-        self.hub.clock.tick_after(delay, &mut self.estimate)
+        if delay.is_zero() {
+            self.may_have_moved = true;
+            return self.hub.clock.current_tick();
+        }
+        let time = self.upper_bound() + nanos(delay);
+        self.hub.clock.tick_at(time)
     }
 
     /// The tick on which a timer for `deadline` is due.
     #[inline]
-    pub(crate) fn tick_of(&self, deadline: Instant) -> u64 {
+    pub(crate) fn tick_of(&mut self, deadline: Instant) -> u64 {
+        self.may_have_moved = true;
         self.hub
             .clock
             .tick_at(self.hub.clock.ticks.time_of(deadline))
     }
 
-    /// The time `delay` from now.
-    #[inline]
+    /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.
+    #[inline(always)]
     pub(crate) fn time_after(&mut self, delay: Duration) -> u64 {
-        self.hub.clock.after(delay, &mut self.estimate)
+        if delay.is_zero() {
+            self.hub.clock.now()
+        } else {
+            self.upper_bound() + nanos(delay)
+        }
     }
 
     /// Whether time `at` has come.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_reached(&mut self, at: u64) -> bool {
-        self.hub.clock.has_reached(at, &mut self.estimate)
+        at <= self.upper_bound() && at <= self.hub.clock.now()
     }
 
     /// Takes a place under `max_pending`, if there is a limit. False if none is free.
@@ -105,7 +137,8 @@ impl Local {
 
     #[inline(never)]
     fn with_limit<R>(&mut self, act: impl FnOnce(&crate::hub::Limit, usize) -> R) -> Option<R> {
-        let home = self.home();
+        self.find_home();
+        let home = self.home;
         self.hub.limit.as_ref().map(|limit| act(limit, home))
     }
 

@@ -6,7 +6,7 @@
 #![allow(clippy::vec_box, reason = "the boxes move between the two stores")]
 
 use std::cell::Cell;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 
 use super::Local;
@@ -14,39 +14,51 @@ use crate::hub::{Hub, Phase};
 use crate::sync::{Arc, per_thread};
 
 per_thread! {
-    /// For the engine that this thread used last.
-    static CURRENT: Cell<Option<Box<Local>>> = Cell::new(None);
+    /// For the engine that this thread used last. It has no destructor, so reaching it takes one
+    /// instruction; `PARKED`'s empties it.
+    static CURRENT: Cell<Option<ManuallyDrop<Box<Local>>>> = Cell::new(None);
 }
 
 per_thread! {
     /// For the other engines that it has used.
-    static PARKED: Cell<Vec<Box<Local>>> = Cell::new(Vec::new());
+    static PARKED: Parked = Parked(Cell::new(Vec::new()));
+}
+
+struct Parked(Cell<Vec<Box<Local>>>);
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        drop(take_current());
+    }
 }
 
 /// A [`Local`] in use. It keeps the hub alive.
-pub(crate) struct Entered(mem::ManuallyDrop<Box<Local>>);
+pub(crate) struct Entered(ManuallyDrop<Box<Local>>);
 
 impl Local {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(hub: &Arc<Hub>) -> Entered {
-        Entered(mem::ManuallyDrop::new(match take_current() {
+        Entered(ManuallyDrop::new(match take_current() {
             Some(local) if Arc::ptr_eq(&local.hub, hub) => local,
             other => switch(hub, other),
         }))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_current() -> Option<Box<Local>> {
-    CURRENT.try_with(Cell::take).ok().flatten()
+    CURRENT
+        .try_with(Cell::take)
+        .ok()?
+        .map(ManuallyDrop::into_inner)
 }
 
 /// Calls `act` on the parked ones, to which `extra` is added.
 fn with_parked<R>(extra: Option<Box<Local>>, act: impl FnOnce(&mut Vec<Box<Local>>) -> R) -> R {
-    let mut parked = PARKED.try_with(Cell::take).unwrap_or_default();
+    let mut parked = PARKED.try_with(|store| store.0.take()).unwrap_or_default();
     parked.extend(extra);
     let result = act(&mut parked);
-    let _ = PARKED.try_with(|store| store.set(parked));
+    let _ = PARKED.try_with(|store| store.0.set(parked));
     result
 }
 
@@ -61,7 +73,10 @@ fn switch(hub: &Arc<Hub>, current: Option<Box<Local>>) -> Box<Local> {
             Some(found) => parked.swap_remove(found),
             None => {
                 drop_stopped(parked);
-                Box::new(Local::new(hub))
+                // Nothing would free it after this thread's storage has gone, and nothing need
+                // keep it after shutdown.
+                let is_passing = PARKED.try_with(|_| ()).is_err() || hub.has_reached(Phase::Swept);
+                Box::new(Local::new(hub, is_passing))
             }
         }
     })
@@ -80,23 +95,31 @@ pub(crate) fn exit_thread() {
 
 /// Abandons everything from before a `fork`, so that the next call on an engine notices it.
 pub(crate) fn forget_all_in_child() {
-    mem::forget((take_current(), PARKED.try_with(Cell::take)));
+    mem::forget((take_current(), PARKED.try_with(|store| store.0.take())));
 }
 
 impl Drop for Entered {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        #[cold]
-        fn park(local: Box<Local>) {
-            with_parked(Some(local), |_| ());
-        }
-
         // SAFETY: the field is not used again.
-        let local = unsafe { mem::ManuallyDrop::take(&mut self.0) };
-        if let Ok(Some(displaced)) = CURRENT.try_with(|current| current.replace(Some(local))) {
-            park(displaced);
+        let local = unsafe { ManuallyDrop::take(&mut self.0) };
+        let mut left = Some(local);
+        let _ = CURRENT.try_with(|current| {
+            if left.as_ref().is_some_and(|local| !local.is_passing) {
+                left = current
+                    .replace(left.take().map(ManuallyDrop::new))
+                    .map(ManuallyDrop::into_inner);
+            }
+        });
+        if let Some(left) = left {
+            put_away(left);
         }
     }
+}
+
+#[cold]
+fn put_away(local: Box<Local>) {
+    with_parked(Some(local).filter(|local| !local.is_passing), |_| ());
 }
 
 impl Deref for Entered {

@@ -38,7 +38,7 @@ impl Local {
     ///
     /// # Safety
     /// The caller owns `payload`, which is of this `kind`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn arm(
         &mut self,
         kind: Kind,
@@ -103,7 +103,7 @@ impl Local {
     ///
     /// # Safety
     /// The entry is this hub's, and the caller holds `HELD`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn retire(&mut self, entry: EntryRef) {
         if !entry.state.load().is_reusable() {
             // SAFETY: the caller's promise.

@@ -100,7 +100,9 @@ impl Driver {
         while let Some(entry) = sorting.pop() {
             // Only the worker changes `LINKED`. The place is read while the entry is still ours.
             let place = entry.state.load().is_linked().then(|| entry.place.get());
-            let verdict = entry.state.review(Source::Inbox, || {});
+            let verdict = entry
+                .state
+                .review(Source::Inbox(self.wheel.cursor()), || {});
             if verdict != Verdict::Stay
                 && let Some(place) = place
                 && let Some(moved) = self.wheel.remove(place)

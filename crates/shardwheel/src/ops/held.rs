@@ -44,6 +44,7 @@ impl Held {
         }
         let cadence = Cadence::start(plan, &hub.clock);
         let tick = cadence.tick;
+        local.find_home();
         let repeater = Box::into_raw(Box::new(Repeater { cadence, task }));
         let payload = Payload::pack(RepeaterPtr(repeater));
         // SAFETY: the payload is ours, and is a repeat.
@@ -58,7 +59,7 @@ impl Held {
 
     /// # Safety
     /// The caller owns `payload`, which is of this `kind`.
-    #[inline]
+    #[inline(always)]
     unsafe fn admit(
         local: &mut Local,
         kind: Kind,
@@ -90,13 +91,13 @@ impl Held {
 
     #[inline]
     pub(crate) fn cancel(&self) -> bool {
-        let Some(cancelled) = self.0.state.cancel() else {
+        let Some(payload) = self.0.state.cancel_held() else {
             return false;
         };
         Local::enter(self.hub()).end_task(Event::Cancelled);
-        if let Some(kind) = cancelled.payload {
+        if let Some(kind) = payload {
             // SAFETY: entry rule 3. `HELD` keeps the payload from being overwritten.
-            drop(unsafe { Owned::new(kind, self.0.payload.get()) });
+            unsafe { Owned::discard(kind, self.0.payload.get()) };
         }
         true
     }

@@ -40,6 +40,21 @@ impl Owned {
         }
     }
 
+    /// Drops a payload, with no call at all for a one-shot that needs no drop.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline(always)]
+    pub(super) unsafe fn discard(kind: Kind, payload: Payload) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match kind {
+                Kind::Once => drop(Task::from_payload(payload)),
+                _ => drop(Self::new(kind, payload)),
+            }
+        }
+    }
+
     /// Runs the task, once.
     pub(crate) fn run(self) {
         match self {

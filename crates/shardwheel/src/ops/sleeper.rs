@@ -28,7 +28,7 @@ pub(crate) struct Sleeper(EntryRef);
 
 impl Sleeper {
     /// Arms a sleep. If the engine has stopped, the waker comes back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arm(local: &mut Local, waker: Waker, tick: u64) -> Result<Self, Waker> {
         let payload = Payload::pack(waker);
         // SAFETY: the payload is ours and is a waker, and stays ours if it is refused.
@@ -62,7 +62,7 @@ impl Sleeper {
     }
 
     /// Moves the deadline, whether or not the sleep has fired. False if the engine has stopped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rearm(&mut self, local: &Local, tick: u64) -> bool {
         assert!(
             Arc::ptr_eq(&local.hub, self.hub()),

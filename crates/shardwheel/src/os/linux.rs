@@ -144,13 +144,30 @@ pub(crate) fn counter_is_trusted() -> bool {
 /// # Safety
 /// The caller owns the range, and no longer needs its contents.
 pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { advise(start, len, libc::MADV_DONTNEED) };
+}
+
+/// Makes a new allocation resident in one call, at half the cost of a fault for each page.
+pub(crate) fn prefault(start: *mut u8, len: usize) {
+    /// From Linux 5.14. Older kernels refuse it, and the faults then come as usual.
+    const MADV_POPULATE_WRITE: libc::c_int = 23;
+    // SAFETY: this advice changes no contents.
+    unsafe { advise(start, len, MADV_POPULATE_WRITE) };
+}
+
+/// Gives `advice` on the whole pages inside a range.
+///
+/// # Safety
+/// What the advice does to the range is acceptable.
+unsafe fn advise(start: *mut u8, len: usize, advice: libc::c_int) {
     // SAFETY: the call has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let skip = start.addr().next_multiple_of(page) - start.addr();
     let whole = len.saturating_sub(skip) / page * page;
     if whole > 0 {
         // SAFETY: these pages lie inside the caller's range.
-        unsafe { libc::madvise(start.add(skip).cast(), whole, libc::MADV_DONTNEED) };
+        unsafe { libc::madvise(start.wrapping_add(skip).cast(), whole, advice) };
     }
 }
 

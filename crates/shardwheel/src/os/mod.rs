@@ -16,7 +16,7 @@ pub(crate) mod fork;
 mod system;
 
 pub(crate) use system::{
-    Futex, ThreadProbe, allowed_cores, counter_is_trusted, current_core, discard, pin,
+    Futex, ThreadProbe, allowed_cores, counter_is_trusted, current_core, discard, pin, prefault,
     remove_timer_slack, shorten_slice, unpin,
 };
 

@@ -82,6 +82,8 @@ pub(crate) fn counter_is_trusted() -> bool {
 /// Nothing is required here.
 pub(crate) unsafe fn discard(_start: *mut u8, _len: usize) {}
 
+pub(crate) fn prefault(_start: *mut u8, _len: usize) {}
+
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadProbe;
 

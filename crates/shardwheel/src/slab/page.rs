@@ -51,6 +51,7 @@ impl<O> Page<O> {
                 .unwrap_or_else(|| alloc::handle_alloc_error(layout))
                 .cast(),
         );
+        os::prefault(page.0.as_ptr().cast(), layout.size());
         // SAFETY: the layout has room for the header, followed by `capacity` entries.
         unsafe {
             page.0.write(header);

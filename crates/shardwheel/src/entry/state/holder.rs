@@ -14,9 +14,16 @@ pub(crate) struct Cancelled {
     pub(crate) rest: Rest,
 }
 
+impl Word {
+    #[inline]
+    fn idle_payload(self) -> Option<Kind> {
+        (!self.any(BUSY)).then(|| self.kind())
+    }
+}
+
 impl State {
     /// Arms an entry whose payload its exclusive holder has just written. `None` after shutdown.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arm(&self, kind: Kind, tick: u64) -> Option<Notice> {
         let kind = match kind {
             Kind::Once => 0,
@@ -34,22 +41,32 @@ impl State {
     }
 
     /// Moves a pending task's deadline, which makes any job for it stale. `None` if it has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&self, tick: u64) -> Option<Notice> {
         let step = |old: Word| old.any(ARMED).then(|| old.without(DUE).at(tick)).ok_or(());
         self.retime(step).ok()
     }
 
     /// Moves a sleep's deadline, whether or not it has fired. `None` after shutdown.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rearm(&self, tick: u64) -> Option<Notice> {
         let rearmed = |old: Word| old.without(EXPIRED).with(ARMED).at(tick);
         self.retime(|old| (!old.any(DEAD)).then(|| rearmed(old)).ok_or(()))
             .ok()
     }
 
+    /// Cancels a pending task for its holder, and returns [`Cancelled::payload`].
+    #[inline(always)]
+    pub(crate) fn cancel_held(&self) -> Option<Option<Kind>> {
+        let step = |old: Word| {
+            old.any(ARMED)
+                .then(|| (old.without(ARMED | DUE), old))
+                .ok_or(())
+        };
+        self.update(step).ok().map(Word::idle_payload)
+    }
+
     /// Cancels a pending task.
-    #[inline]
     pub(crate) fn cancel(&self) -> Option<Cancelled> {
         self.cancel_if(|old| old.any(ARMED))
     }
@@ -66,7 +83,7 @@ impl State {
                 return Err(());
             }
             let (new, rest) = old.without(ARMED | DUE).settle();
-            let payload = (!old.any(BUSY)).then(|| old.kind());
+            let payload = old.idle_payload();
             Ok((new, Cancelled { payload, rest }))
         };
         self.update(step).ok()
@@ -75,7 +92,7 @@ impl State {
     /// Disarms a sleep. On success the caller owns the waker and still holds the entry.
     ///
     /// If the waker is in use or gone, this gives up `HELD` too, which leaves the waker to its user.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn disarm(&self) -> Result<(), Rest> {
         self.apply(|old| {
             if old.any(WAKER) && !old.any(BUSY) {

@@ -168,13 +168,16 @@ impl Word {
     /// Whether the entry belongs in the wheel.
     #[inline]
     fn is_waiting(self) -> bool {
-        self.any(ARMED) && !self.any(DUE) && !self.all(BUSY | REPEAT) && self.tick() != NEVER
+        self.any(ARMED) && !self.any(DUE) && !self.all(BUSY | REPEAT) && !self.all(!FLAGS)
     }
 
     /// Whether the worker would come to this deadline too late, left alone.
-    #[inline]
+    #[inline(always)]
     fn is_unseen(self, filed: u64) -> bool {
-        (!self.any(LINKED) || self.tick() < filed) && self.is_waiting()
+        if self.any(LINKED) && self.0 >= filed << TICK_SHIFT {
+            return false;
+        }
+        self.is_waiting()
     }
 
     /// Completes a word from which a reference has been removed.
@@ -213,7 +216,7 @@ impl State {
     }
 
     /// Applies `step` atomically, unless it declines with an error.
-    #[inline]
+    #[inline(always)]
     fn update<T, E>(&self, mut step: impl FnMut(Word) -> Result<(Word, T), E>) -> Result<T, E> {
         let mut old = self.word.load(Relaxed);
         loop {
@@ -226,7 +229,7 @@ impl State {
     }
 
     /// Applies a `step` that never declines.
-    #[inline]
+    #[inline(always)]
     fn apply<T>(&self, mut step: impl FnMut(Word) -> (Word, T)) -> T {
         let Ok(outcome) = self.update(|old| Ok::<_, std::convert::Infallible>(step(old)));
         outcome
@@ -238,7 +241,7 @@ impl State {
     }
 
     /// Applies a `step` that sets a deadline, and works out whether the worker must be told.
-    #[inline]
+    #[inline(always)]
     fn retime<E>(&self, mut step: impl FnMut(Word) -> Result<Word, E>) -> Result<Notice, E> {
         let enqueue = |word: Word| {
             let queued = word.any(QUEUED);

@@ -10,7 +10,7 @@ fn review(state: &State, source: Source) -> Verdict {
 fn linked(kind: Kind) -> State {
     let state = State::new();
     assert_eq!(state.arm(kind, 10), Some(Notice::Push));
-    assert_eq!(review(&state, Source::Inbox), Verdict::File(10));
+    assert_eq!(review(&state, Source::Inbox(0)), Verdict::File(10));
     state
 }
 
@@ -46,9 +46,9 @@ fn only_a_deadline_before_the_filed_tick_needs_a_message() {
     assert_eq!(state.reset(9), Some(Notice::Push));
     assert_eq!(state.reset(8), Some(Notice::Alert));
     assert_eq!(state.reset(10), Some(Notice::Nothing));
-    assert_eq!(review(&state, Source::Inbox), Verdict::Stay);
+    assert_eq!(review(&state, Source::Inbox(0)), Verdict::Stay);
     assert_eq!(state.reset(7), Some(Notice::Push));
-    assert_eq!(review(&state, Source::Inbox), Verdict::File(7));
+    assert_eq!(review(&state, Source::Inbox(0)), Verdict::File(7));
     assert!(state.load().is_linked());
 }
 
@@ -70,6 +70,29 @@ fn the_worker_refiles_a_moved_deadline_and_drops_a_cancelled_one() {
 }
 
 #[test]
+fn a_far_deadline_that_moved_earlier_is_filed_well_before() {
+    for (tick, filed) in [(227, 227), (228, 116), (900, 200)] {
+        let state = State::new();
+        assert_eq!(state.arm(Kind::Once, 1_000), Some(Notice::Push));
+        assert_eq!(review(&state, Source::Inbox(100)), Verdict::File(1_000));
+        assert_eq!(state.reset(tick), Some(Notice::Push));
+        assert_eq!(review(&state, Source::Inbox(100)), Verdict::File(filed));
+        assert_eq!(state.reset(filed), Some(Notice::Nothing));
+    }
+}
+
+#[test]
+fn a_holder_cancels_once() {
+    let state = dispatched(Kind::Once);
+    assert_eq!(
+        (state.cancel_held(), state.cancel_held()),
+        (Some(Some(Kind::Once)), None)
+    );
+    assert_eq!(state.claim(), Claim::Stale(Rest::Shared));
+    assert_eq!(running().cancel_held(), Some(None));
+}
+
+#[test]
 fn never_is_not_filed() {
     let state = State::new();
     assert_eq!(state.arm(Kind::Once, NEVER), Some(Notice::Nothing));
@@ -87,7 +110,7 @@ fn a_cancelled_entry_is_rearmed_in_place_or_queued_for_unlinking() {
     assert_eq!(state.arm(Kind::Once, 30), Some(Notice::Nothing));
     assert_eq!(state.let_go(), Rest::Shared);
     assert_eq!(state.cancel(), cancelled(Some(Kind::Once), Rest::Enqueue));
-    assert_eq!(review(&state, Source::Inbox), Verdict::Leave(Rest::Free));
+    assert_eq!(review(&state, Source::Inbox(0)), Verdict::Leave(Rest::Free));
 }
 
 #[test]
@@ -105,7 +128,7 @@ fn a_one_shot_starts_once() {
 fn a_reset_makes_the_job_stale_until_the_task_is_due_again() {
     let state = dispatched(Kind::Once);
     assert_eq!(state.reset(20), Some(Notice::Push));
-    assert_eq!(review(&state, Source::Inbox), Verdict::File(20));
+    assert_eq!(review(&state, Source::Inbox(0)), Verdict::File(20));
     assert_eq!(
         review(&state, Source::Wheel(20)),
         Verdict::Leave(Rest::Shared)
@@ -123,7 +146,10 @@ fn a_named_entry_goes_to_the_worker_before_it_is_free() {
     assert_eq!(state.claim(), Claim::Once(Rest::Shared));
     assert!(!state.load().is_reusable());
     assert_eq!(state.let_go(), Rest::Enqueue);
-    assert_eq!(review(&state, Source::Inbox), Verdict::Leave(Rest::Enqueue));
+    assert_eq!(
+        review(&state, Source::Inbox(0)),
+        Verdict::Leave(Rest::Enqueue)
+    );
     state.unname();
     assert_eq!(state.let_go(), Rest::Free);
 }

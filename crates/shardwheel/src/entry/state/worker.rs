@@ -5,11 +5,10 @@ use super::{
 };
 use crate::sync::Relaxed;
 
-/// Where the worker has just taken an entry from.
+/// Where the worker has just taken an entry from, and the tick of its wheel's cursor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Source {
-    Inbox,
-    /// The wheel, whose cursor is at this tick.
+    Inbox(u64),
     Wheel(u64),
 }
 
@@ -31,14 +30,14 @@ pub(crate) enum Verdict {
 
 impl State {
     /// Decides what becomes of an entry. `when_due` is called before anyone can see it fire.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn review(&self, source: Source, when_due: impl Fn()) -> Verdict {
         let filed = self.filed.load(Relaxed);
-        let (taken, due_by) = match source {
-            Source::Inbox => (QUEUED, None),
-            Source::Wheel(cursor) => (LINKED, Some(cursor)),
+        let (taken, cursor) = match source {
+            Source::Inbox(cursor) => (QUEUED, cursor),
+            Source::Wheel(cursor) => (LINKED, cursor),
         };
-        if due_by.is_some_and(|cursor| cursor < filed) {
+        if taken == LINKED && cursor < filed {
             // A cascade. If neither word needs to change, a racing holder's check stays good.
             let word = Word(self.word.load(Relaxed));
             if word.is_waiting() && word.tick() == filed {
@@ -50,7 +49,7 @@ impl State {
             if !word.is_waiting() {
                 let (new, rest) = word.without(LINKED).settle();
                 (new, Verdict::Leave(rest))
-            } else if due_by.is_some_and(|cursor| tick <= cursor) {
+            } else if taken == LINKED && tick <= cursor {
                 when_due();
                 fire(word)
             } else if word.any(LINKED) && filed <= tick {
@@ -58,8 +57,13 @@ impl State {
                 self.filed.store(filed, Relaxed);
                 (word, Verdict::Stay)
             } else {
-                self.filed.store(tick, Relaxed);
-                (word.with(LINKED), Verdict::File(tick))
+                let at = if word.any(LINKED) {
+                    well_before(tick, cursor)
+                } else {
+                    tick
+                };
+                self.filed.store(at, Relaxed);
+                (word.with(LINKED), Verdict::File(at))
             }
         })
     }
@@ -78,6 +82,16 @@ impl State {
     /// Makes an entry free, once the grace period for its id is over.
     pub(crate) fn unname(&self) {
         self.apply(|old| (old.without(NAMED | QUEUED), ()));
+    }
+}
+
+/// Where to file a deadline that has moved earlier. It may well do so again, and each move to
+/// before the filed tick costs a message, whereas filing it early costs one look.
+#[inline]
+fn well_before(tick: u64, cursor: u64) -> u64 {
+    match tick.saturating_sub(cursor) {
+        0..128 => tick,
+        distance => cursor + distance / 8,
     }
 }
 
