@@ -1,0 +1,33 @@
+//! A [tower] timeout on a [shardwheel] engine, fixed or chosen for each request.
+//!
+//! To move from `tower::timeout`, change the import. A request that runs out of time still fails
+//! with tower's own [`Elapsed`](tower::timeout::error::Elapsed), so error handlers stay as they are.
+//!
+//! ```
+//! use std::time::Duration;
+//! use shardwheel_tower::TimeoutLayer;
+//! use tower::timeout::error::Elapsed;
+//! use tower::{BoxError, ServiceBuilder, ServiceExt};
+//!
+//! let service = ServiceBuilder::new()
+//!     .layer(TimeoutLayer::new(Duration::from_millis(5)))
+//!     .service_fn(|()| std::future::pending::<Result<(), BoxError>>());
+//!
+//! let error = futures::executor::block_on(service.oneshot(())).unwrap_err();
+//! assert!(error.is::<Elapsed>());
+//! ```
+//!
+//! tower keeps that error behind a feature that depends on tokio, so tokio is compiled. It is never
+//! called: any executor will do. This crate has no features, so no other crate in a build can
+//! change which error a handler sees.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod future;
+mod layer;
+mod service;
+
+pub use future::ResponseFuture;
+pub use layer::TimeoutLayer;
+pub use service::Timeout;
