@@ -1,0 +1,28 @@
+//! Runs [quinn]'s loss, pacing, keep-alive and idle timers on a [shardwheel] engine.
+//!
+//! Wrap the runtime that an endpoint would have used in a [`QuinnRuntime`]. The inner runtime still
+//! runs tasks and sockets, and needs no time driver.
+//!
+//! ```
+//! use std::net::UdpSocket;
+//! use std::sync::Arc;
+//! use quinn::{Endpoint, EndpointConfig, TokioRuntime};
+//! use shardwheel_quinn::QuinnRuntime;
+//!
+//! let tokio = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+//! let _context = tokio.enter();
+//!
+//! let runtime = QuinnRuntime::new(Arc::new(TokioRuntime), shardwheel::global().clone());
+//! let socket = UdpSocket::bind("127.0.0.1:0")?;
+//! let endpoint = Endpoint::new(EndpointConfig::default(), None, socket, Arc::new(runtime))?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod clock;
+mod runtime;
+mod timer;
+
+pub use runtime::QuinnRuntime;

@@ -1,0 +1,56 @@
+//! One connection's timer.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use quinn::AsyncTimer;
+use shardwheel::Sleep;
+
+use crate::clock::Clock;
+
+#[derive(Debug)]
+pub(crate) struct QuinnTimer {
+    clock: Arc<Clock>,
+    sleep: Sleep,
+    /// Whether `sleep` has moved to the global engine, whose clock may differ from `clock`.
+    moved: bool,
+}
+
+impl QuinnTimer {
+    pub(crate) fn new(clock: Arc<Clock>, deadline: Instant) -> Self {
+        Self {
+            sleep: clock.timer.sleep_until(deadline),
+            clock,
+            moved: false,
+        }
+    }
+
+    fn time_until(&self, deadline: Instant) -> Duration {
+        deadline.saturating_duration_since(self.clock.now())
+    }
+}
+
+impl AsyncTimer for QuinnTimer {
+    fn reset(mut self: Pin<&mut Self>, deadline: Instant) {
+        if self.moved {
+            let delay = self.time_until(deadline);
+            self.sleep.reset_after(delay);
+        } else {
+            self.sleep.reset(deadline);
+        }
+    }
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.moved {
+            if ready!(self.sleep.poll_elapsed(cx)).is_ok() {
+                return Poll::Ready(());
+            }
+            self.clock.hand_over();
+            self.sleep = shardwheel::sleep(self.time_until(self.sleep.deadline()));
+            self.moved = true;
+        }
+        Pin::new(&mut self.sleep).poll(cx)
+    }
+}

@@ -1,0 +1,6 @@
+//! The runtime, alone and under real QUIC connections on loopback, with tokio's time driver off.
+
+mod connections;
+mod relay;
+mod support;
+mod timers;

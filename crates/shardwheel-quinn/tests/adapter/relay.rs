@@ -1,0 +1,27 @@
+//! A UDP relay that loses packets.
+
+use std::net::SocketAddr;
+
+use tokio::net::UdpSocket;
+
+/// Relays between one client and `server` until the runtime ends, and returns its own address.
+///
+/// It drops every tenth packet, starting with the client's first. Nothing answers that one, so only
+/// a timer can get the handshake going.
+pub async fn lossy(server: SocketAddr) -> SocketAddr {
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let address = socket.local_addr().unwrap();
+    tokio::spawn(async move {
+        let mut packet = vec![0; 65_536];
+        let mut client = None;
+        for count in 0_u64.. {
+            let (length, from) = socket.recv_from(&mut packet).await.unwrap();
+            let client = *client.get_or_insert(from);
+            let to = if from == server { client } else { server };
+            if !count.is_multiple_of(10) {
+                socket.send_to(&packet[..length], to).await.unwrap();
+            }
+        }
+    });
+    address
+}
