@@ -1,0 +1,6 @@
+//! The timer, alone and under real hyper servers on loopback, with tokio's time driver off.
+
+mod http1;
+mod http2;
+mod reset;
+mod support;
