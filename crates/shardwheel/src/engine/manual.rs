@@ -72,9 +72,12 @@ impl ManualEngine {
         while self.run_next(last_tick) {}
         self.timer.hub.clock.advance_to(target);
         // As many rounds of housekeeping as a worker would have needed in that time.
-        let rounds = (start..=target).step_by(HOUSEKEEPING as usize).take(4);
+        let rounds = (start..=target).step_by(HOUSEKEEPING as usize).take(5);
         if let Some(driver) = &mut self.driver {
-            rounds.for_each(|now| while driver.tidy(now) {});
+            for now in rounds {
+                while driver.tidy(now) {}
+                driver.drain(u32::MAX);
+            }
         }
     }
 

@@ -68,7 +68,8 @@ impl Engine {
     ///
     /// Later tasks are refused, and pending sleeps are woken. It may be called from one of the
     /// engine's own tasks, and then waits for all but that one. While it waits, the unfired
-    /// closures are neither run nor dropped; dropping the engine drops them first.
+    /// closures are neither run nor dropped; dropping the engine drops them first. Called from a
+    /// waker, on one of the engine's workers, it does not wait.
     #[allow(
         clippy::must_use_candidate,
         reason = "dropping the unfired tasks is a fair choice"
@@ -221,6 +222,10 @@ impl Engine {
         // These run no task, so they end promptly unless a user's waker is stuck.
         let soon =
             deadline.map(|deadline| deadline.max(Instant::now() + Duration::from_millis(250)));
+        // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
+        let me = std::thread::current().id();
+        let on_worker = threads.iter().any(|thread| thread.thread().id() == me);
+        let deadline = on_worker.then(Instant::now).or(deadline);
         threads.into_iter().for_each(|thread| join(thread, soon));
         report.still_running = self.pool.wait(self.has_executor, deadline);
         ops::release_pages(pages);

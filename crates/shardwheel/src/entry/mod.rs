@@ -37,6 +37,8 @@ pub(crate) struct Entry {
     pub(crate) next: Plain,
     /// Where the key is in the wheel.
     pub(crate) place: Plain,
+    /// Its engine's number, or zero if that does not fit. It spares a look at the page's header.
+    pub(crate) tag: Plain,
     pub(crate) canary: Canary,
 }
 
@@ -49,7 +51,7 @@ const _: () = assert!(size_of::<Entry>() == 64);
 impl Entry {
     /// A free entry.
     #[inline]
-    pub(crate) fn new(key: u32) -> Self {
+    pub(crate) fn new(key: u32, tag: u32) -> Self {
         Self {
             state: State::new(),
             payload: RaceCell::new(Payload::EMPTY),
@@ -57,6 +59,7 @@ impl Entry {
             key: Plain::new(key),
             next: Plain::new(0),
             place: Plain::new(0),
+            tag: Plain::new(tag),
             canary: Canary::new(),
         }
     }

@@ -8,7 +8,7 @@ use std::{fmt, mem};
 use crate::clock::{Clock, HORIZON};
 use crate::error::ShutDown;
 use crate::hub::{Hub, Phase};
-use crate::local::{Anchor, Local};
+use crate::local::{Anchor, Entered, Local};
 use crate::ops::{SleepState, Sleeper};
 use crate::sync::Arc;
 use crate::timer::Timer;
@@ -92,6 +92,14 @@ impl Sleep {
         }
     }
 
+    #[inline(always)]
+    fn enter(&self) -> Entered {
+        match &self.stage {
+            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => Local::enter(anchor.hub()),
+            Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.enter(),
+        }
+    }
+
     /// The deadline, not rounded. From a delay it may be up to 11 µs later than asked, and one
     /// that means never reads as an instant just over 100 years after the engine's start.
     #[must_use]
@@ -116,7 +124,7 @@ impl Sleep {
     /// last found the sleep pending is woken at the new deadline.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        let mut local = Local::enter(self.hub());
+        let mut local = self.enter();
         self.deadline = Deadline::Instant(deadline);
         let time = self.deadline.time(&local.hub.clock);
         let reached = local.has_reached(time);
@@ -126,7 +134,7 @@ impl Sleep {
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
-        let mut local = Local::enter(self.hub());
+        let mut local = self.enter();
         let time = local.time_after(delay);
         self.deadline = Deadline::Time(time);
         self.retime(&mut local, time, delay.is_zero());
@@ -189,7 +197,7 @@ impl Sleep {
 
     #[inline(never)]
     fn disarm(&mut self) {
-        let anchor = Local::enter(self.hub()).anchor();
+        let anchor = self.enter().anchor();
         self.stage = Stage::Fresh(anchor);
     }
 
@@ -205,7 +213,9 @@ impl Sleep {
             Stage::Armed(sleeper) => match sleeper.state() {
                 SleepState::Fired => return Poll::Ready(Ok(())),
                 SleepState::ShutDown => return Poll::Ready(Err(ShutDown { by_fork: false })),
-                SleepState::Pending if sleeper.will_wake(cx.waker()) => return Poll::Pending,
+                SleepState::Pending if sleeper.will_wake(cx.waker()) && !sleeper.is_inherited() => {
+                    return Poll::Pending;
+                }
                 SleepState::Pending => self.disarm(),
             },
         }
@@ -214,7 +224,7 @@ impl Sleep {
 
     #[inline]
     fn arm(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
-        let mut local = Local::enter(self.hub());
+        let mut local = self.enter();
         let time = self.deadline.time(&local.hub.clock);
         let stopped = Poll::Ready(Err(ShutDown {
             by_fork: local.inherited,

@@ -17,7 +17,7 @@ pub(crate) use routes::Routes;
 
 use crate::clock::Clock;
 use crate::os;
-use crate::sync::{Acquire, AtomicU32, Gauge, Release};
+use crate::sync::{Acquire, AtomicU32, Gauge, Relaxed, Release};
 
 pub(crate) type Shard = crate::shard::Shard<Hub>;
 pub(crate) type EntryRef = crate::slab::EntryRef<Hub>;
@@ -51,6 +51,8 @@ pub(crate) struct Hub {
     /// One for each shard.
     pub(crate) lateness: Box<[lateness::Recorder]>,
     pub(crate) pool: CachePadded<PoolGauges>,
+    /// Not zero, and different for every engine of the process.
+    pub(crate) number: u64,
     phase: AtomicU32,
     process: u64,
 }
@@ -66,7 +68,9 @@ impl Hub {
         wheel_size: usize,
         max_pending: Option<usize>,
     ) -> Self {
+        static ENGINES: Gauge = Gauge::new(0);
         Self {
+            number: ENGINES.fetch_add(1, Relaxed) + 1,
             clock,
             shards: (0..routes.shards).map(|_| Shard::default()).collect(),
             limit: max_pending.map(|max| Limit::new(max, routes.shards)),

@@ -3,16 +3,23 @@
 //! Freeing an entry can free its page, and with it a reference to the hub. So every method here
 //! must be called through a reference that does not come from the entry's own page.
 
-use super::{EntryRef, Hub, Shard};
+use super::{EntryRef, Hub, Phase, Shard};
 use crate::clock::NEVER;
 use crate::entry::{Notice, Rest};
-use crate::shard::Chain;
+use crate::shard::{BIN, Chain};
 use crate::sync::fence_after_rmw;
 
 impl Hub {
+    /// Whether `entry` is this engine's.
+    #[inline]
+    pub(crate) fn owns(&self, entry: &EntryRef) -> bool {
+        self.number == u64::from(entry.tag.get())
+            || std::ptr::eq(self, &raw const *entry.header().owner)
+    }
+
     #[inline]
     fn shard_of(&self, entry: &EntryRef) -> &Shard {
-        debug_assert!(std::ptr::eq(self, &raw const *entry.header().owner));
+        debug_assert!(self.owns(entry));
         &self.shards[entry.header().shard]
     }
 
@@ -62,7 +69,15 @@ impl Hub {
         match rest {
             Rest::Shared => {}
             // SAFETY: the transition gave the caller `QUEUED`.
-            Rest::Enqueue => unsafe { self.enqueue_ended(&[entry]) },
+            Rest::Enqueue => unsafe {
+                self.enqueue_ended(
+                    Chain {
+                        first: entry.key.get(),
+                        len: 1,
+                    },
+                    entry,
+                )
+            },
             // SAFETY: the transition cleared the last reference.
             Rest::Free => unsafe { self.free(entry) },
         }
@@ -75,34 +90,80 @@ impl Hub {
         let shard = self.shard_of(&entry);
         // SAFETY: the caller's promise.
         if unsafe { shard.slab.free(entry) } {
-            shard.page_emptied();
+            shard.report_slack();
         }
     }
 
-    /// Sends ended entries to their workers, with one push for each stretch of the same shard.
+    /// Gives up `HELD` on some entries of one shard, with one push for those that need the worker.
     ///
     /// # Safety
-    /// The entries are this hub's. The caller set `QUEUED` on each, and does not use them again.
-    pub(crate) unsafe fn enqueue_ended(&self, mut entries: &[EntryRef]) {
-        while let Some(first) = entries.first() {
-            let same_shard = |entry: &&EntryRef| entry.header().shard == first.header().shard;
-            let stretch;
-            (stretch, entries) = entries.split_at(entries.iter().take_while(same_shard).count());
-            for pair in stretch.windows(2) {
-                pair[0].next.set(pair[1].key.get());
+    /// The entries are in this shard, and the caller holds `HELD` on each.
+    pub(crate) unsafe fn let_go_all(&self, shard: &Shard, keys: impl Iterator<Item = u32>) {
+        let (mut chain, mut tail) = (Chain::default(), None);
+        for key in keys {
+            // SAFETY: the caller's promise.
+            let entry = unsafe { shard.slab.entry(key) };
+            match entry.state.let_go() {
+                Rest::Enqueue => {
+                    entry.next.set(chain.first);
+                    chain = Chain {
+                        first: key,
+                        len: chain.len + 1,
+                    };
+                    tail.get_or_insert(entry);
+                }
+                // SAFETY: the outcome of the transition above.
+                rest => unsafe { self.settle(entry, rest) },
             }
-            let shard = self.shard_of(first);
-            let chain = Chain {
-                first: first.key.get(),
-                len: stretch.len() as u32,
-            };
-            match shard.inbox.push(chain, &stretch[stretch.len() - 1].next) {
-                Some(len) => shard.pushed(len, NEVER),
-                None => stretch.iter().for_each(|entry| {
-                    // SAFETY: `QUEUED` is still the caller's. The inbox closes only once every
-                    // entry is dead, and a dead entry is never enqueued again.
-                    unsafe { self.settle(entry.copy(), entry.state.unqueue()) }
-                }),
+        }
+        if let Some(tail) = tail {
+            // SAFETY: we set `QUEUED` on each entry of the chain.
+            unsafe { self.enqueue_ended(chain, tail) };
+        }
+    }
+
+    /// Leaves ended entries of one shard, at most a bin of them, for another timer or the worker.
+    ///
+    /// # Safety
+    /// As for [`Self::let_go_all`], and each entry is reusable.
+    pub(crate) unsafe fn deposit(&self, shard: &Shard, mut keys: impl Iterator<Item = u32>) {
+        match shard.depot.put(&mut keys) {
+            // SAFETY: the caller's promise.
+            None => return unsafe { self.let_go_all(shard, keys) },
+            Some(true) => shard.report_slack(),
+            Some(false) => {}
+        }
+        // Pairs with the fence in `Driver::close`: it finds the bin, or this finds the shutdown.
+        fence_after_rmw();
+        while self.has_reached(Phase::Swept) && self.clear_bin(shard) {}
+    }
+
+    /// Lets go of the entries in one of a shard's bins. False if there is none.
+    pub(crate) fn clear_bin(&self, shard: &Shard) -> bool {
+        let (mut keys, mut len) = ([0; BIN], 0);
+        let found = shard.depot.take(|key| (keys[len], len) = (key, len + 1));
+        // SAFETY: the depot held `HELD` on each, and had only this shard's entries.
+        unsafe { self.let_go_all(shard, keys.into_iter().take(len)) };
+        found
+    }
+
+    /// Sends a chain of ended entries, of which `tail` is the last, to their worker.
+    ///
+    /// # Safety
+    /// The entries are this hub's, and the caller set `QUEUED` on each.
+    unsafe fn enqueue_ended(&self, mut chain: Chain, tail: EntryRef) {
+        let shard = self.shard_of(&tail);
+        if let Some(len) = shard.inbox.push(chain, &tail.next) {
+            return shard.pushed(len, NEVER);
+        }
+        for _ in 0..chain.len {
+            // SAFETY: `QUEUED` is still the caller's. The inbox closes only once every entry is
+            // dead, and a dead entry is never enqueued again.
+            unsafe {
+                let entry = shard.slab.entry(chain.first);
+                chain.first = entry.next.get();
+                let rest = entry.state.unqueue();
+                self.settle(entry, rest);
             }
         }
     }

@@ -12,7 +12,7 @@ use crossbeam_epoch::LocalHandle;
 pub(crate) use anchor::Anchor;
 #[cfg(shardwheel_loom)]
 pub(crate) use registry::exit_thread;
-pub(crate) use registry::{forget, forget_all_in_child};
+pub(crate) use registry::{Entered, forget, forget_all_in_child};
 
 use crate::clock::{Estimate, nanos};
 use crate::hub::{Event, Hub, Tally};
@@ -35,6 +35,7 @@ pub(crate) struct Local {
     may_have_moved: bool,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
+    hub_number: u64,
     pub(crate) hub: Arc<Hub>,
 }
 
@@ -53,6 +54,7 @@ impl Local {
             anchors: anchor::Stash::default(),
             epoch: None,
             serials: 0..0,
+            hub_number: hub.number,
             hub: Arc::clone(hub),
         }
     }

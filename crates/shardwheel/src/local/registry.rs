@@ -10,7 +10,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 
 use super::Local;
-use crate::hub::{Hub, Phase};
+use crate::hub::{EntryRef, Hub, Phase};
 use crate::sync::{Arc, per_thread};
 
 per_thread! {
@@ -41,6 +41,15 @@ impl Local {
         Entered(ManuallyDrop::new(match take_current() {
             Some(local) if Arc::ptr_eq(&local.hub, hub) => local,
             other => switch(hub, other),
+        }))
+    }
+
+    /// Enters the engine that `entry` belongs to.
+    #[inline(always)]
+    pub(crate) fn enter_for(entry: &EntryRef) -> Entered {
+        Entered(ManuallyDrop::new(match take_current() {
+            Some(local) if local.hub_number == u64::from(entry.tag.get()) => local,
+            other => switch(&entry.header().owner, other),
         }))
     }
 }

@@ -1,16 +1,23 @@
 //! Where a thread gets entries, and where it puts those whose timers have ended.
 //!
 //! An ended entry goes to a small cache, still linked in its wheel. The next timer re-arms it in
-//! place, which is one compare-and-swap and usually no message to the worker.
+//! place, which is one compare-and-swap and usually no message to the worker. A full cache
+//! goes to the shard's depot, and an empty one is filled from there before the slab is asked.
+
+use std::time::Duration;
 
 use super::Local;
-use crate::entry::{Kind, Payload, Rest};
+use crate::entry::{Kind, Payload};
 use crate::hub::{EntryRef, Hub};
-use crate::shard::PILE;
+use crate::os;
+use crate::shard::{BIN, PILE};
 use crate::slab::Run;
-use crate::sync::{MODEL, yield_now};
 
-const CACHE: usize = if MODEL { 1 } else { 16 };
+/// A thread pauses before adding a page to a shard whose worker is this many entries behind.
+const FAR_BEHIND: u64 = 16 * PILE as u64;
+/// The pause for each of those entries, about what it costs the worker, and the longest in all.
+const PAUSE_NANOS: u64 = 15;
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) struct Supply {
     /// Reusable entries, on each of which the cache holds `HELD`.
@@ -21,11 +28,11 @@ pub(super) struct Supply {
 }
 
 impl Supply {
-    /// An inherited engine gets no cache, so that every new timer comes to the check in `refill`.
+    /// An inherited engine gets no cache, so that every new timer comes to the check in `allocate`.
     pub(super) fn new(inherited: bool) -> Self {
         Self {
-            cache: Vec::with_capacity(CACHE + 1),
-            room: if inherited { 0 } else { CACHE },
+            cache: Vec::with_capacity(BIN),
+            room: if inherited { 1 } else { BIN },
             run: None,
             run_shard: 0,
         }
@@ -61,28 +68,38 @@ impl Local {
 
     #[inline(never)]
     fn allocate(&mut self) -> Option<EntryRef> {
+        if self.inherited {
+            return None;
+        }
         let home = self.home();
-        let run = self
-            .supply
-            .run
-            .as_mut()
-            .filter(|_| self.supply.run_shard == home);
+        let (shard, supply) = (&self.hub.shards[home], &mut self.supply);
+        let restocked = shard.depot.take(|key| {
+            // SAFETY: the depot held `HELD` on it, which passes to the cache.
+            let entry = unsafe { shard.slab.entry(key) };
+            os::prefetch(entry.as_ptr());
+            supply.cache.push(entry);
+        });
+        if restocked {
+            return supply.cache.pop();
+        }
+        let run = supply.run.as_mut().filter(|_| supply.run_shard == home);
         run.and_then(Run::pop).or_else(|| self.refill(home))
     }
 
     #[cold]
     fn refill(&mut self, home: usize) -> Option<EntryRef> {
-        if self.inherited {
-            return None;
-        }
         self.return_run();
         let shard = &self.hub.shards[home];
         let run = shard.slab.take().or_else(|| {
-            if shard.inbox.len() >= 8 * PILE && !self.hub.clock.is_manual() {
-                // The worker shares this core, and is not getting enough of it to keep up.
-                yield_now();
+            // Threads that crowd the worker off its core would otherwise grow the slab without
+            // end, and a yield gives it too little. The pause is bounded, so it waits for nobody.
+            let arrears = shard.arrears();
+            if arrears >= FAR_BEHIND && !self.hub.clock.is_manual() {
+                std::thread::sleep(Duration::from_nanos(arrears * PAUSE_NANOS).min(LONGEST_PAUSE));
             }
-            shard.slab.grow(&self.hub, home)
+            shard
+                .slab
+                .grow(&self.hub, home, self.hub.number.try_into().unwrap_or(0))
         })?;
         self.supply.run_shard = home;
         self.supply.run.insert(run).pop()
@@ -95,7 +112,7 @@ impl Local {
         };
         // SAFETY: the run came from this shard's slab.
         if unsafe { shard.slab.give_back(run) } {
-            shard.page_emptied();
+            shard.report_slack();
         }
     }
 
@@ -110,7 +127,7 @@ impl Local {
             return unsafe { self.let_go(entry) };
         }
         self.supply.cache.push(entry);
-        if self.supply.cache.len() > self.supply.room {
+        if self.supply.cache.len() >= self.supply.room {
             self.empty_cache();
         }
     }
@@ -126,16 +143,12 @@ impl Local {
 
     #[inline(never)]
     pub(super) fn empty_cache(&mut self) {
-        self.supply.cache.retain(|entry| {
-            let rest = entry.state.let_go();
-            if rest == Rest::Free {
-                // SAFETY: that was the last reference, and the original is being removed.
-                unsafe { self.hub.free(entry.copy()) };
-            }
-            rest == Rest::Enqueue
-        });
-        // SAFETY: those that remain had `QUEUED` set just now, and are cleared next.
-        unsafe { self.hub.enqueue_ended(&self.supply.cache) };
-        self.supply.cache.clear();
+        let cache = &mut self.supply.cache;
+        while let Some(shard) = cache.first().map(|entry| entry.header().shard) {
+            let leaving = cache.extract_if(.., |entry| entry.header().shard == shard);
+            let keys = leaving.map(|entry| entry.key.get());
+            // SAFETY: the cache held `HELD` on each, and they were reusable when it took them.
+            unsafe { self.hub.deposit(&self.hub.shards[shard], keys) };
+        }
     }
 }

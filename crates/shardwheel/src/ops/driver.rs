@@ -11,7 +11,7 @@ use crate::entry::{Rest, Source, Verdict};
 use crate::hub::{EntryRef, Hub, Phase, Shard};
 use crate::os;
 use crate::shard::Chain;
-use crate::sync::{Arc, Relaxed};
+use crate::sync::{Arc, Relaxed, SeqCst, fence};
 use crate::wheel::{CASCADE_STEP, Levels, SlotId};
 
 /// What has come due. The wakes must all be made before the driver is used again.
@@ -176,12 +176,15 @@ impl Driver {
 
     /// Gives some memory back, at time `now`. True if there is more to give at once.
     pub(crate) fn tidy(&mut self, now: u64) -> bool {
-        self.shard()
-            .gauges
-            .linked
-            .store(self.wheel.len() as u64, Relaxed);
-        self.reclaimer
-            .tidy(&self.hub, self.index, &mut self.wheel, now)
+        let more = self
+            .reclaimer
+            .tidy(&self.hub, self.index, &mut self.wheel, now);
+        let (gauges, in_hand) = (&self.shard().gauges, self.reclaimer.entries() as u64);
+        gauges.linked.store(self.wheel.len() as u64, Relaxed);
+        gauges
+            .in_hand
+            .store(in_hand + u64::from(self.mail.len), Relaxed);
+        more
     }
 
     /// When [`Self::tidy`] next has something to do, if it has.
@@ -192,6 +195,9 @@ impl Driver {
     /// Lets go of every entry, once shutdown has swept them.
     pub(crate) fn close(mut self) {
         assert!(self.hub.has_reached(Phase::Swept));
+        // Pairs with the fence in `Hub::deposit`.
+        fence(SeqCst);
+        while self.hub.clear_bin(self.shard()) {}
         self.file_mail(u32::MAX);
         self.mail = self.shard().inbox.close();
         self.file_mail(u32::MAX);

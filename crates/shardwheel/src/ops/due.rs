@@ -27,10 +27,7 @@ impl Due {
 
     #[inline]
     fn into_entry(self, hub: &Arc<Hub>) -> EntryRef {
-        assert!(
-            Arc::ptr_eq(hub, &self.0.header().owner),
-            "a job of another engine"
-        );
+        assert!(hub.owns(&self.0), "a job of another engine");
         // SAFETY: the original is forgotten.
         unsafe { ManuallyDrop::new(self).0.copy() }
     }

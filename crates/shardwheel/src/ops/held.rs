@@ -94,7 +94,7 @@ impl Held {
         let Some(payload) = self.0.state.cancel_held() else {
             return false;
         };
-        Local::enter(self.hub()).end_task(Event::Cancelled);
+        Local::enter_for(&self.0).end_task(Event::Cancelled);
         if let Some(kind) = payload {
             // SAFETY: entry rule 3. `HELD` keeps the payload from being overwritten.
             unsafe { Owned::discard(kind, self.0.payload.get()) };
@@ -105,7 +105,7 @@ impl Held {
     /// Moves the deadline to the tick that `when` gives.
     #[inline]
     pub(crate) fn reset(&self, when: impl FnOnce(&mut Local) -> u64) -> bool {
-        let mut local = Local::enter(self.hub());
+        let mut local = Local::enter_for(&self.0);
         if local.inherited {
             return false;
         }
@@ -120,7 +120,7 @@ impl Held {
 impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
-        let mut local = Local::enter(self.hub());
+        let mut local = Local::enter_for(&self.0);
         // SAFETY: this hands over our `HELD`, and `self` is not used again.
         unsafe { local.retire(self.0.copy()) };
     }

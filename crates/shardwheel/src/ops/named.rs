@@ -37,7 +37,7 @@ pub(super) fn name(entry: &EntryRef) -> TimerId {
     let mut serial = entry.serial.load(Relaxed);
     if serial == 0 {
         entry.state.name();
-        let fresh = Local::enter(&entry.header().owner).next_serial();
+        let fresh = Local::enter_for(entry).next_serial();
         serial = entry
             .serial
             .compare_exchange(0, fresh, Relaxed, Relaxed)

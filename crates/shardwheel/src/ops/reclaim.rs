@@ -4,16 +4,18 @@ use std::mem;
 
 use crate::hub::{EntryRef, Grace, Hub};
 use crate::local::Local;
+use crate::shard::BINS;
 use crate::sync::{Arc, Relaxed};
 use crate::wheel::Levels;
 
-/// The time between rounds, in nanoseconds. An empty page is freed within three.
+/// The time between rounds, in nanoseconds. An ended timer's page is freed within five.
 pub(crate) const HOUSEKEEPING: u64 = 100_000_000;
 
 /// This many named entries start a grace period without waiting for a round.
 const ENTRY_BATCH: usize = 256;
 /// The most entries freed in one step. A step also frees at most one page and one wheel block.
 const ENTRY_STEP: usize = 2048;
+const BIN_STEP: u32 = 64;
 
 #[derive(Default)]
 struct Garbage {
@@ -33,7 +35,10 @@ pub(super) struct Reclaimer {
     fresh: Garbage,
     ripening: Option<(Garbage, Grace)>,
     ripe: Garbage,
-    has_empty_page: bool,
+    /// A page may be empty, or the depot may not be.
+    has_slack: bool,
+    /// How many more of the depot's bins this round may clear.
+    bins_to_clear: u32,
     trimming: bool,
     next_round: u64,
 }
@@ -47,9 +52,18 @@ impl Reclaimer {
         self.fresh.entries.push(entry);
     }
 
+    /// How many entries it holds.
+    pub(super) fn entries(&self) -> usize {
+        let ripening = self
+            .ripening
+            .as_ref()
+            .map_or(0, |(garbage, _)| garbage.entries.len());
+        self.fresh.entries.len() + ripening + self.ripe.entries.len()
+    }
+
     pub(super) fn next_round(&self, wheel: &Levels) -> Option<u64> {
         let waiting = !self.fresh.is_empty() || self.ripening.is_some();
-        (waiting || self.has_empty_page || wheel.has_slack()).then_some(self.next_round)
+        (waiting || self.has_slack || wheel.has_slack()).then_some(self.next_round)
     }
 
     /// Does one step. True if another should follow at once.
@@ -61,17 +75,29 @@ impl Reclaimer {
         now: u64,
     ) -> bool {
         let shard = &hub.shards[shard];
-        self.has_empty_page |= shard.take_empty_page_news();
+        self.has_slack |= shard.take_slack_report();
         let round = self.next_round(wheel).is_some_and(|at| at <= now);
         if round {
             self.next_round = now + HOUSEKEEPING;
-            self.has_empty_page = self.has_empty_page && shard.slab.age(&mut self.fresh.pages);
+            if self.has_slack {
+                self.has_slack = shard.slab.age(&mut self.fresh.pages);
+                self.bins_to_clear = BINS + 1;
+            }
             self.trimming = true;
         }
         if (round || self.fresh.entries.len() >= ENTRY_BATCH) && self.ripe.is_empty() {
             self.ripen(hub);
         }
 
+        for _ in 0..self.bins_to_clear.min(BIN_STEP) {
+            self.bins_to_clear -= 1;
+            if !hub.clear_bin(shard) {
+                self.bins_to_clear = 0;
+                break;
+            }
+            // Only a depot that has been empty reports itself again.
+            self.has_slack |= self.bins_to_clear == 0;
+        }
         self.trimming = self.trimming && wheel.trim();
         let keep = self.ripe.entries.len().saturating_sub(ENTRY_STEP);
         // SAFETY: a grace period has passed since each was put in `fresh`.
@@ -84,7 +110,7 @@ impl Reclaimer {
         if self.ripe.is_empty() {
             self.ripe = Garbage::default();
         }
-        self.trimming || !self.ripe.is_empty()
+        self.trimming || !self.ripe.is_empty() || self.bins_to_clear != 0
     }
 
     fn ripen(&mut self, hub: &Arc<Hub>) {

@@ -13,7 +13,8 @@ use std::task::Waker;
 use super::panic::{Panic, contain};
 use crate::entry::{Kind, Payload};
 use crate::hub::{EntryRef, Hub};
-use crate::local::Local;
+use crate::local::{Entered, Local};
+use crate::os;
 use crate::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +46,17 @@ impl Sleeper {
         &self.0.header().owner
     }
 
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Entered {
+        Local::enter_for(&self.0)
+    }
+
+    /// Whether it was armed before a `fork` that left its engine's threads behind.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        os::fork::generation() != 0 && self.hub().is_inherited()
+    }
+
     #[inline]
     pub(crate) fn state(&self) -> SleepState {
         match self.0.state.load() {
@@ -64,10 +76,7 @@ impl Sleeper {
     /// Moves the deadline, whether or not the sleep has fired. False if the engine has stopped.
     #[inline(always)]
     pub(crate) fn rearm(&mut self, local: &Local, tick: u64) -> bool {
-        assert!(
-            Arc::ptr_eq(&local.hub, self.hub()),
-            "a sleep of another engine"
-        );
+        assert!(local.hub.owns(&self.0), "a sleep of another engine");
         let notice = (!local.inherited)
             .then(|| self.0.state.rearm(tick))
             .flatten();
@@ -81,7 +90,7 @@ impl Sleeper {
 impl Drop for Sleeper {
     #[inline]
     fn drop(&mut self) {
-        let mut local = Local::enter(self.hub());
+        let mut local = self.enter();
         // SAFETY: `self` is not used again. Entry rule 3 covers the payload, which `disarm` either
         // gives us, with `HELD`, or leaves to its user.
         let waker = unsafe {
@@ -111,10 +120,7 @@ impl Waking {
 
     #[inline]
     pub(crate) fn wake(self, hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) {
-        assert!(
-            Arc::ptr_eq(hub, &self.0.header().owner),
-            "a sleep of another engine"
-        );
+        assert!(hub.owns(&self.0), "a sleep of another engine");
         // SAFETY: entry rules 3 and 4.
         let waker = unsafe { self.0.payload.get().peek::<Waker>() };
         contain(hub, report, || waker.wake_by_ref());

@@ -2,12 +2,14 @@
 
 mod alarm;
 mod bell;
+mod depot;
 mod inbox;
 
 use crossbeam_utils::CachePadded;
 
 pub(crate) use alarm::{Alarm, Promise};
 pub(crate) use bell::{Bell, Ticket};
+pub(crate) use depot::{BIN, BINS, Depot};
 pub(crate) use inbox::{Chain, Inbox};
 
 use crate::clock::NEVER;
@@ -21,17 +23,20 @@ pub(crate) struct Shard<O> {
     pub(crate) inbox: CachePadded<Inbox>,
     pub(crate) alarm: CachePadded<Alarm>,
     pub(crate) slab: CachePadded<Slab<O>>,
+    pub(crate) depot: CachePadded<Depot>,
     pub(crate) gauges: CachePadded<Gauges>,
-    has_empty_page: AtomicBool,
+    has_slack: AtomicBool,
 }
 
-/// What the worker publishes for `stats`.
+/// What the worker publishes.
 #[derive(Default)]
 pub(crate) struct Gauges {
     /// The core that it is pinned to, plus one.
     pub(crate) core: Gauge,
     pub(crate) wakeups: Gauge,
     pub(crate) linked: Gauge,
+    /// Entries that it has taken from the inbox, and not yet filed or freed.
+    pub(crate) in_hand: Gauge,
 }
 
 impl<O> Default for Shard<O> {
@@ -40,8 +45,9 @@ impl<O> Default for Shard<O> {
             inbox: CachePadded::default(),
             alarm: CachePadded::default(),
             slab: CachePadded::default(),
+            depot: CachePadded::default(),
             gauges: CachePadded::default(),
-            has_empty_page: AtomicBool::new(false),
+            has_slack: AtomicBool::new(false),
         }
     }
 }
@@ -53,16 +59,21 @@ impl<O> Shard<O> {
         self.alarm.alert(if len >= PILE { 0 } else { tick });
     }
 
-    /// Tells the worker that a page has become empty.
+    /// How many entries are waiting for the worker.
+    pub(crate) fn arrears(&self) -> u64 {
+        u64::from(self.inbox.len()) + self.gauges.in_hand.load(Relaxed)
+    }
+
+    /// Tells the worker that a page has become empty, or that the depot no longer is.
     #[cold]
-    pub(crate) fn page_emptied(&self) {
-        // Releases the page's record to `take_empty_page_news`.
-        self.has_empty_page.swap(true, Release);
+    pub(crate) fn report_slack(&self) {
+        // Releases the page's record or the depot to `take_slack_report`.
+        self.has_slack.swap(true, Release);
         self.alarm.alert(NEVER);
     }
 
-    /// Whether a page has become empty since the last call.
-    pub(crate) fn take_empty_page_news(&self) -> bool {
-        self.has_empty_page.load(Relaxed) && self.has_empty_page.swap(false, Acquire)
+    /// Whether there has been a report since the last call.
+    pub(crate) fn take_slack_report(&self) -> bool {
+        self.has_slack.load(Relaxed) && self.has_slack.swap(false, Acquire)
     }
 }

@@ -43,13 +43,19 @@ impl<T> Directory<T> {
     }
 
     /// The item at `index`, which is made if need be.
+    #[inline]
     pub(crate) fn ensure(&self, index: usize) -> &T
     where
         T: Default,
     {
-        if let Some(item) = self.get(index) {
-            return item;
-        }
+        self.get(index).unwrap_or_else(|| self.make(index))
+    }
+
+    #[cold]
+    fn make(&self, index: usize) -> &T
+    where
+        T: Default,
+    {
         let (segment, offset) = locate(index);
         let fresh = Box::<[T]>::into_raw((0..FIRST << segment).map(|_| T::default()).collect());
         // The winner releases its items, and a loser acquires them.

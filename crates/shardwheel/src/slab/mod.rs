@@ -21,7 +21,8 @@ pub(crate) use page::EntryRef;
 use page::{Header, OFFSET_BITS, OFFSET_MASK, Page};
 use record::{Aged, FreeList, Record, Taken};
 pub(crate) use run::Run;
-use stack::{INDEX_BITS, IndexStack};
+use stack::INDEX_BITS;
+pub(crate) use stack::IndexStack;
 
 use crate::sync::{Arc, AtomicPtr, AtomicU32, Gauge, MODEL, Relaxed};
 
@@ -129,14 +130,14 @@ impl<O> Slab<O> {
             match row.record.take() {
                 // SAFETY: the list is now ours, and a listed live page has a free entry.
                 Taken::Entries(list) => return Some(unsafe { Run::new(row.page(), list) }),
-                Taken::Vacant => self.vacant.push(index, &row.below),
+                Taken::Vacant => _ = self.vacant.push(index, &row.below),
                 Taken::Nothing => {}
             }
         }
     }
 
     /// Adds a page, and takes all of it. `None` after shutdown.
-    pub(crate) fn grow(&self, owner: &Arc<O>, shard: usize) -> Option<Run<O>> {
+    pub(crate) fn grow(&self, owner: &Arc<O>, shard: usize, tag: u32) -> Option<Run<O>> {
         let append = |len| {
             assert_ne!(
                 len + 1,
@@ -157,6 +158,7 @@ impl<O> Slab<O> {
                 capacity,
             },
             index,
+            tag,
         );
         row.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {

@@ -41,7 +41,7 @@ impl<O> Page<O> {
     }
 
     /// A page of free entries, which will be number `index` of its slab.
-    pub(super) fn new(header: Header<O>, index: u32) -> Self {
+    pub(super) fn new(header: Header<O>, index: u32, tag: u32) -> Self {
         let capacity = header.capacity;
         let layout = Self::layout(capacity);
         // SAFETY: the size is not zero.
@@ -56,7 +56,7 @@ impl<O> Page<O> {
         unsafe {
             page.0.write(header);
             for offset in 0..capacity {
-                let entry = Entry::new((index << OFFSET_BITS) + offset);
+                let entry = Entry::new((index << OFFSET_BITS) + offset, tag);
                 page.entry(offset).0.write(entry);
             }
         }

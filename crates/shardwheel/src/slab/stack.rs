@@ -1,4 +1,4 @@
-//! A lock-free stack of page indices, whose links live in the slab's directory.
+//! A lock-free stack of indices, whose links live in a directory and so are always there to read.
 
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release};
 
@@ -7,23 +7,25 @@ const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
 /// The top index plus one, under a 44-bit count of changes that keeps a stale pop from succeeding.
 #[derive(Default)]
-pub(super) struct IndexStack(AtomicU64);
+pub(crate) struct IndexStack(AtomicU64);
 
 fn replace_top(word: u64, top: u32) -> u64 {
     (word | INDEX_MASK).wrapping_add(1) | u64::from(top)
 }
 
 impl IndexStack {
-    /// Pushes `index`, which is on no stack, and whose link is `below`.
-    pub(super) fn push(&self, index: u32, below: &AtomicU32) {
-        // Releases the link to `pop`.
-        let _ = self.0.fetch_update(Release, Relaxed, |old| {
+    /// Pushes `index`, which is on no stack, and whose link is `below`. True if it was empty.
+    pub(crate) fn push(&self, index: u32, below: &AtomicU32) -> bool {
+        // Releases the link, and what the index stands for, to `pop`.
+        let pushed = self.0.fetch_update(Release, Relaxed, |old| {
             below.store((old & INDEX_MASK) as u32, Relaxed);
             Some(replace_top(old, index + 1))
         });
+        pushed.is_ok_and(|old| old & INDEX_MASK == 0)
     }
 
-    pub(super) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
+    #[inline]
+    pub(crate) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
         let top = |word| ((word & INDEX_MASK) as u32).checked_sub(1);
         let step = |old| Some(replace_top(old, below(top(old)?).load(Relaxed)));
         // Each reading acquires the link of the index that it finds.
