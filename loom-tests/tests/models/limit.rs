@@ -27,17 +27,18 @@ fn two_threads_race_for_the_last_place() {
 /// There is a free place at every moment, but it moves from one shard to the other.
 #[test]
 fn a_place_that_moves_is_still_found() {
-    check(3, &[()], || {
+    check(2, &[()], || {
         let (world, cranks) = World::with(2, Some(2));
         let held = try_schedule(&world).unwrap();
-        let seeker = world.spawn(|world| {
-            let mut places = Vec::new();
-            places.push(try_schedule(world).expect("refused below the limit"));
-            places
+        let mover = world.spawn(|world| {
+            // The third thread shares the first one's shard, and gives the place back there.
+            world.spawn(|_| drop(held)).join();
+            try_schedule(world).expect("refused below the limit")
         });
-        drop(held);
-        let held = try_schedule(&world).expect("refused below the limit");
-        let places = (held, seeker.join());
+        let places = (
+            try_schedule(&world).expect("refused below the limit"),
+            mover.join(),
+        );
         assert!(try_schedule(&world).is_none());
         drop(places);
         world.finish(cranks);

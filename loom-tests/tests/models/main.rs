@@ -10,6 +10,8 @@ const _: () = assert!(
 );
 
 #[cfg(shardwheel_loom)]
+mod depot;
+#[cfg(shardwheel_loom)]
 mod ids;
 #[cfg(shardwheel_loom)]
 mod limit;

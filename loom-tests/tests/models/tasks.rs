@@ -190,26 +190,3 @@ fn a_stale_job_races_a_reset_and_the_next_firing() {
         moved
     });
 }
-
-/// A full cache sends its entries to the worker as one chain.
-#[test]
-fn emptying_a_cache_races_a_drain() {
-    check(3, &[()], || {
-        let (world, mut crank) = World::new();
-        let (handles, probes): (Vec<_>, Vec<_>) =
-            [world.schedule(10), world.schedule(10)].into_iter().unzip();
-        world.pump(&mut crank, 0);
-        let cancel = spawn(|| {
-            handles
-                .into_iter()
-                .for_each(|handle| assert!(handle.cancel()))
-        });
-        world.pump(&mut crank, 0);
-        cancel.join();
-        world.pump(&mut crank, 0);
-        world.tidy(&mut crank);
-        assert_eq!(world.timer.stats().shards[0].linked, 0);
-        probes.iter().for_each(|probe| probe.assert_ended(false));
-        world.finish([crank]);
-    });
-}

@@ -4,17 +4,18 @@
 
 #[cfg(shardwheel_loom)]
 mod thorough;
+#[cfg(shardwheel_loom)]
+mod weaken;
 
 #[cfg(shardwheel_loom)]
 use {loom as backend, thorough as words};
 #[cfg(not(shardwheel_loom))]
 use {std as backend, std::sync::atomic as words};
 
-pub(crate) use backend::sync::atomic::{AtomicPtr, fence};
 pub(crate) use backend::sync::{Arc, Mutex, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-pub(crate) use words::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use words::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 /// Statistics and process-wide counters. They order nothing, so loom need not explore them.
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;
@@ -26,6 +27,7 @@ pub(crate) const MODEL: bool = cfg!(shardwheel_loom);
 ///
 /// On x86 every such instruction is a full barrier already.
 #[inline]
+#[cfg_attr(shardwheel_loom, track_caller)]
 pub(crate) fn fence_after_rmw() {
     if cfg!(target_arch = "x86_64") && !MODEL {
         std::sync::atomic::compiler_fence(SeqCst);

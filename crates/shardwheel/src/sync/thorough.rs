@@ -5,50 +5,61 @@
 //! after the write, and whole outcomes go unexplored. Here each access first fails a swap on a
 //! twin, which counts as a conflict and orders nothing.
 
+#![allow(dead_code, reason = "not every type needs every method")]
+
 use std::sync::atomic::Ordering::{self, Relaxed};
 
 use loom::sync::atomic;
 
-macro_rules! thorough {
-    ($name:ident, $value:ty, $($modify:ident),*) => {
-        #[derive(Default)]
-        pub(crate) struct $name(atomic::$name, atomic::AtomicBool);
+pub(crate) use super::weaken::fence;
+use super::weaken::ordering;
 
-        #[allow(dead_code, reason = "not every type needs every method")]
-        impl $name {
+macro_rules! thorough {
+    ($name:ident $(<$t:ident>)?, $value:ty, conflicts: $conflicts:literal $(, $modify:ident)*) => {
+        pub(crate) struct $name $(<$t>)? (atomic::$name $(<$t>)?, Option<atomic::AtomicBool>);
+
+        impl $(<$t>)? $name $(<$t>)? {
             pub(crate) fn new(value: $value) -> Self {
-                Self(atomic::$name::new(value), atomic::AtomicBool::new(false))
+                Self(atomic::$name::new(value), $conflicts.then(atomic::AtomicBool::default))
             }
 
-            fn access(&self) -> &atomic::$name {
-                let _ = self.1.compare_exchange(true, true, Relaxed, Relaxed);
+            fn access(&self) -> &atomic::$name $(<$t>)? {
+                if let Some(twin) = &self.1 {
+                    let _ = twin.compare_exchange(true, true, Relaxed, Relaxed);
+                }
                 &self.0
             }
 
+            #[track_caller]
             pub(crate) fn load(&self, order: Ordering) -> $value {
-                self.access().load(order)
+                self.access().load(ordering(order))
             }
 
+            #[track_caller]
             pub(crate) fn store(&self, value: $value, order: Ordering) {
-                self.access().store(value, order);
+                self.access().store(value, ordering(order));
             }
 
-            $(pub(crate) fn $modify(&self, value: $value, order: Ordering) -> $value {
-                self.access().$modify(value, order)
+            $(#[track_caller]
+            pub(crate) fn $modify(&self, value: $value, order: Ordering) -> $value {
+                self.access().$modify(value, ordering(order))
             })*
 
+            #[track_caller]
             pub(crate) fn compare_exchange(
                 &self, old: $value, new: $value, success: Ordering, failure: Ordering,
             ) -> Result<$value, $value> {
-                self.access().compare_exchange(old, new, success, failure)
+                self.access().compare_exchange(old, new, ordering(success), ordering(failure))
             }
 
+            #[track_caller]
             pub(crate) fn compare_exchange_weak(
                 &self, old: $value, new: $value, success: Ordering, failure: Ordering,
             ) -> Result<$value, $value> {
                 self.compare_exchange(old, new, success, failure)
             }
 
+            #[track_caller]
             pub(crate) fn fetch_update(
                 &self, success: Ordering, failure: Ordering,
                 mut step: impl FnMut($value) -> Option<$value>,
@@ -63,10 +74,18 @@ macro_rules! thorough {
                 Err(old)
             }
         }
+
+        impl $(<$t>)? Default for $name $(<$t>)? {
+            fn default() -> Self {
+                Self::new(Default::default())
+            }
+        }
     };
 }
 
-thorough!(AtomicBool, bool, swap);
-thorough!(AtomicU32, u32, swap, fetch_or, fetch_max);
-thorough!(AtomicU64, u64, swap, fetch_add);
-thorough!(AtomicUsize, usize, fetch_add);
+thorough!(AtomicBool, bool, conflicts: true, swap);
+thorough!(AtomicU32, u32, conflicts: true, swap, fetch_or, fetch_max);
+thorough!(AtomicU64, u64, conflicts: true, swap, fetch_add);
+thorough!(AtomicUsize, usize, conflicts: true, fetch_add);
+// Pointers are written once and read everywhere. A stale read already stands for an early one.
+thorough!(AtomicPtr<T>, *mut T, conflicts: false);

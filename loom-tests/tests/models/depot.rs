@@ -1,0 +1,69 @@
+//! Full caches, the depot, and the worker that clears it. There is one bin of two entries here.
+
+use shardwheel::TimerHandle;
+use shardwheel::model::Crank;
+
+use crate::support::{World, check, ms, spawn};
+
+/// The handles of `count` tasks that are cancelled and still linked.
+fn cancelled(world: &World, crank: &mut Crank, count: usize) -> Vec<TimerHandle> {
+    let schedule = |_| world.timer.schedule(ms(5_000), || ()).unwrap();
+    let handles: Vec<_> = (0..count).map(schedule).collect();
+    world.pump(crank, 0);
+    assert!(handles.iter().all(TimerHandle::cancel));
+    handles
+}
+
+fn assert_all_unlinked(world: &World, mut crank: Crank) {
+    for _ in 0..2 {
+        world.tidy(&mut crank);
+        world.pump(&mut crank, 0);
+    }
+    world.tidy(&mut crank);
+    assert_eq!(world.timer.stats().shards[0].linked, 0);
+    world.finish([crank]);
+}
+
+#[test]
+fn a_deposit_races_a_withdrawal() {
+    check(3, &[1, 2], || {
+        let (world, mut crank) = World::new();
+        let handles = cancelled(&world, &mut crank, 2);
+        let depositor = spawn(|| drop(handles));
+        let probes = [world.schedule(0).1, world.schedule(0).1];
+        depositor.join();
+        let pages = world.pages();
+        world.pump(&mut crank, 0);
+        probes.iter().for_each(|probe| probe.assert_ended(true));
+        world.finish([crank]);
+        pages
+    });
+}
+
+/// The second cache finds the bin in use, and goes to the inbox as a chain, or reuses the bin.
+#[test]
+fn two_deposits_race_the_workers_round() {
+    check(2, &[()], || {
+        let (world, mut crank) = World::new();
+        let handles = cancelled(&world, &mut crank, 4);
+        let depositor = spawn(|| drop(handles));
+        world.tidy(&mut crank);
+        world.pump(&mut crank, 0);
+        depositor.join();
+        assert_all_unlinked(&world, crank);
+    });
+}
+
+#[test]
+fn deposits_race_shutdown() {
+    check(2, &[()], || {
+        let (world, mut crank) = World::new();
+        let handles = cancelled(&world, &mut crank, 4);
+        let depositor = spawn(|| drop(handles));
+        let pages = world.sweep().1;
+        crank.close();
+        depositor.join();
+        pages.release();
+        world.assert_empty();
+    });
+}
