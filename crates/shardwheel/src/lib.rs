@@ -1,15 +1,60 @@
-//! A sharded, lock-free timer engine.
+//! A sharded, lock-free timer engine, for millions of connection timeouts, request deadlines and
+//! heartbeats. It needs no async runtime, and works with any.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let timer = shardwheel::global();
+//! let idle = timer.schedule(Duration::from_secs(30), || println!("closing an idle connection"))?;
+//! idle.reset(Duration::from_secs(30)); // on every read
+//! idle.cancel(); // when the peer hangs up
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Guarantees
+//!
+//! - **Never early.** A timer is due on the first tick at or after its deadline.
+//! - **Exactly one ending.** A task runs once, is cancelled, or is returned by shutdown. Cancel and
+//!   reset win until it starts.
+//! - **Lock-free.** Schedule, cancel, reset and poll take no lock, and in steady state do not
+//!   allocate.
+//! - **Slow tasks stall nothing.** They run on a pool that grows, and their panics are contained.
+//! - **Memory follows live timers**, and an idle engine wakes no thread.
+//! - **Any duration is safe.** More than 100 years means never.
+//!
+//! # Where to start
+//!
+//! | to | use |
+//! |---|---|
+//! | run a closure later, or repeatedly | [`global`], [`Timer::schedule`], [`Timer::repeat`] |
+//! | wait or time out in async code | [`sleep`], [`timeout`], [`interval`], [`DelayQueue`] |
+//! | change settings, or shut down | [`Engine`], [`Builder`], [`set_global`] |
+//! | test without waiting | [`ManualEngine`] |
+//! | keep timers in your own event loop | [`Wheel`] |
+//!
+//! # Features
+//!
+//! Both are off by default.
+//!
+//! - `futures-core`: `Stream` for [`Interval`] and [`DelayQueue`].
+//! - `hdrhistogram`: `Timer::lateness`, live histograms of how late timers are.
 
-#![warn(missing_docs, unreachable_pub)]
-#![cfg_attr(not(test), warn(clippy::missing_errors_doc))]
+#![warn(missing_docs, unreachable_pub, unused_crate_dependencies)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+#![cfg_attr(not(test), warn(clippy::disallowed_types))]
+#![cfg_attr(test, allow(unused_crate_dependencies))]
 
-// From the API down. Each module imports only from those below it.
+// From the API down: each module imports only from those after it. The blank lines keep the order.
+#[forbid(unsafe_code)]
 mod engine;
 
+#[forbid(unsafe_code)]
 mod future;
 
+#[forbid(unsafe_code)]
 mod timer;
 
+#[forbid(unsafe_code)]
 mod executor;
 
 mod ops;
@@ -18,16 +63,20 @@ mod local;
 
 mod hub;
 
+#[forbid(unsafe_code)]
 mod shard;
 
 mod slab;
 
 mod entry;
 
+#[forbid(unsafe_code)]
 mod wheel;
 
+#[forbid(unsafe_code)]
 mod plan;
 
+#[forbid(unsafe_code)]
 mod clock;
 
 mod error;

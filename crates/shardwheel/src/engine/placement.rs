@@ -18,7 +18,8 @@ pub enum Pinning {
     #[default]
     Auto,
     /// No worker is pinned, and no thread asks for a shorter scheduler slice. Use it in a sandbox
-    /// that kills a process for calling `sched_setaffinity` or `sched_setattr`.
+    /// that kills a process for calling `sched_setaffinity` or `sched_setattr`. (An engine built
+    /// on a pinned thread still calls the first, to give its threads the process's mask.)
     Off,
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
     Cores(Vec<usize>),

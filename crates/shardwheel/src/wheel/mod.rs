@@ -2,8 +2,6 @@
 //!
 //! [`Levels`] files 32-bit keys by tick, and serves both the workers and the public [`Wheel`].
 
-#![forbid(unsafe_code)]
-
 mod bitmap;
 mod keyed;
 mod levels;
