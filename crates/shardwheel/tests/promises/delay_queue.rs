@@ -1,0 +1,166 @@
+//! `DelayQueue`, under manual time.
+
+use std::collections::BTreeMap;
+use std::task::Poll;
+
+use shardwheel::DelayQueue;
+
+use crate::support::*;
+
+struct Consumer {
+    sim: Sim,
+    queue: DelayQueue<u64>,
+    waiter: Waiter,
+}
+
+impl Consumer {
+    fn new() -> Self {
+        let sim = Sim::with_tick(ms(10));
+        let (queue, waiter) = (DelayQueue::new(&sim.timer), Waiter::new());
+        Self { sim, queue, waiter }
+    }
+
+    fn poll(&mut self) -> Poll<Option<u64>> {
+        self.queue.poll_expired(&mut self.waiter.context())
+    }
+
+    fn drain(&mut self) -> Vec<u64> {
+        let mut values = Vec::new();
+        while let Poll::Ready(Some(value)) = self.poll() {
+            values.push(value);
+        }
+        values
+    }
+
+    /// Advances by `millis`, and then drains as a real task would: only if it has been woken.
+    fn run(&mut self, millis: u64) -> Vec<u64> {
+        self.sim.advance(ms(millis));
+        if self.waiter.wakes.take().is_empty() {
+            return Vec::new();
+        }
+        self.drain()
+    }
+}
+
+#[test]
+fn values_come_out_in_tick_order_and_never_early() {
+    let mut it = Consumer::new();
+    for delay in [31, 0, 90_000, 20] {
+        it.queue.insert(delay, ms(delay));
+    }
+    assert_eq!((it.drain(), it.queue.len()), (vec![0], 3));
+    assert_eq!(
+        [19, 1, 19, 1].map(|step| it.run(step)),
+        [vec![], vec![20], vec![], vec![31]]
+    );
+    assert_eq!(it.run(100_000), [90_000]);
+    assert!(it.queue.is_empty());
+}
+
+#[test]
+fn a_zero_delay_or_a_passed_tick_is_ready_at_once() {
+    let mut it = Consumer::new();
+    it.sim.advance(ms(55));
+    it.queue.insert(2, ZERO);
+    it.queue.insert_at(1, it.sim.start);
+    assert_eq!(it.drain(), [1, 2]);
+}
+
+#[test]
+fn an_empty_queue_gives_none_and_the_next_insertion_wakes_its_task() {
+    let mut it = Consumer::new();
+    for _ in 0..3 {
+        assert_eq!(it.poll(), Poll::Ready(None));
+        it.queue.insert(1, ms(10));
+        assert_eq!((it.run(0), it.run(10)), (vec![], vec![1]));
+    }
+}
+
+#[test]
+fn an_earlier_insertion_or_reset_gets_the_waiting_task_woken_in_time() {
+    let mut it = Consumer::new();
+    let [first, second] = [1, 2].map(|value| it.queue.insert(value, HOUR));
+    assert!(it.poll().is_pending());
+    it.queue.insert(3, ms(50));
+    assert_eq!(it.run(50), [3]);
+    assert!(it.queue.reset(first, ms(50)));
+    assert_eq!(it.run(50), [1]);
+    assert!(it.queue.reset_at(second, it.sim.start));
+    assert_eq!(it.run(0), [2]);
+}
+
+#[test]
+fn removing_the_last_value_wakes_the_waiting_task_and_leaves_a_stale_key() {
+    let mut it = Consumer::new();
+    let key = it.queue.insert(1, HOUR);
+    assert!(it.poll().is_pending());
+    assert_eq!(
+        (it.queue.remove(key), it.waiter.wakes.count()),
+        (Some(1), 1)
+    );
+    assert_eq!(it.poll(), Poll::Ready(None));
+    it.queue.insert(2, HOUR);
+    assert!(!it.queue.reset(key, ZERO) && !it.queue.reset_at(key, it.sim.start));
+    assert_eq!((it.queue.remove(key), it.poll()), (None, Poll::Pending));
+}
+
+#[test]
+fn a_task_that_polls_only_when_woken_gets_every_value_on_its_tick() {
+    let (mut it, mut random, mut model) = (Consumer::new(), Random(13), BTreeMap::new());
+    assert_eq!(it.drain(), []);
+    let mut now = 0_u64;
+    for value in 0..10_000 {
+        let bound = 1 << random.below(14);
+        let delay = random.below(bound);
+        let due = match delay {
+            0 => now,
+            _ => (now + delay).next_multiple_of(10),
+        };
+        match (random.below(4), model.pop_last()) {
+            (0, Some((old, (key, _)))) => assert_eq!(it.queue.remove(key), Some(old)),
+            (1, Some((old, (key, _)))) => {
+                assert!(it.queue.reset(key, ms(delay)));
+                model.insert(old, (key, due));
+            }
+            (_, untouched) => {
+                model.extend(untouched);
+                model.insert(value, (it.queue.insert(value, ms(delay)), due));
+            }
+        }
+        let step = random.below(2) * random.below(bound);
+        now += step;
+        let mut values = it.run(step);
+        values.sort_unstable();
+        let expected = model.extract_if(.., |_, (_, due)| *due <= now);
+        assert_eq!(values, Vec::from_iter(expected.map(|(value, _)| value)));
+    }
+}
+
+#[test]
+fn many_values_cost_the_engine_one_timer() {
+    let mut it = Consumer::new();
+    for value in 0..100_000 {
+        it.queue.insert(value, secs(1) + ms(value));
+    }
+    assert!(it.poll().is_pending());
+    it.sim.advance(ZERO);
+    assert_eq!(
+        (
+            it.sim.timer.stats().shards[0].linked,
+            it.sim.timer.pending()
+        ),
+        (1, 0)
+    );
+    assert_eq!(it.run(101_000).len(), 100_000);
+}
+
+#[test]
+fn shutdown_wakes_the_waiting_task_whose_poll_then_panics() {
+    let mut it = Consumer::new();
+    it.queue.insert(1, HOUR);
+    assert!(it.poll().is_pending());
+    drop(it.sim);
+    assert_eq!(it.waiter.wakes.count(), 1);
+    let message = panic_of(|| it.queue.poll_expired(&mut it.waiter.context()));
+    assert_mentions(message, &["shutdown"]);
+}

@@ -1,0 +1,123 @@
+//! Promise 6: in the built-in pool, a slow task holds up only itself.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use shardwheel::Engine;
+
+use crate::support::*;
+
+#[test]
+fn no_pool_thread_starts_until_a_task_is_due() {
+    let engine = Engine::builder().executor_threads(3..=8).build().unwrap();
+    let (timer, woken) = (engine.timer(), Counter::new());
+    timer.schedule(HOUR, || ()).unwrap();
+    let _sleep = armed(timer, ms(5), woken.task());
+    woken.wait_for(1);
+    assert_eq!(timer.stats().pool_threads, 0);
+    round_trip(timer);
+    eventually("the least have started", || timer.stats().pool_threads >= 3);
+}
+
+#[test]
+fn a_trivial_task_runs_before_the_64_blocked_ones_ahead_of_it_end() {
+    let (engine, gate) = (Engine::new().unwrap(), Gate::new());
+    let (timer, due) = (engine.timer(), Instant::now() + ms(10));
+    for _ in 0..64 {
+        timer.schedule_at(due, gate.task()).unwrap();
+    }
+    let (seen, left) = (Log::new(), gate.left.clone());
+    let trivial = seen.record(move || left.count());
+    timer.schedule_at(due + ms(1), trivial).unwrap();
+    assert_eq!(seen.next(), 0);
+    gate.entered.wait_for(64);
+    gate.open();
+}
+
+#[test]
+fn the_pool_grows_behind_tasks_that_block_one_by_one() {
+    let engine = Engine::new().unwrap();
+    let gates = Vec::from_iter((0..40).map(|_| block_threads(engine.timer(), 1)));
+    assert!(engine.timer().stats().pool_threads >= 40);
+    gates.iter().for_each(Gate::open);
+}
+
+#[test]
+fn the_pool_grows_behind_tasks_that_stay_busy_without_blocking() {
+    let (engine, stop) = (Engine::new().unwrap(), Arc::new(AtomicBool::new(false)));
+    let (started, flag) = (Counter::new(), Arc::clone(&stop));
+    let _stop = on_drop(move || flag.store(true, SeqCst));
+    for _ in 0..4 {
+        let (start, stop) = (started.task(), Arc::clone(&stop));
+        let hog = move || {
+            start();
+            while !stop.load(SeqCst) {}
+        };
+        engine.timer().schedule(ZERO, hog).unwrap();
+    }
+    started.wait_for(4);
+    round_trip(engine.timer());
+}
+
+#[test]
+fn the_pool_stops_growing_at_its_most() {
+    for (builder, most) in [
+        (Engine::builder().executor_threads(0..=3), 3),
+        (Engine::builder(), 512),
+    ] {
+        let engine = builder.build().unwrap();
+        let (timer, gate) = (engine.timer(), block_threads(engine.timer(), most));
+        for _ in 0..10 {
+            timer.schedule(ZERO, gate.task()).unwrap();
+        }
+        wait_for_backlog(timer, 10);
+        assert_eq!(gate.entered.count(), most);
+        gate.open();
+        gate.left.wait_for(most + 10);
+        assert!(timer.stats().pool_threads <= most);
+    }
+}
+
+#[test]
+fn tasks_run_as_the_pool_allows_and_sleeps_never_wait_for_it() {
+    for blocked in [1, 2] {
+        let engine = Engine::builder().executor_threads(1..=2).build().unwrap();
+        let (timer, ran, woken) = (engine.timer(), Counter::new(), Counter::new());
+        let gate = block_threads(timer, blocked);
+        for delay in (0..1000).map(micros) {
+            timer.schedule(delay, ran.task()).unwrap();
+        }
+        let mut sleep = armed(timer, ms(5), woken.task());
+        woken.wait_for(1);
+        assert!(poll(&mut sleep).is_ready());
+        if blocked == 1 {
+            ran.wait_for(1000);
+        } else {
+            wait_for_backlog(timer, 1000);
+            assert_eq!(ran.count(), 0);
+        }
+        gate.open();
+        ran.wait_for(1000);
+        wait_for_backlog(timer, 0);
+    }
+}
+
+#[test]
+fn cancelled_tasks_leave_a_blocked_queue_and_the_others_keep_their_order() {
+    let (engine, order) = (serial().build().unwrap(), Log::new());
+    let (timer, gate) = (engine.timer(), block_threads(engine.timer(), 1));
+    wait_for_backlog(timer, 0);
+    let queue = |index: usize| {
+        let handle = timer.schedule(ZERO, order.record(move || index)).unwrap();
+        wait_for_backlog(timer, index + 1);
+        handle
+    };
+    let handles: Vec<_> = (0..6).map(queue).collect();
+    assert!(handles.iter().step_by(2).all(|it| it.cancel()));
+    wait_for_backlog(timer, 3);
+    gate.open();
+    round_trip(timer);
+    assert_eq!(order.take(), [1, 3, 5]);
+}

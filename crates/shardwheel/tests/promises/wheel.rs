@@ -1,0 +1,105 @@
+//! The wheel on its own, as an event loop uses it.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use shardwheel::Wheel;
+
+use crate::support::*;
+
+fn wheel<T>() -> (Wheel<T>, Instant) {
+    let start = Instant::now();
+    (Wheel::new(start, ms(10)), start)
+}
+
+fn drain<T>(wheel: &mut Wheel<T>, now: Instant) -> Vec<T> {
+    std::iter::from_fn(|| wheel.pop_expired(now)).collect()
+}
+
+#[test]
+fn values_come_out_in_tick_order_rounded_up() {
+    let (mut wheel, start) = wheel();
+    for at in [21, 0, 20, 90_000] {
+        wheel.insert_at(at, start + ms(at));
+    }
+    assert_eq!(drain(&mut wheel, start + ms(30) - NANO), [0, 20]);
+    assert_eq!(wheel.len(), 2);
+    wheel.insert_at(5, start + ms(5));
+    assert_eq!(drain(&mut wheel, start + HOUR), [5, 21, 90_000]);
+    assert_eq!((wheel.is_empty(), wheel.next_wakeup()), (true, None));
+}
+
+#[test]
+fn a_stale_key_matches_nothing() {
+    let (mut wheel, start) = wheel();
+    let (removed, expired) = (wheel.insert_at(1, start), wheel.insert_at(2, start));
+    assert_eq!(wheel.remove(removed), Some(1));
+    assert_eq!(wheel.pop_expired(start), Some(2));
+    for value in 3..100 {
+        wheel.insert_at(value, start + HOUR);
+    }
+    for key in [removed, expired] {
+        assert!(wheel.remove(key).is_none() && !wheel.reset_at(key, start));
+    }
+    assert_eq!((wheel.len(), wheel.pop_expired(start)), (97, None));
+}
+
+#[test]
+fn a_zero_tick_panics() {
+    let message = panic_of(|| Wheel::<()>::new(Instant::now(), ZERO));
+    assert_mentions(message, &["tick", "zero"]);
+}
+
+#[test]
+fn random_deadlines_steps_and_removals_agree_with_a_sorted_map() {
+    let ((mut wheel, start), mut random) = (wheel(), Random(11));
+    let (mut model, mut now) = (BTreeMap::new(), 0_u64);
+    let distance = |random: &mut Random, bits| {
+        let bound = 1 << random.below(bits);
+        random.below(bound)
+    };
+    for value in 0..20_000 {
+        let at = now + distance(&mut random, 32);
+        let key = wheel.insert_at(value, start + ms(at));
+        model.insert((at.next_multiple_of(10), value), key);
+
+        let other = now + distance(&mut random, 32);
+        if let Some((&(due, value), &key)) = model.range((other, 0)..).next() {
+            let action = random.below(4);
+            if action == 0 {
+                assert_eq!(wheel.remove(key), Some(value));
+                model.remove(&(due, value));
+            } else if action == 1 {
+                assert!(wheel.reset_at(key, start + ms(other)));
+                model.remove(&(due, value));
+                model.insert((other.next_multiple_of(10), value), key);
+            }
+        }
+        if let Some(&(first, _)) = model.keys().next() {
+            assert!(wheel.next_wakeup().unwrap() <= start + ms(first));
+        }
+
+        now += distance(&mut random, 22);
+        let later = model.split_off(&(now + 1, 0));
+        let due = std::mem::replace(&mut model, later).into_keys();
+        let mut due: BTreeMap<_, _> = due.map(|(tick, value)| (value, tick)).collect();
+        let popped = drain(&mut wheel, start + ms(now));
+        assert!(popped.iter().map(|it| due.remove(it).unwrap()).is_sorted());
+        assert_eq!((due.len(), wheel.len()), (0, model.len()));
+        assert!(wheel.next_wakeup().is_none_or(|it| it > start + ms(now)));
+    }
+}
+
+#[test]
+fn following_next_wakeup_reaches_every_value_on_its_tick() {
+    let (mut wheel, start) = wheel();
+    for at in (0..38).map(|bit| start + ms(10 << bit)) {
+        wheel.insert_at(at, at);
+    }
+    let mut last = None;
+    while let Some(now) = wheel.next_wakeup() {
+        assert!(last.replace(now) < Some(now));
+        assert!(drain(&mut wheel, now).iter().all(|&at| at == now));
+    }
+    assert!(wheel.is_empty());
+}
