@@ -1,0 +1,85 @@
+//! The process's shared engine, and the free functions that use it.
+
+use std::future::pending;
+use std::time::Instant;
+
+use futures::executor::block_on;
+use shardwheel::{Engine, global, set_global};
+
+use crate::child::isolated;
+use crate::support::*;
+
+#[test]
+fn threads_that_race_to_first_use_share_one_engine() {
+    isolated(|| {
+        in_parallel(8, |_| round_trip(global()));
+        assert_eq!(counts(global()), [8, 8, 0]);
+    });
+}
+
+#[test]
+fn an_engine_set_before_first_use_is_the_global_one() {
+    isolated(|| {
+        set_global(serial().max_pending(2).build().unwrap()).unwrap();
+        assert!(set_global(Engine::new().unwrap()).is_err());
+        fill(global(), 2);
+        let threads = Log::new();
+        let mut sleep = shardwheel::sleep(HOUR);
+        assert!(poll_with(&mut sleep, &waker(threads.record(thread_name))).is_pending());
+        sleep.reset_after(ms(1));
+        assert_eq!(threads.next(), "shardwheel-w0");
+    });
+}
+
+#[test]
+fn an_engine_set_too_late_comes_back_still_running() {
+    isolated(|| {
+        drop(shardwheel::sleep(HOUR));
+        let error = set_global(Engine::new().unwrap()).unwrap_err();
+        assert_mentions(&error, &["already set", "`set_global`"]);
+        round_trip(error.into_engine().timer());
+        round_trip(global());
+        assert_eq!(counts(global()), [1, 1, 0]);
+    });
+}
+
+#[test]
+fn the_free_functions_need_no_runtime_and_are_never_early() {
+    isolated(|| {
+        block_on(async {
+            let (start, never) = (Instant::now(), pending::<()>);
+            let reached = |millis| start.elapsed() >= ms(millis);
+            shardwheel::sleep(ms(5)).await;
+            assert!(reached(5));
+            shardwheel::sleep_until(start + ms(10)).await;
+            assert!(reached(10));
+            assert!(shardwheel::timeout(ms(5), never()).await.is_err() && reached(15));
+            assert!(
+                shardwheel::timeout_at(start + ms(20), never())
+                    .await
+                    .is_err()
+                    && reached(20)
+            );
+            let mut interval = shardwheel::interval(ms(5));
+            assert!(interval.tick().await + ms(5) == interval.tick().await && reached(25));
+            let first = shardwheel::interval_at(start + ms(30), HOUR).tick().await;
+            assert!(first == start + ms(30) && reached(30));
+        });
+    });
+}
+
+#[test]
+fn the_process_exits_though_the_global_engine_is_busy() {
+    isolated(|| {
+        let far = global().schedule(HOUR, || ()).unwrap();
+        let (started, due) = (Counter::new(), Instant::now() + HOUR);
+        let start = started.task();
+        let endless = move || {
+            start();
+            pass(due);
+        };
+        global().schedule(ZERO, endless).unwrap();
+        started.wait_for(1);
+        assert!(far.is_pending());
+    });
+}

@@ -1,0 +1,27 @@
+//! The promises that concern a whole process: its threads, its affinity, its global engine.
+//!
+//! Each test runs this binary again, for that test alone, and makes its checks in the child.
+
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the `promises` tests use the rest"
+)]
+#[path = "../promises/support/mod.rs"]
+mod support;
+
+mod child;
+#[cfg(target_os = "linux")]
+mod linux;
+mod logger;
+
+#[cfg(unix)]
+mod fork;
+mod global;
+mod many_engines;
+#[cfg(target_os = "linux")]
+mod placement;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod spawn_failure;
+#[cfg(target_os = "linux")]
+mod thread_counts;

@@ -1,0 +1,108 @@
+//! Promise 14: what happens when the system refuses a thread.
+//!
+//! Stacks are made large and the address space is capped, so that exactly so many more fit.
+
+use std::error::Error;
+use std::io;
+
+use shardwheel::Engine;
+
+use crate::child::isolated_with;
+use crate::linux::{main_thread, status, threads, wait_for_threads};
+use crate::logger::warnings;
+use crate::support::*;
+
+/// Too large for glibc to keep for reuse.
+const STACK: u64 = 64 << 20;
+
+fn with_large_stacks(case: impl FnOnce()) {
+    // A second arena would take as much address space as a stack.
+    let stack = STACK.to_string();
+    isolated_with(
+        &[
+            ("RUST_MIN_STACK", &stack),
+            ("RUST_BACKTRACE", "0"),
+            ("MALLOC_ARENA_MAX", "1"),
+        ],
+        case,
+    );
+}
+
+/// Lets only `count` more threads start, until the result is dropped.
+fn room_for(count: u64) -> OnDrop {
+    let set = |limit: libc::rlimit| {
+        // SAFETY: `limit` is valid for the read.
+        let result = unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) };
+        assert_eq!(result, 0);
+    };
+    let mut old = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `old` is valid for the write.
+    assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut old) }, 0);
+    let size = status(main_thread(), "VmSize").unwrap();
+    let used = size.trim_end_matches(" kB").parse::<u64>().unwrap() << 10;
+    set(libc::rlimit {
+        rlim_cur: (used + count * STACK + STACK / 2) as _,
+        ..old
+    });
+    on_drop(move || set(old))
+}
+
+#[test]
+fn a_build_that_fails_half_way_is_an_error_and_leaves_no_thread() {
+    with_large_stacks(|| {
+        let baseline = threads("").len();
+        for (room, role) in [(0, "supervisor"), (1, "worker"), (3, "worker")] {
+            let (_limit, started) = (room_for(room), Counter::new());
+            let builder = Engine::builder().shards(4).on_thread_start(started.task());
+            let error = builder.build().unwrap_err();
+            assert!(error.source().unwrap().is::<io::Error>());
+            // Under a CPU quota, the first thread is one that only measures it.
+            if room > 0 || !error.to_string().contains("probe") {
+                assert_mentions(error, &["could not spawn", role]);
+            }
+            assert_eq!(started.count() as u64, room);
+            wait_for_threads(baseline);
+        }
+        round_trip(Engine::new().unwrap().timer());
+    });
+}
+
+#[test]
+fn a_pool_that_cannot_start_a_thread_warns_once_and_keeps_trying() {
+    with_large_stacks(|| {
+        let (warnings, engine, ran) = (warnings(), Engine::new().unwrap(), Counter::new());
+        let limit = room_for(0);
+        let handle = engine.timer().schedule(ZERO, ran.task()).unwrap();
+        assert_mentions(warnings.next(), &["could not spawn"]);
+        assert!(handle.is_pending());
+        drop(limit);
+        ran.wait_for(1);
+        assert_eq!(warnings.count(), 0);
+    });
+}
+
+#[test]
+fn a_pool_short_of_its_least_threads_works_with_those_that_it_has() {
+    with_large_stacks(|| {
+        let engine = Engine::builder().executor_threads(4..=4).build().unwrap();
+        let _limit = room_for(1);
+        for _ in 0..20 {
+            round_trip(engine.timer());
+        }
+        assert_eq!(threads("shardwheel-p").len(), 1);
+    });
+}
+
+#[test]
+fn the_global_engine_panics_if_it_cannot_start_and_can_start_later() {
+    with_large_stacks(|| {
+        let limit = room_for(0);
+        let message = panic_of(shardwheel::global);
+        drop(limit);
+        assert_mentions(message, &["global", "could not spawn"]);
+        round_trip(shardwheel::global());
+    });
+}
