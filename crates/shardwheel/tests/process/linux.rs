@@ -60,20 +60,19 @@ pub fn confine(thread: i32, core: usize) {
     assert_eq!(result, 0, "{}", io::Error::last_os_error());
 }
 
-/// Makes `sched_setaffinity` fail for this thread and those that it starts, as a sandbox would.
-pub fn forbid_pinning() {
+/// Gives a system call the seccomp `verdict` in this thread and those it starts, as a sandbox would.
+pub fn forbid(call: libc::c_long, verdict: u32) {
     let step = |code: u32, skip_if_false, value| libc::sock_filter {
         code: code as u16,
         jt: 0,
         jf: skip_if_false,
         k: value,
     };
-    let (call, refusal) = (libc::SYS_sched_setaffinity as u32, libc::EPERM as u32);
     let mut steps = [
         // The number of the system call is the first word.
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | refusal),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_RET, 0, verdict),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog {

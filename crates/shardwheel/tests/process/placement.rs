@@ -56,8 +56,11 @@ fn auto_pins_one_worker_to_each_core_and_leaves_the_caller_alone() {
 }
 
 #[test]
-fn off_pins_nothing() {
+fn off_pins_nothing_and_suits_a_sandbox_that_kills_for_scheduler_calls() {
     isolated(|| {
+        for call in [libc::SYS_sched_setaffinity, libc::SYS_sched_setattr] {
+            forbid(call, libc::SECCOMP_RET_KILL_PROCESS);
+        }
         let engine = Engine::builder().pinning(Pinning::Off).build().unwrap();
         assert_placed(&engine, &vec![None; automatic().len()]);
     });
@@ -128,7 +131,8 @@ fn a_caller_uses_the_shard_of_the_core_that_it_is_on() {
 fn where_pinning_is_refused_auto_runs_unpinned_and_listed_cores_are_an_error() {
     isolated(|| {
         let (baseline, core) = (threads("").len(), last_core());
-        forbid_pinning();
+        let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+        forbid(libc::SYS_sched_setaffinity, refusal);
         let listed = Engine::builder().pinning(Pinning::Cores(vec![core]));
         let parts = ["`pinning`", "refused", &format!("core {core}")];
         assert_mentions(listed.build().unwrap_err(), &parts);
