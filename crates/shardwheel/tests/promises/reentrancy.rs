@@ -28,8 +28,10 @@ fn reenter_from_everywhere(timer: &Timer, wait: impl FnOnce(&Counter)) {
     drop(armed(timer, HOUR, when_dropped()));
     let _sleep = armed(timer, ms(1), reenter(timer, &ran));
     wait(&ran);
+    // A task can run before the call that scheduled it has returned and been counted.
+    let balanced = [5 + 7 * 3, 3 + 7, 2 + 7 * 2];
+    eventually("the counts balance", || counts(timer) == balanced);
     assert_eq!((ran.count(), timer.pending()), (7, 0));
-    assert_eq!(counts(timer), [5 + 7 * 3, 3 + 7, 2 + 7 * 2]);
 }
 
 #[test]

@@ -15,7 +15,7 @@ where
     F: FnOnce() + Send + Sync + 'static,
 {
     let timer = timer.clone();
-    std::thread::spawn(move || {
+    on_thread(move || {
         if ours_first {
             AT_EXIT.set(None);
         }
