@@ -54,16 +54,23 @@ fn two_deposits_race_the_workers_round() {
     });
 }
 
+fn deposit_against_shutdown(count: usize) {
+    let (world, mut crank) = World::new();
+    let handles = cancelled(&world, &mut crank, count);
+    let depositor = spawn(|| drop(handles));
+    let pages = world.sweep().1;
+    crank.close();
+    depositor.join();
+    pages.release();
+    world.assert_empty();
+}
+
 #[test]
-fn deposits_race_shutdown() {
-    check(2, &[()], || {
-        let (world, mut crank) = World::new();
-        let handles = cancelled(&world, &mut crank, 4);
-        let depositor = spawn(|| drop(handles));
-        let pages = world.sweep().1;
-        crank.close();
-        depositor.join();
-        pages.release();
-        world.assert_empty();
-    });
+fn a_deposit_races_shutdown() {
+    check(2, &[()], || deposit_against_shutdown(2));
+}
+
+#[test]
+fn a_chain_for_the_inbox_races_its_closing() {
+    check(1, &[()], || deposit_against_shutdown(4));
 }

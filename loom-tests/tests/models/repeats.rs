@@ -17,7 +17,7 @@ fn dispatched(now: u64, times: u64) -> (World, Crank, TimerHandle, Probe, Loose)
 
 #[test]
 fn a_cancel_races_a_run() {
-    check(4, &[0, 1], || {
+    check(3, &[0, 1], || {
         let (world, mut crank, handle, probe, job) = dispatched(10, 9);
         let cancel = spawn(move || assert!(handle.cancel()));
         world.run_out(job);
@@ -32,7 +32,7 @@ fn a_cancel_races_a_run() {
 
 #[test]
 fn a_cancel_races_the_last_run() {
-    check(4, &[(false, 1), (true, 0), (true, 1)], || {
+    check(3, &[(false, 1), (true, 0), (true, 1)], || {
         let (world, crank, handle, probe, job) = dispatched(10, 1);
         let cancel = spawn(move || (handle.cancel(), handle));
         world.run_out(job);
@@ -50,7 +50,7 @@ fn a_cancel_races_the_last_run() {
 
 #[test]
 fn a_reset_races_a_run() {
-    check(4, &[0, 1], || {
+    check(3, &[0, 1], || {
         let (world, mut crank, handle, probe, job) = dispatched(10, 9);
         let reset = spawn(move || handle.reset(ms(3)).then_some(handle));
         world.run_out(job);

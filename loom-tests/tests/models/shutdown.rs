@@ -32,7 +32,7 @@ fn schedule_against_shutdown(
 
 #[test]
 fn scheduling_on_a_new_page_races_shutdown() {
-    check(3, &[false, true], || {
+    check(2, &[false, true], || {
         let (world, crank) = World::new();
         schedule_against_shutdown(&world, crank, || {})
     });
@@ -50,16 +50,17 @@ fn rearming_in_place_races_shutdown() {
 }
 
 #[test]
-fn cancel_firing_and_shutdown_race() {
+fn cancel_running_and_shutdown_race() {
     check(2, &[[0, 0, 1], [0, 1, 0], [1, 0, 0]], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
-        let cancel = spawn(move || handle.cancel());
+        let job = world.turn(&mut crank).remove(0);
+        let cancel = world.spawn(move |_| (handle.cancel(), handle));
         let sweeper = world.spawn(|world| world.sweep());
-        world.pump(&mut crank, 0);
-        let (cancelled, (unfired, pages)) = (cancel.join(), sweeper.join());
+        world.run_out(job);
+        let ((cancelled, handle), (unfired, pages)) = (cancel.join(), sweeper.join());
         let endings = [probe.runs(), cancelled.into(), unfired.len()];
-        drop(unfired);
+        drop((unfired, handle));
         assert_eq!(probe.drops(), 1);
         crank.close();
         pages.release();

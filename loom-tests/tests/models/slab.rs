@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use shardwheel::model::{self, Crank};
-use shardwheel::{Repeat, TimerHandle};
+use shardwheel::Repeat;
+use shardwheel::model::{self, Crank, Loose};
 
-use crate::support::{Probe, World, check, spawn};
+use crate::support::{Probe, World, check, ms, spawn};
 
-/// The handles of `count` tasks that have run.
-fn spent(world: &World, crank: &mut Crank, count: usize) -> Vec<TimerHandle> {
-    let handles = (0..count).map(|_| world.schedule(0).0).collect();
-    world.pump(crank, 0);
-    handles
+/// The jobs of `count` tasks that have no handle, so that running one frees its entry.
+fn last_jobs(world: &World, crank: &mut Crank, count: usize) -> Vec<Loose> {
+    (0..count).for_each(|_| drop(world.schedule(0)));
+    world.turn(crank)
+}
+
+fn free(world: &World, jobs: Vec<Loose>) {
+    jobs.into_iter().for_each(|job| world.run_out(job));
 }
 
 /// Had two tasks shared an entry, one would not run.
@@ -27,8 +30,8 @@ fn assert_all_run(world: &World, mut crank: Crank, probes: impl IntoIterator<Ite
 fn freeing_races_allocation() {
     check(3, &[1, 2], || {
         let (world, mut crank) = World::new();
-        let handles = spent(&world, &mut crank, 2);
-        let freeing = spawn(|| drop(handles));
+        let jobs = last_jobs(&world, &mut crank, 2);
+        let freeing = world.spawn(|world| free(world, jobs));
         let probes = [world.schedule(0).1, world.schedule(0).1];
         freeing.join();
         let pages = world.pages();
@@ -41,10 +44,10 @@ fn freeing_races_allocation() {
 fn listing_a_page_races_taking_from_the_stack() {
     check(3, &[()], || {
         let (world, mut crank) = World::new();
-        let mut handles = spent(&world, &mut crank, 4);
-        let late = handles.split_off(2);
-        drop(handles);
-        let freeing = spawn(|| drop(late));
+        let mut jobs = last_jobs(&world, &mut crank, 4);
+        let late = jobs.split_off(2);
+        free(&world, jobs);
+        let freeing = world.spawn(|world| free(world, late));
         let first = world.schedule(0).1;
         freeing.join();
         let rest = [(); 3].map(|()| world.schedule(0).1);
@@ -58,27 +61,20 @@ fn listing_a_page_races_taking_from_the_stack() {
 fn the_stack_of_pages_survives_a_recurring_top() {
     check(2, &[()], || {
         let (world, mut crank) = World::new();
-        drop(spent(&world, &mut crank, 6));
-        model::exit_thread();
-        let slow = world.spawn(|world| world.schedule(0).1);
-        let never = || {
-            world
-                .timer
-                .schedule(Duration::MAX, || ())
-                .unwrap()
-                .cancel_on_drop()
-        };
-        let (first_page, second_page) = ([never(), never()], [never(), never()]);
-        drop(first_page);
-        let probes = [
+        free(&world, last_jobs(&world, &mut crank, 6));
+        let slow = world.spawn(|world| world.schedule(50).1);
+        let first_page = last_jobs(&world, &mut crank, 2);
+        let second_page = [world.schedule(50).1, world.schedule(50).1];
+        free(&world, first_page);
+        let rest = [
             slow.join(),
-            world.schedule(0).1,
-            world.schedule(0).1,
-            world.schedule(0).1,
+            world.schedule(50).1,
+            world.schedule(50).1,
+            world.schedule(50).1,
         ];
-        assert_eq!(world.pages(), 3);
-        drop(second_page);
-        assert_all_run(&world, crank, probes);
+        assert_eq!(world.pages(), 3, "a page fell off the stack");
+        world.advance(ms(50));
+        assert_all_run(&world, crank, rest.into_iter().chain(second_page));
     });
 }
 
@@ -86,8 +82,8 @@ fn the_stack_of_pages_survives_a_recurring_top() {
 fn a_page_that_empties_during_a_round_is_not_forgotten() {
     check(3, &[()], || {
         let (world, mut crank) = World::new();
-        let handles = spent(&world, &mut crank, 2);
-        let freeing = spawn(|| drop(handles));
+        let jobs = last_jobs(&world, &mut crank, 2);
+        let freeing = world.spawn(|world| free(world, jobs));
         world.tidy(&mut crank);
         freeing.join();
         (0..2).for_each(|_| world.tidy(&mut crank));

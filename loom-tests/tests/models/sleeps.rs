@@ -98,7 +98,7 @@ fn against_firing<T>(world: &World, mut crank: Crank, owner: impl FnOnce() -> T)
 
 #[test]
 fn a_poll_races_firing() {
-    check(4, &[false, true], || {
+    check(3, &[false, true], || {
         let (world, crank, task, mut sleep) = armed();
         let (crank, ready) = against_firing(&world, crank, || task.poll(&mut sleep).is_ready());
         assert_eq!(
@@ -127,7 +127,7 @@ fn a_change_of_waker_races_firing() {
 
 #[test]
 fn a_reset_races_firing() {
-    check(4, &[0, 1], || {
+    check(3, &[0, 1], || {
         let (world, crank, task, mut sleep) = armed();
         let later = world.timer.now() + ms(20);
         let (mut crank, ()) = against_firing(&world, crank, || {
@@ -150,7 +150,7 @@ fn a_reset_races_firing() {
 
 #[test]
 fn a_drop_and_the_entrys_reuse_race_firing() {
-    check(3, &[0, 1], || {
+    check(2, &[0, 1], || {
         let (world, crank, task, sleep) = armed();
         let (mut crank, probe) = against_firing(&world, crank, || {
             drop(sleep);

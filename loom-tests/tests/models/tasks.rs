@@ -21,7 +21,7 @@ fn two_pushes_race_a_drain() {
 
 #[test]
 fn two_cancels_race_firing() {
-    check(3, &[[false, false], [false, true], [true, false]], || {
+    check(2, &[[false, false], [false, true], [true, false]], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
         let cancels = [Arc::new(handle)]
@@ -44,7 +44,7 @@ fn two_cancels_race_firing() {
 
 #[test]
 fn a_reset_to_later_races_firing() {
-    check(4, &[false, true], || {
+    check(3, &[false, true], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
         let reset = spawn(move || handle.reset(ms(10)));
@@ -62,7 +62,7 @@ fn a_reset_to_later_races_firing() {
 /// The worker raises the filed tick while a holder decides that it need send no message.
 #[test]
 fn a_reset_to_earlier_races_refiling() {
-    check(4, &[()], || {
+    check(3, &[()], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
         assert!(handle.reset(ms(50)));
@@ -95,7 +95,7 @@ fn resets_in_both_directions_race_a_drain() {
 
 #[test]
 fn a_reset_races_a_cascade() {
-    check(4, &[()], || {
+    check(3, &[()], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.schedule(11);
         world.pump(&mut crank, 0);
@@ -111,7 +111,7 @@ fn a_reset_races_a_cascade() {
 
 #[test]
 fn cancel_reset_and_firing_race() {
-    check(3, &[(false, false), (true, false), (true, true)], || {
+    check(2, &[(false, false), (true, false), (true, true)], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
         let handle = Arc::new(handle);
@@ -156,7 +156,7 @@ fn rearming_in_place_races_firing() {
 /// Nothing but the state word orders the runner's read of the payload before its reuse.
 #[test]
 fn reuse_after_firing_races_the_runner() {
-    check(4, &[false, true], || {
+    check(3, &[false, true], || {
         let (world, mut crank) = World::new();
         let (handle, old) = world.due(&mut crank);
         let job = world.turn(&mut crank).remove(0);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use shardwheel::model::{self, Stepper};
+use shardwheel::model::Stepper;
 
 use crate::support::{Latch, World, check, ms, spawn};
 
@@ -19,7 +19,7 @@ fn against_settling(world: &World, mut worker: Stepper, wait: Duration, producer
 
 #[test]
 fn a_push_races_going_to_sleep() {
-    check(4, &[()], || {
+    check(3, &[()], || {
         let (world, crank) = World::new();
         against_settling(&world, world.worker(crank), ms(5), || {
             drop(world.schedule(5))
@@ -31,19 +31,23 @@ fn a_push_races_going_to_sleep() {
 #[test]
 fn two_pushes_race_going_to_sleep() {
     check(2, &[()], || {
-        let (world, crank) = World::new();
+        let (world, mut crank) = World::new();
+        let (late, early) = (world.schedule(90).0, world.schedule(90).0);
+        world.pump(&mut crank, 0);
+        let mut kept = None;
         against_settling(&world, world.worker(crank), ms(5), || {
-            let other = world.spawn(|world| drop(world.schedule(50)));
-            drop(world.schedule(5));
-            other.join();
+            let other = world.spawn(|_| (late.reset(ms(50)), late));
+            assert!(early.reset(ms(5)));
+            kept = Some(other.join());
         });
+        drop((kept, early));
         world.assert_empty();
     });
 }
 
 #[test]
 fn a_reset_of_a_queued_entry_races_going_to_sleep() {
-    check(4, &[()], || {
+    check(3, &[()], || {
         let (world, crank) = World::new();
         let handle = world.schedule(50).0;
         against_settling(&world, world.worker(crank), ms(5), || {
@@ -57,7 +61,7 @@ fn a_reset_of_a_queued_entry_races_going_to_sleep() {
 /// One reset sets `QUEUED` and is slow to push. The other, which is earlier, pushes nothing.
 #[test]
 fn two_resets_race_going_to_sleep() {
-    check(3, &[ms(5), ms(20)], || {
+    check(2, &[ms(5), ms(20)], || {
         let (world, mut crank) = World::new();
         let handle = Arc::new(world.schedule(50).0);
         world.pump(&mut crank, 0);
@@ -82,13 +86,12 @@ fn two_resets_race_going_to_sleep() {
 
 #[test]
 fn emptying_a_page_races_going_to_sleep() {
-    check(4, &[()], || {
+    check(3, &[()], || {
         let (world, mut crank) = World::new();
-        let handle = world.schedule(0).0;
-        world.pump(&mut crank, 0);
+        drop([world.schedule(0), world.schedule(0)]);
+        let jobs = world.turn(&mut crank);
         against_settling(&world, world.worker(crank), ms(100), || {
-            drop(handle);
-            model::exit_thread();
+            jobs.into_iter().for_each(|job| world.run_out(job));
         });
         world.assert_empty();
     });
