@@ -1,0 +1,198 @@
+//! Sleeps, timeouts and intervals, beside what promise 13 says of them.
+
+use std::future::{Pending, pending};
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use shardwheel::{Interval, Sleep, Timeout, Timer};
+
+use crate::clock::{Clock, Deadline, Time, nanos, stride};
+use crate::script::{SleepOp, When};
+use crate::wakes::Wakes;
+
+enum Real {
+    Sleep(Sleep),
+    Timeout(Timeout<Pending<()>>),
+    Interval(Interval),
+}
+
+struct Sleeper {
+    real: Real,
+    wakers: [Wakes; 2],
+    deadline: Time,
+    elapsed: bool,
+    /// Which waker the engine holds, and when it must wake it.
+    waker: Option<usize>,
+    fires: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct Sleeps(Vec<Sleeper>);
+
+impl Sleeps {
+    pub fn apply(&mut self, op: SleepOp, timer: &Timer, clock: &Clock) {
+        let len = self.0.len();
+        match op {
+            SleepOp::Sleep(when) => self.add(when, timer, clock, |deadline| match deadline {
+                Deadline::After(delay) => Real::Sleep(timer.sleep(delay)),
+                Deadline::At(instant) => Real::Sleep(timer.sleep_until(instant)),
+            }),
+            SleepOp::Timeout(when) => self.add(when, timer, clock, |deadline| match deadline {
+                Deadline::After(delay) => Real::Timeout(timer.timeout(delay, pending())),
+                Deadline::At(instant) => Real::Timeout(timer.timeout_at(instant, pending())),
+            }),
+            SleepOp::Interval(mut start, period, missed) => {
+                if let When::After(_) = start {
+                    start = When::After(crate::script::Span::Nanos(0));
+                }
+                let period = clock.duration(period).max(Duration::from_nanos(1));
+                self.add(start, timer, clock, |deadline| {
+                    let mut interval = match deadline {
+                        Deadline::After(_) => timer.interval(period),
+                        Deadline::At(start) => timer.interval_at(start, period),
+                    };
+                    interval.set_missed_tick_behavior(missed);
+                    Real::Interval(interval)
+                });
+            }
+            SleepOp::Poll(pick, waker) => {
+                if let Some(index) = pick.among(len) {
+                    self.0[index].poll(waker, clock);
+                }
+            }
+            SleepOp::Reset(pick, when) => {
+                if let Some(index) = pick.among(len) {
+                    self.0[index].reset(clock.deadline(when), clock);
+                }
+            }
+            SleepOp::Drop(pick) => {
+                if let Some(index) = pick.among(len) {
+                    let Sleeper { real, wakers, .. } = self.0.remove(index);
+                    drop(real);
+                    assert_eq!(wakers.map(|it| it.clones()), [0, 0]);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, when: When, timer: &Timer, clock: &Clock, make: impl Fn(Deadline) -> Real) {
+        let deadline = clock.deadline(when);
+        self.0.push(Sleeper {
+            real: make(deadline),
+            wakers: [Wakes::new(timer), Wakes::new(timer)],
+            deadline: clock.exact(deadline),
+            elapsed: false,
+            waker: None,
+            fires: None,
+        });
+    }
+
+    /// When the first armed sleep must be woken.
+    pub fn next(&self) -> Option<Time> {
+        self.0.iter().filter_map(|sleeper| sleeper.fires).min()
+    }
+
+    /// Judges the wakes since the last call, and what each sleep says of itself.
+    pub fn check(&mut self, clock: &Clock) {
+        for sleeper in &mut self.0 {
+            for (index, wakes) in sleeper.wakers.iter().enumerate() {
+                for woken in wakes.take() {
+                    assert_eq!(sleeper.waker, Some(index), "the wrong waker was woken");
+                    let fires = sleeper.fires.take().expect("a needless wake");
+                    if !clock.stopped {
+                        assert_eq!(clock.time(woken), fires, "the time of a wake");
+                        sleeper.elapsed = true;
+                    }
+                }
+                let held = sleeper.waker == Some(index) && !clock.stopped;
+                assert_eq!(wakes.clones(), usize::from(held), "clones of a waker");
+            }
+            if let Real::Sleep(sleep) = &sleeper.real {
+                assert_eq!(sleep.is_elapsed(), sleeper.elapsed);
+                clock.assert_reads(sleep.deadline(), sleeper.deadline);
+            }
+        }
+    }
+}
+
+impl Sleeper {
+    fn poll(&mut self, waker: usize, clock: &Clock) {
+        let outcome = self.wakers[waker].poll(|cx| match &mut self.real {
+            Real::Sleep(sleep) => sleep.poll_elapsed(cx).map(|it| it.ok().map(|()| None)),
+            Real::Timeout(timeout) => Pin::new(timeout).poll(cx).map(|it| it.err().map(|_| None)),
+            Real::Interval(interval) => interval.poll_tick(cx).map(|tick| Some(Some(tick))),
+        });
+        let reached = self.deadline <= clock.now;
+        match outcome.unwrap_or(Poll::Ready(None)) {
+            Poll::Ready(None) => assert!(clock.stopped && !self.elapsed, "a false shutdown"),
+            Poll::Pending => {
+                assert!(!clock.stopped && !self.elapsed, "it should be ready");
+                if self.waker != Some(waker) {
+                    assert!(!reached, "a reached deadline was armed");
+                    self.waker = Some(waker);
+                    self.fires = Some(clock.ceil(self.deadline));
+                }
+            }
+            Poll::Ready(Some(tick)) => {
+                assert!(reached, "it completed early");
+                if !self.elapsed {
+                    assert!(!clock.stopped, "a false timeout");
+                    self.disarm();
+                    self.elapsed = true;
+                }
+                if let Some(tick) = tick {
+                    assert_eq!(clock.time(tick), self.deadline);
+                    self.after_tick(clock);
+                }
+            }
+        }
+    }
+
+    fn after_tick(&mut self, clock: &Clock) {
+        let Real::Interval(interval) = &self.real else {
+            unreachable!("only an interval ticks");
+        };
+        let (missed, period) = (interval.missed_tick_behavior(), nanos(interval.period()));
+        let tick = match self.deadline {
+            before_the_engine @ ..=0 => before_the_engine,
+            deadline => clock.ceil(deadline),
+        };
+        let next = self.deadline + stride(missed, period, (self.deadline, tick), clock.now);
+        if next <= clock.now {
+            self.disarm();
+        }
+        self.retime(next, clock);
+    }
+
+    fn reset(&mut self, mut deadline: Deadline, clock: &Clock) {
+        match (&mut self.real, deadline) {
+            (Real::Sleep(sleep), Deadline::After(delay)) => sleep.reset_after(delay),
+            (Real::Sleep(sleep), Deadline::At(instant)) => sleep.reset(instant),
+            (Real::Interval(interval), Deadline::At(instant)) => interval.reset_at(instant),
+            (Real::Interval(interval), Deadline::After(_)) => {
+                interval.reset();
+                deadline = Deadline::After(interval.period());
+            }
+            (Real::Timeout(_), _) => return,
+        }
+        self.retime(clock.exact(deadline), clock);
+    }
+
+    fn retime(&mut self, deadline: Time, clock: &Clock) {
+        self.deadline = deadline;
+        if self.waker.is_none() || clock.stopped {
+            return self.disarm();
+        }
+        self.elapsed = deadline <= clock.now;
+        self.fires = Some(if self.elapsed {
+            clock.due(Deadline::After(Duration::ZERO)).fires
+        } else {
+            clock.ceil(deadline)
+        });
+    }
+
+    fn disarm(&mut self) {
+        (self.waker, self.fires, self.elapsed) = (None, None, false);
+    }
+}
