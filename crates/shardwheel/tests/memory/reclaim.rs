@@ -1,0 +1,113 @@
+//! Memory follows live timers, and comes back with no further call.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use shardwheel::{Engine, Timer};
+
+use crate::counting::Baseline;
+use crate::rig::{HOUR, wait_until};
+use crate::{KIB, MIB, alone, burst, for_an_hour, two_shards};
+
+const MANY: usize = 200_000;
+/// The wheels' levels, and the pages of one far timer and of a few threads' caches.
+const KEPT: usize = MIB;
+
+/// Runs `work`, which must use much memory and leave no timer, beside one an hour away.
+fn comes_back_after(work: impl FnOnce(&Timer)) {
+    alone(|| {
+        let engine = two_shards().build().unwrap();
+        let far = for_an_hour(engine.timer());
+        let start = Baseline::now();
+        work(engine.timer());
+        assert!(start.peak() > 10 * KEPT);
+        start.returns_to_within(KEPT);
+        assert!(far.is_pending());
+    });
+}
+
+#[test]
+fn after_cancels_by_handle() {
+    comes_back_after(|timer| burst(timer, MANY, || ()));
+}
+
+#[test]
+fn after_cancels_by_id() {
+    comes_back_after(|timer| {
+        let ids = Vec::from_iter((0..MANY).map(|_| for_an_hour(timer).id()));
+        assert!(ids.into_iter().all(|id| timer.cancel(id)));
+    });
+}
+
+#[test]
+fn after_tasks_fire() {
+    static RAN: AtomicUsize = AtomicUsize::new(0);
+    comes_back_after(|timer| {
+        let schedule = |_| timer.schedule(HOUR, || _ = RAN.fetch_add(1, Relaxed));
+        for handle in Vec::from_iter((0..MANY).map(schedule)) {
+            assert!(handle.unwrap().reset(Duration::ZERO));
+        }
+        wait_until("all have run", || RAN.load(Relaxed) == MANY);
+    });
+}
+
+#[test]
+fn after_armed_sleeps_are_dropped() {
+    comes_back_after(|timer| {
+        let mut cx = Context::from_waker(Waker::noop());
+        let mut sleeps = Vec::from_iter((0..MANY).map(|_| timer.sleep(HOUR)));
+        assert!(
+            sleeps
+                .iter_mut()
+                .all(|it| it.poll_elapsed(&mut cx).is_pending())
+        );
+    });
+}
+
+#[test]
+fn within_a_second_of_manual_time() {
+    alone(|| {
+        let mut engine = Engine::builder().build_manual().unwrap();
+        let start = Baseline::now();
+        burst(&engine.timer(), MANY, || engine.advance(Duration::ZERO));
+        assert!(start.growth() > 10 * KEPT);
+        engine.advance(Duration::from_secs(1));
+        assert!(start.growth() < KEPT, "{} bytes", start.growth());
+    });
+}
+
+#[test]
+fn a_million_cancels_with_a_thousand_live_stay_flat() {
+    alone(|| {
+        let engine = two_shards().build().unwrap();
+        let (start, mut live) = (Baseline::now(), VecDeque::new());
+        for _ in 0..1_000_000 {
+            if live.len() == 1_000 {
+                live.pop_front();
+            }
+            live.push_back(for_an_hour(engine.timer()).cancel_on_drop());
+        }
+        assert!(start.peak() < KEPT, "{} bytes", start.peak());
+        drop(live);
+        start.returns_to_within(256 * KIB);
+    });
+}
+
+#[test]
+fn threads_that_exit_leave_nothing_behind() {
+    alone(|| {
+        let engine = two_shards().build().unwrap();
+        let start = Baseline::now();
+        for _ in 0..2_000 {
+            let timer = engine.timer().clone();
+            let visit = move || {
+                burst(&timer, 3, || ());
+                assert!(timer.cancel(for_an_hour(&timer).id()));
+            };
+            std::thread::spawn(visit).join().unwrap();
+        }
+        start.returns_to_within(256 * KIB);
+    });
+}

@@ -1,0 +1,110 @@
+//! Everything is freed once an engine has shut down and its handles are gone.
+
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+use std::task::{Context, Waker};
+use std::thread;
+use std::time::Duration;
+
+use shardwheel::{Engine, Repeat, Timer};
+
+use crate::counting::Baseline;
+use crate::rig::{HOUR, PATIENCE, wait_until};
+use crate::{alone, burst, for_an_hour, two_shards};
+
+/// Runs `life` on a thread of its own, since a thread keeps a cache until it exits. A first go
+/// sets up what lasts as long as the process.
+fn leaves_nothing(life: fn()) {
+    alone(|| {
+        thread::spawn(life).join().unwrap();
+        let start = Baseline::now();
+        for _ in 0..10 {
+            thread::spawn(life).join().unwrap();
+        }
+        start.returns_to_within(0);
+    });
+}
+
+/// Timers of every kind and in every state, with boxed closures.
+fn populate(timer: &Timer) -> impl Send + use<> {
+    let boxed = || {
+        let bytes = vec![0_u8; 100];
+        move || drop(bytes)
+    };
+    burst(timer, 2_000, || ());
+    assert!(timer.cancel(for_an_hour(timer).id()));
+    let delays = [Duration::ZERO, HOUR, Duration::MAX];
+    let tasks = delays.map(|delay| {
+        timer.schedule(delay, boxed()).unwrap();
+        let plan = Repeat::fixed_delay(Duration::from_millis(1)).first_after(delay);
+        let repeat = timer.repeat(plan, || ControlFlow::Continue(())).unwrap();
+        (repeat.id(), repeat, timer.schedule(delay, boxed()).unwrap())
+    });
+    let mut armed = delays.map(|delay| timer.sleep(delay));
+    for sleep in &mut armed {
+        let _ = sleep.poll_elapsed(&mut Context::from_waker(Waker::noop()));
+    }
+    (tasks, armed, timer.sleep(HOUR))
+}
+
+#[test]
+fn when_the_handles_go_first() {
+    leaves_nothing(|| {
+        let engine = two_shards().build().unwrap();
+        drop(populate(engine.timer()));
+    });
+}
+
+#[test]
+fn when_the_handles_outlive_the_engine_on_another_thread() {
+    leaves_nothing(|| {
+        let handles = populate(two_shards().build().unwrap().timer());
+        thread::spawn(|| drop(handles)).join().unwrap();
+    });
+}
+
+#[test]
+fn when_a_users_executor_still_holds_jobs() {
+    leaves_nothing(|| {
+        let (sender, jobs) = mpsc::channel();
+        let builder = two_shards().executor(move |job| sender.send(job).unwrap());
+        let engine = builder.build().unwrap();
+        let _handles = populate(engine.timer());
+        let job = jobs.recv_timeout(PATIENCE).unwrap();
+        drop(engine);
+        job.run();
+    });
+}
+
+#[test]
+fn when_a_task_shuts_its_own_engine_down() {
+    leaves_nothing(|| {
+        let engine = two_shards().build().unwrap();
+        let (timer, _handles) = (engine.timer().clone(), populate(engine.timer()));
+        timer.schedule(Duration::ZERO, || drop(engine)).unwrap();
+        wait_until("it has shut down", || timer.pending() == 0);
+    });
+}
+
+#[test]
+fn when_the_engine_is_manual() {
+    leaves_nothing(|| {
+        let mut engine = Engine::builder().build_manual().unwrap();
+        let _handles = populate(&engine.timer());
+        engine.advance(Duration::from_millis(5));
+        drop(engine);
+    });
+}
+
+#[test]
+fn a_thread_that_outlives_many_engines_keeps_little() {
+    alone(|| {
+        let start = Baseline::now();
+        for _ in 0..100 {
+            let engine = two_shards().build().unwrap();
+            drop(populate(engine.timer()));
+            thread::spawn(|| drop(engine)).join().unwrap();
+        }
+        start.returns_to_within(crate::MIB / 2);
+    });
+}
