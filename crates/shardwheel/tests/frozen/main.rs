@@ -1,0 +1,10 @@
+//! Promise 5: a thread that stops in mid-call holds up nobody else. A whole process that stops
+//! loses nothing.
+
+#![cfg(target_os = "linux")]
+
+mod calls;
+mod freezer;
+mod process;
+#[path = "../rig/mod.rs"]
+mod rig;
