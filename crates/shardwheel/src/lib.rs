@@ -42,7 +42,7 @@
 #![warn(missing_docs, unreachable_pub, unused_crate_dependencies)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![cfg_attr(not(test), warn(clippy::disallowed_types))]
-#![cfg_attr(test, allow(unused_crate_dependencies))]
+#![cfg_attr(any(test, shardwheel_loom), allow(unused_crate_dependencies))]
 
 // From the API down: each module imports only from those after it. The blank lines keep the order.
 #[forbid(unsafe_code)]
@@ -88,6 +88,9 @@ mod sync;
 #[cfg(shardwheel_loom)]
 #[doc(hidden)]
 pub use engine::model;
+#[cfg(doctest)]
+mod must_not_compile;
+
 pub use engine::{
     Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, Unfired, global,
     interval, interval_at, set_global, sleep, sleep_until, timeout, timeout_at,
