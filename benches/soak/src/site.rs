@@ -1,6 +1,6 @@
 //! An engine under test: its settings, the timers that threads share, and its final accounts.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, fence};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -61,6 +61,8 @@ impl Site {
                 self.timer.stats()
             )
         });
+        // Pairs with the release of each reference to the book.
+        fence(Acquire);
         assert_eq!(self.timer.pending(), 0, "pending with every task ended");
     }
 }

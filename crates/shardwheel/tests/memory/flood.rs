@@ -1,4 +1,4 @@
-//! Eight threads outrun the workers while the executor is blocked.
+//! Eight threads outrun the workers, or an executor that is blocked.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
@@ -10,7 +10,7 @@ use shardwheel::{Builder, ScheduleErrorKind, Timer};
 
 use crate::counting::Baseline;
 use crate::rig::{PATIENCE, wait_until};
-use crate::{MIB, alone, two_shards};
+use crate::{MIB, alone, burst, for_an_hour, two_shards};
 
 const THREADS: usize = 8;
 const EACH: usize = 50_000;
@@ -23,6 +23,14 @@ static RAN: AtomicUsize = AtomicUsize::new(0);
 
 fn count_run() {
     RAN.fetch_add(1, Relaxed);
+}
+
+fn on_every_thread(times: usize, act: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| (0..times).for_each(|_| act()));
+        }
+    });
 }
 
 /// Calls `send` from eight threads with the pool's one thread blocked, and `check` after that.
@@ -44,13 +52,7 @@ fn flood(builder: Builder, send: impl Fn(&Timer) + Sync, check: impl FnOnce(&Tim
     let _ = sleep.poll_elapsed(&mut Context::from_waker(Waker::noop()));
 
     let start = Baseline::now();
-    thread::scope(|scope| {
-        for _ in 0..THREADS {
-            scope.spawn(|| {
-                (0..EACH).for_each(|_| send(timer));
-            });
-        }
-    });
+    on_every_thread(EACH, || send(timer));
     wait_until("the earlier sleep fires", || sleep.is_elapsed());
     check(timer, &start);
 
@@ -106,4 +108,27 @@ fn tasks_cancelled_in_the_executors_queue_give_their_memory_back() {
             start.returns_to_within(FIXED);
         });
     });
+}
+
+/// Has each thread `churn` through five million timers, `batch` at a time. Ended entries pass
+/// through the one worker, so callers must not get far ahead of it.
+fn stays_flat(batch: usize, churn: fn(&Timer, usize)) {
+    alone(|| {
+        let engine = shardwheel::Engine::builder().shards(1).build().unwrap();
+        let start = Baseline::now();
+        on_every_thread(5_000_000 / batch, || churn(engine.timer(), batch));
+        assert!(start.peak() < 64 * MIB, "{} bytes", start.peak());
+    });
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "heavy: run it with --release")]
+fn cancelling_as_fast_as_possible_by_id_stays_flat() {
+    stays_flat(1, |timer, _| assert!(timer.cancel(for_an_hour(timer).id())));
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "heavy: run it with --release")]
+fn cancelling_as_fast_as_possible_past_the_cache_stays_flat() {
+    stays_flat(100, |timer, batch| burst(timer, batch, || ()));
 }

@@ -108,3 +108,17 @@ fn a_thread_that_outlives_many_engines_keeps_little() {
         start.returns_to_within(crate::MIB / 2);
     });
 }
+
+#[test]
+fn dropping_an_engine_frees_the_closures_that_a_running_task_waits_for() {
+    alone(|| {
+        let engine = two_shards().build().unwrap();
+        let (sender, receiver) = mpsc::channel::<()>();
+        engine.timer().schedule(HOUR, || drop(sender)).unwrap();
+        let wait = move || _ = receiver.recv();
+        let waiter = engine.timer().schedule(Duration::ZERO, wait).unwrap();
+        wait_until("the task has started", || waiter.is_expired());
+        let dropper = thread::spawn(|| drop(engine));
+        wait_until("the engine is dropped", || dropper.is_finished());
+    });
+}
