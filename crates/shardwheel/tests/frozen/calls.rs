@@ -116,3 +116,27 @@ fn frozen_in_the_poll_reset_or_drop_of_a_sleep() {
         });
     });
 }
+
+/// A cancel by id may be looking into a page, so that is freed only once the thread has thawed.
+#[test]
+fn shutdown_does_not_wait_for_a_frozen_thread() {
+    for _ in 0..20 {
+        let engine = Engine::builder().shards(1).build().unwrap();
+        let timer = engine.timer().clone();
+        let victim = Victim::start({
+            let timer = timer.clone();
+            move || {
+                if let Ok(id) = timer.schedule(HOUR, || ()).map(|handle| handle.id()) {
+                    exposed(|| timer.cancel(id));
+                }
+            }
+        });
+        victim.freeze();
+        let stopper = thread::spawn(|| engine.shutdown());
+        wait_until("shutdown returns", || stopper.is_finished());
+        drop((victim, stopper.join().unwrap()));
+        let stats = timer.stats();
+        assert_eq!(stats.scheduled, stats.cancelled);
+        wait_until("the pages are freed", || timer.stats().shards[0].pages == 0);
+    }
+}

@@ -103,6 +103,8 @@ pub enum Step {
     Do(Op),
     Advance(Span),
     AdvanceToNext,
+    /// Takes every free entry, so that those of ended timers are reused.
+    Crowd,
 }
 
 #[derive(Clone, Debug)]
@@ -237,9 +239,10 @@ pub fn script(ops: impl Strategy<Value = Op> + 'static) -> impl Strategy<Value =
     ];
     let wheel_size = prop_oneof![20 => 2..10_usize, 8 => 10..300_usize, 1 => Just(65_536)];
     let step = prop_oneof![
-        8 => ops.clone().prop_map(Step::Do),
-        2 => span().prop_map(Step::Advance),
-        1 => Just(Step::AdvanceToNext),
+        80 => ops.clone().prop_map(Step::Do),
+        20 => span().prop_map(Step::Advance),
+        10 => Just(Step::AdvanceToNext),
+        1 => Just(Step::Crowd),
     ];
     let settings = (tick, wheel_size, option::weighted(0.3, 0..8_usize));
     (settings, vec(step, 0..200), vec(ops, 0..12)).prop_map(

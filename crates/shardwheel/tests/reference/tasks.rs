@@ -250,7 +250,7 @@ impl Tasks {
         }
     }
 
-    /// How many times the task in mid-run has run before.
+    /// How many runs of a repeat have ended.
     pub fn earlier_runs(&self, index: usize) -> u64 {
         self.all[index].cadence.as_ref().map_or(0, |it| it.runs)
     }
@@ -270,6 +270,14 @@ impl Tasks {
             clock.assert_reads(deadline, task.due.tick);
             task.state = State::Cancelled;
             self.counts.cancelled += 1;
+        }
+    }
+
+    /// Promise 4.
+    pub fn check_stale_ids(&self, timer: &Timer) {
+        let ended = self.all.iter().filter(|task| task.state != State::Pending);
+        for id in ended.filter_map(|task| task.id) {
+            assert!(!timer.cancel(id), "a stale id cancelled something");
         }
     }
 

@@ -3,6 +3,8 @@
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::task::{Context, Waker};
+use std::time::Duration;
 
 use shardwheel::{Engine, ManualEngine, Timer};
 
@@ -62,6 +64,7 @@ pub fn play(script: &Script) {
             Step::Do(op) => lock(&world).apply(op),
             Step::Advance(span) => advance(&mut engine, &world, *span),
             Step::AdvanceToNext => advance_to_next(&mut engine, &world),
+            Step::Crowd => lock(&world).crowd(),
         }
     }
 
@@ -173,6 +176,17 @@ impl World {
     fn check(&mut self) {
         self.tasks.check(&self.timer, &self.clock);
         self.sleeps.check(&self.clock);
+    }
+
+    fn crowd(&self) {
+        let mut sleeps = Vec::from_iter((0..600).map(|_| self.timer.sleep(Duration::MAX)));
+        let mut cx = Context::from_waker(Waker::noop());
+        assert!(
+            sleeps
+                .iter_mut()
+                .all(|it| it.poll_elapsed(&mut cx).is_pending())
+        );
+        self.tasks.check_stale_ids(&self.timer);
     }
 
     fn apply(&mut self, op: &Op) {
