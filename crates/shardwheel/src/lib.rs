@@ -85,12 +85,12 @@ mod os;
 
 mod sync;
 
-#[cfg(shardwheel_loom)]
-#[doc(hidden)]
-pub use engine::model;
 #[cfg(doctest)]
 mod must_not_compile;
 
+#[cfg(shardwheel_loom)]
+#[doc(hidden)]
+pub use engine::model;
 pub use engine::{
     Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, Unfired, global,
     interval, interval_at, set_global, sleep, sleep_until, timeout, timeout_at,

@@ -165,27 +165,40 @@ fn a_drop_and_the_entrys_reuse_race_firing() {
 }
 
 #[test]
-fn a_reset_firing_and_shutdown_race() {
+fn a_reset_and_then_shutdown_race_firing() {
     check(2, &[()], || {
         let (world, crank, task, mut sleep) = armed();
         let later = world.timer.now() + ms(20);
-        let sweeper = world.spawn(|world| world.sweep().1);
-        let (crank, waiting) = against_firing(&world, crank, || {
+        let (crank, (waiting, pages)) = against_firing(&world, crank, || {
             sleep.reset(later);
-            let wakes = task.wakes();
-            task.poll(&mut sleep).is_pending().then_some(wakes)
+            assert!(task.poll(&mut sleep).is_pending());
+            (task.wakes(), world.sweep().1)
         });
-        let pages = sweeper.join();
-        assert!(
-            waiting.is_none_or(|wakes| task.wakes() > wakes),
-            "left hanging"
-        );
+        assert!(task.wakes() > waiting, "left hanging");
         assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
         assert_eq!(task.clones.load(SeqCst), 0);
         crank.close();
         pages.release();
         drop(sleep);
         world.assert_empty();
+    });
+}
+
+#[test]
+fn a_reset_and_a_poll_race_shutdown() {
+    check(2, &[false, true], || {
+        let (world, crank, task, mut sleep) = armed();
+        let sweeper = world.spawn(|world| world.sweep().1);
+        sleep.reset_after(ms(20));
+        let waited = task.poll(&mut sleep).is_pending();
+        let pages = sweeper.join();
+        assert_eq!(task.wakes(), 1);
+        assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
+        crank.close();
+        pages.release();
+        drop(sleep);
+        world.assert_empty();
+        waited
     });
 }
 

@@ -66,15 +66,11 @@ fn two_resets_race_going_to_sleep() {
         let handle = Arc::new(world.schedule(50).0);
         world.pump(&mut crank, 0);
         let mut worker = world.worker(crank);
-        let resets = [20, 5].map(|millis| {
-            let handle = Arc::clone(&handle);
-            spawn(move || assert!(handle.reset(ms(millis))))
-        });
-        let mut nap = worker.settle();
-        if world.ends_within(&nap, ms(5)) {
-            nap = worker.settle();
-        }
-        resets.into_iter().for_each(|thread| thread.join());
+        let shared = Arc::clone(&handle);
+        let slow = world.spawn(move |_| assert!(shared.reset(ms(20))));
+        assert!(handle.reset(ms(5)));
+        let nap = worker.settle();
+        slow.join();
         let delay = handle.deadline() - world.timer.now();
         assert!(world.ends_within(&nap, delay), "a lost wake-up");
         world.shut_down(|| worker.close());

@@ -12,10 +12,16 @@ use crate::hub::{EntryRef, Hub};
 use crate::os;
 use crate::shard::{BIN, PILE};
 use crate::slab::Run;
+use crate::sync::MODEL;
 
-/// A thread pauses before adding a page to a shard whose worker is this many entries behind.
+/// A cache is full at this size, and then gives up a bin. What stays keeps a thread that is on the
+/// edge from going to the depot for every timer.
+const CACHE: usize = if MODEL { BIN } else { BIN + BIN / 2 };
+
+/// After taking this many entries from the slab, a thread checks that the worker is keeping up.
+const STRIDE: u32 = 1000;
 const FAR_BEHIND: u64 = 16 * PILE as u64;
-/// The pause for each of those entries, about what it costs the worker, and the longest in all.
+/// The pause for each entry that the worker is behind, about its cost there, and the longest.
 const PAUSE_NANOS: u64 = 15;
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
@@ -25,16 +31,18 @@ pub(super) struct Supply {
     room: usize,
     run: Option<Run<Hub>>,
     run_shard: usize,
+    taken_since_check: u32,
 }
 
 impl Supply {
     /// An inherited engine gets no cache, so that every new timer comes to the check in `allocate`.
     pub(super) fn new(inherited: bool) -> Self {
         Self {
-            cache: Vec::with_capacity(BIN),
-            room: if inherited { 1 } else { BIN },
+            cache: Vec::with_capacity(CACHE),
+            room: if inherited { 1 } else { CACHE },
             run: None,
             run_shard: 0,
+            taken_since_check: 0,
         }
     }
 }
@@ -90,17 +98,21 @@ impl Local {
     fn refill(&mut self, home: usize) -> Option<EntryRef> {
         self.return_run();
         let shard = &self.hub.shards[home];
-        let run = shard.slab.take().or_else(|| {
+        if self.supply.taken_since_check >= STRIDE {
+            self.supply.taken_since_check = 0;
             // Threads that crowd the worker off its core would otherwise grow the slab without
             // end, and a yield gives it too little. The pause is bounded, so it waits for nobody.
             let arrears = shard.arrears();
             if arrears >= FAR_BEHIND && !self.hub.clock.is_manual() {
                 std::thread::sleep(Duration::from_nanos(arrears * PAUSE_NANOS).min(LONGEST_PAUSE));
             }
-            shard
-                .slab
-                .grow(&self.hub, home, self.hub.number.try_into().unwrap_or(0))
-        })?;
+        }
+        let tag = self.hub.number.try_into().unwrap_or(0);
+        let run = shard
+            .slab
+            .take()
+            .or_else(|| shard.slab.grow(&self.hub, home, tag))?;
+        self.supply.taken_since_check += run.len();
         self.supply.run_shard = home;
         self.supply.run.insert(run).pop()
     }
@@ -128,7 +140,7 @@ impl Local {
         }
         self.supply.cache.push(entry);
         if self.supply.cache.len() >= self.supply.room {
-            self.empty_cache();
+            self.spill();
         }
     }
 
@@ -141,14 +153,20 @@ impl Local {
         unsafe { self.hub.settle(entry, rest) };
     }
 
-    #[inline(never)]
     pub(super) fn empty_cache(&mut self) {
-        let cache = &mut self.supply.cache;
-        while let Some(shard) = cache.first().map(|entry| entry.header().shard) {
-            let leaving = cache.extract_if(.., |entry| entry.header().shard == shard);
-            let keys = leaving.map(|entry| entry.key.get());
-            // SAFETY: the cache held `HELD` on each, and they were reusable when it took them.
-            unsafe { self.hub.deposit(&self.hub.shards[shard], keys) };
+        while !self.supply.cache.is_empty() {
+            self.spill();
         }
+    }
+
+    /// Deposits the oldest entry, and up to a bin of those of the same shard.
+    #[inline(never)]
+    fn spill(&mut self) {
+        let cache = &mut self.supply.cache;
+        let shard = cache[0].header().shard;
+        let leaving = cache.extract_if(.., |entry| entry.header().shard == shard);
+        let keys = leaving.take(BIN).map(|entry| entry.key.get());
+        // SAFETY: the cache held `HELD` on each, and they were reusable when it took them.
+        unsafe { self.hub.deposit(&self.hub.shards[shard], keys) };
     }
 }

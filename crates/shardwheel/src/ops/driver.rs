@@ -179,7 +179,7 @@ impl Driver {
         let more = self
             .reclaimer
             .tidy(&self.hub, self.index, &mut self.wheel, now);
-        let (gauges, in_hand) = (&self.shard().gauges, self.reclaimer.entries() as u64);
+        let (gauges, in_hand) = (&self.shard().gauges, self.reclaimer.entries(now) as u64);
         gauges.linked.store(self.wheel.len() as u64, Relaxed);
         gauges
             .in_hand

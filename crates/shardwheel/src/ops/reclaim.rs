@@ -34,6 +34,7 @@ impl Garbage {
 pub(super) struct Reclaimer {
     fresh: Garbage,
     ripening: Option<(Garbage, Grace)>,
+    ripening_since: u64,
     ripe: Garbage,
     /// A page may be empty, or the depot may not be.
     has_slack: bool,
@@ -52,13 +53,15 @@ impl Reclaimer {
         self.fresh.entries.push(entry);
     }
 
-    /// How many entries it holds.
-    pub(super) fn entries(&self) -> usize {
-        let ripening = self
-            .ripening
-            .as_ref()
-            .map_or(0, |(garbage, _)| garbage.entries.len());
-        self.fresh.entries.len() + ripening + self.ripe.entries.len()
+    /// How many entries it has to work through. Those that a frozen thread holds up do not count,
+    /// since callers are slowed for these.
+    pub(super) fn entries(&self, now: u64) -> usize {
+        let unripe = match &self.ripening {
+            Some(_) if now > self.ripening_since + HOUSEKEEPING => 0,
+            Some((garbage, _)) => garbage.entries.len() + self.fresh.entries.len(),
+            None => self.fresh.entries.len(),
+        };
+        unripe + self.ripe.entries.len()
     }
 
     pub(super) fn next_round(&self, wheel: &Levels) -> Option<u64> {
@@ -86,7 +89,7 @@ impl Reclaimer {
             self.trimming = true;
         }
         if (round || self.fresh.entries.len() >= ENTRY_BATCH) && self.ripe.is_empty() {
-            self.ripen(hub);
+            self.ripen(hub, now);
         }
 
         for _ in 0..self.bins_to_clear.min(BIN_STEP) {
@@ -113,9 +116,10 @@ impl Reclaimer {
         self.trimming || !self.ripe.is_empty() || self.bins_to_clear != 0
     }
 
-    fn ripen(&mut self, hub: &Arc<Hub>) {
+    fn ripen(&mut self, hub: &Arc<Hub>, now: u64) {
         let mut local = Local::enter(hub);
         if self.ripening.is_none() && !self.fresh.is_empty() {
+            self.ripening_since = now;
             self.ripening = Some((mem::take(&mut self.fresh), Grace::start(local.epoch())));
         }
         if let Some((ripe, _)) = self

@@ -29,6 +29,10 @@ impl<O> Run<O> {
         }
     }
 
+    pub(crate) fn len(&self) -> u32 {
+        self.list.len
+    }
+
     /// An entry that is the caller's alone.
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<EntryRef<O>> {

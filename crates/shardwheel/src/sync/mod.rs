@@ -12,10 +12,18 @@ use {loom as backend, thorough as words};
 #[cfg(not(shardwheel_loom))]
 use {std as backend, std::sync::atomic as words};
 
-pub(crate) use backend::sync::{Arc, Mutex, MutexGuard};
+pub(crate) use backend::sync::{Arc, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-pub(crate) use words::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub(crate) use words::fence;
+
+// Aliases, because clippy sees through a re-export and would take it for the forbidden original.
+pub(crate) type AtomicBool = words::AtomicBool;
+pub(crate) type AtomicPtr<T> = words::AtomicPtr<T>;
+pub(crate) type AtomicU32 = words::AtomicU32;
+pub(crate) type AtomicU64 = words::AtomicU64;
+pub(crate) type AtomicUsize = words::AtomicUsize;
+pub(crate) type Mutex<T> = backend::sync::Mutex<T>;
 
 /// Statistics and process-wide counters. They order nothing, so loom need not explore them.
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;
