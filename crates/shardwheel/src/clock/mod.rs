@@ -29,6 +29,15 @@ enum Source {
     },
 }
 
+/// The times that round up to one tick. A thread's successive deadlines mostly share theirs.
+#[derive(Default)]
+pub(crate) struct RecentTick {
+    tick: u64,
+    start: u64,
+    /// How far before `start` the times reach. Zero matches nothing.
+    reach: u64,
+}
+
 impl Clock {
     pub(crate) fn system(tick: Duration) -> Self {
         let has_counter = os::counter_is_trusted();
@@ -96,6 +105,19 @@ impl Clock {
         self.open(self.ticks.ceil(at))
     }
 
+    /// As [`Self::tick_at`], and quicker if it is the same tick as last time.
+    #[inline(always)]
+    pub(crate) fn tick_near(&self, at: u64, recent: &mut RecentTick) -> u64 {
+        if recent.start.wrapping_sub(at) >= recent.reach {
+            recent.tick = self.tick_at(at);
+            recent.start = recent.tick.wrapping_mul(self.ticks.length());
+            // A manual clock's answer also depends on whether tasks are running.
+            let is_stable = recent.tick != NEVER && !self.is_manual();
+            recent.reach = if is_stable { self.ticks.length() } else { 0 };
+        }
+        recent.tick
+    }
+
     /// The tick on which a timer for right now is due.
     #[inline(never)]
     pub(crate) fn current_tick(&self) -> u64 {
@@ -134,5 +156,29 @@ impl Clock {
         let result = tasks();
         first_open_tick.store(0, Relaxed);
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_tick_serves_only_its_own_times() {
+        let (clock, mut recent) = (
+            Clock::system(Duration::from_nanos(10)),
+            RecentTick::default(),
+        );
+        let times =
+            (0..35)
+                .chain((0..35).rev())
+                .chain([HORIZON, HORIZON + 1, HORIZON + 2, HORIZON]);
+        for at in times {
+            assert_eq!(
+                clock.tick_near(at, &mut recent),
+                clock.ticks.ceil(at),
+                "{at}"
+            );
+        }
     }
 }

@@ -144,7 +144,8 @@ impl Sleep {
     fn retime(&mut self, local: &mut Local, time: u64, reached: bool) {
         if let Stage::Armed(sleeper) = &mut self.stage
             && !reached
-            && sleeper.rearm(local, local.hub.clock.tick_at(time))
+            && let tick = local.tick_at(time)
+            && sleeper.rearm(local, tick)
         {
             return;
         }
@@ -237,7 +238,7 @@ impl Sleep {
             self.set_stage(&mut local, elapsed);
             return Poll::Ready(Ok(()));
         }
-        let tick = local.hub.clock.tick_at(time);
+        let tick = local.tick_at(time);
         let Ok(sleeper) = Sleeper::arm(&mut local, waker.clone(), tick) else {
             return stopped;
         };

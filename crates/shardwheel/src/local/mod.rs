@@ -14,13 +14,14 @@ pub(crate) use anchor::Anchor;
 pub(crate) use registry::exit_thread;
 pub(crate) use registry::{Entered, forget, forget_all_in_child};
 
-use crate::clock::{Estimate, nanos};
+use crate::clock::{Estimate, RecentTick, nanos};
 use crate::hub::{Event, Hub, Tally};
 use crate::os;
 use crate::sync::{Arc, Gauge, Relaxed};
 
 pub(crate) struct Local {
     estimate: Estimate,
+    recent: RecentTick,
     pub(crate) tally: Tally,
     /// The engine's threads stayed behind in a `fork`, so nothing armed now would ever fire.
     pub(crate) inherited: bool,
@@ -44,6 +45,7 @@ impl Local {
         let (tally, inherited) = (hub.ledger.claim(), hub.is_inherited());
         Self {
             estimate: Estimate::default(),
+            recent: RecentTick::default(),
             home: hub.routes.shard(None, tally.number),
             core: None,
             may_have_moved: true,
@@ -94,16 +96,20 @@ impl Local {
             return self.hub.clock.current_tick();
         }
         let time = self.upper_bound() + nanos(delay);
-        self.hub.clock.tick_at(time)
+        self.tick_at(time)
+    }
+
+    /// The tick on which a timer for time `at` is due.
+    #[inline(always)]
+    pub(crate) fn tick_at(&mut self, at: u64) -> u64 {
+        self.hub.clock.tick_near(at, &mut self.recent)
     }
 
     /// The tick on which a timer for `deadline` is due.
     #[inline]
     pub(crate) fn tick_of(&mut self, deadline: Instant) -> u64 {
         self.may_have_moved = true;
-        self.hub
-            .clock
-            .tick_at(self.hub.clock.ticks.time_of(deadline))
+        self.tick_at(self.hub.clock.ticks.time_of(deadline))
     }
 
     /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.

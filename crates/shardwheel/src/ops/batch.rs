@@ -6,8 +6,8 @@ use super::due::Due;
 use crate::hub::lateness::Stamp;
 use crate::sync::{AtomicUsize, Relaxed};
 
-/// How many jobs ahead to prefetch.
-const LOOKAHEAD: usize = 6;
+/// How many jobs are prefetched together.
+const GROUP: usize = 16;
 
 pub(crate) struct Batch {
     /// Written before the batch is shared. Each is moved out by whoever draws its index.
@@ -33,8 +33,9 @@ impl Batch {
     #[inline]
     pub(crate) fn take(&self) -> Option<Due> {
         let index = self.next.fetch_add(1, Relaxed);
-        if let Some(soon) = self.jobs.get(index + LOOKAHEAD) {
-            soon.prefetch();
+        if index.is_multiple_of(GROUP) {
+            let group = self.jobs.iter().skip(index).take(GROUP);
+            group.for_each(|job| job.prefetch());
         }
         // SAFETY: each index is drawn once. Others read the original only for its address.
         self.jobs

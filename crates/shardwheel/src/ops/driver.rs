@@ -14,6 +14,10 @@ use crate::shard::Chain;
 use crate::sync::{Arc, Relaxed, SeqCst, fence};
 use crate::wheel::{CASCADE_STEP, Levels, SlotId};
 
+/// How many entries are prefetched together. Only prefetches that are issued back to back overlap
+/// their walks of the page tables.
+const GROUP: usize = 32;
+
 /// What has come due. The wakes must all be made before the driver is used again.
 #[derive(Default)]
 pub(crate) struct Fired {
@@ -34,8 +38,8 @@ pub(crate) struct Driver {
     wheel: Levels,
     /// Taken from the inbox and not yet looked at. Holds `QUEUED` on each.
     mail: Chain,
-    /// Scratch space for putting mail back in the order it was sent.
-    sorting: Vec<EntryRef>,
+    /// Scratch space for the entries being worked on.
+    group: Vec<EntryRef>,
     reclaimer: Reclaimer,
 }
 
@@ -48,7 +52,7 @@ impl Driver {
             index,
             wheel: Levels::new(hub.wheel_size, hub.clock.ticks.length()),
             mail: Chain::default(),
-            sorting: Vec::new(),
+            group: Vec::new(),
             reclaimer: Reclaimer::default(),
         };
         let drivers = (0..hub.shards.len()).map(driver).collect();
@@ -87,7 +91,7 @@ impl Driver {
     }
 
     fn file_mail(&mut self, budget: u32) {
-        let mut sorting = std::mem::take(&mut self.sorting);
+        let (mut group, mut unfired) = (std::mem::take(&mut self.group), Fired::default());
         for _ in 0..budget.min(self.mail.len) {
             // SAFETY: `mail` holds `QUEUED` on it.
             let entry = unsafe { self.shard().slab.entry(self.mail.first) };
@@ -95,9 +99,10 @@ impl Driver {
                 first: entry.next.get(),
                 len: self.mail.len - 1,
             };
-            sorting.push(entry);
+            group.push(entry);
         }
-        while let Some(entry) = sorting.pop() {
+        // The inbox is a stack, and this puts the mail back in the order it was sent.
+        while let Some(entry) = group.pop() {
             // Only the worker changes `LINKED`. The place is read while the entry is still ours.
             let place = entry.state.load().is_linked().then(|| entry.place.get());
             let verdict = entry
@@ -111,10 +116,10 @@ impl Driver {
                 unsafe { self.shard().slab.entry(moved) }.place.set(place);
             }
             // SAFETY: the verdict is from above. Nothing fires straight from the inbox.
-            unsafe { self.carry_out(entry, verdict, &mut Fired::default()) };
+            unsafe { self.carry_out(entry, verdict, &mut unfired) };
         }
-        sorting.shrink_to(2 * crate::shard::PILE as usize);
-        self.sorting = sorting;
+        group.shrink_to(2 * crate::shard::PILE as usize);
+        self.group = group;
     }
 
     /// Works on the first slot that tick `now` has reached. False if there is none.
@@ -136,22 +141,26 @@ impl Driver {
         let (cursor, before) = (self.wheel.cursor(), fired.len());
         let time = self.hub.clock.ticks.start(cursor);
         while *budget != 0 {
-            if let Some(soon) = self.wheel.upcoming(slot) {
-                // SAFETY: the wheel holds `LINKED` on it.
-                os::prefetch(unsafe { self.shard().slab.entry(soon) }.as_ptr());
-            }
-            let Some(key) = self.wheel.pop(slot) else {
+            let mut keys = [0; GROUP];
+            let popped = self
+                .wheel
+                .pop_many(slot, &mut keys[..GROUP.min(*budget as usize)]);
+            if popped.is_empty() {
                 break;
-            };
-            *budget -= 1;
-            // SAFETY: the wheel held `LINKED` on it, and the verdict is that of its review.
-            unsafe {
-                let entry = self.shard().slab.entry(key);
+            }
+            *budget -= popped.len() as u32;
+            let (mut group, slab) = (std::mem::take(&mut self.group), &self.shard().slab);
+            // SAFETY: the wheel held `LINKED` on each.
+            group.extend(popped.iter().map(|&key| unsafe { slab.entry(key) }));
+            group.iter().for_each(|entry| os::prefetch(entry.as_ptr()));
+            for entry in group.drain(..) {
                 let verdict = entry
                     .state
                     .review(Source::Wheel(cursor), || self.hub.clock.advance_to(time));
-                self.carry_out(entry, verdict, fired);
+                // SAFETY: the verdict is from the line above.
+                unsafe { self.carry_out(entry, verdict, fired) };
             }
+            self.group = group;
         }
         self.hub.lateness[self.index].dispatched(&self.hub.clock, cursor, fired.len() - before);
     }

@@ -128,6 +128,7 @@ const HAS_HANDLE: &str = "a guard has its handle until it is consumed";
 impl TimerGuard {
     /// Turns the guard back into a plain handle, and leaves the timer running.
     #[must_use]
+    #[expect(clippy::missing_panics_doc, reason = "it cannot panic")]
     pub fn into_handle(mut self) -> TimerHandle {
         self.0.take().expect(HAS_HANDLE)
     }

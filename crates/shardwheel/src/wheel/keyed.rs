@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::levels::{Levels, SlotId};
+use super::levels::Levels;
 use crate::clock::{HORIZON, NEVER, Ticks};
 
 /// Names a value in the [`Wheel`] or [`DelayQueue`](crate::DelayQueue) that issued it.
@@ -165,7 +165,7 @@ impl<T> Wheel<T> {
             return self.vacate(index);
         }
         while let Some(slot) = self.levels.advance(now) {
-            while let Some(index) = self.pop_from(slot) {
+            while let Some(index) = self.levels.pop(slot) {
                 match self.nodes[index as usize].tick {
                     tick if tick > self.levels.cursor() => self.file(index, tick),
                     _ => return self.vacate(index),
@@ -177,7 +177,7 @@ impl<T> Wheel<T> {
         {
             self.cascaded = self.levels.cursor();
             for _ in 0..share {
-                let Some(index) = self.pop_from(slot) else {
+                let Some(index) = self.levels.pop(slot) else {
                     break;
                 };
                 self.file(index, self.nodes[index as usize].tick);
@@ -189,13 +189,6 @@ impl<T> Wheel<T> {
     pub(crate) fn next_tick(&self) -> Option<u64> {
         let overdue = self.overdue.first().map(|&(tick, _)| tick);
         overdue.or_else(|| self.levels.next_wakeup())
-    }
-
-    fn pop_from(&mut self, slot: SlotId) -> Option<u32> {
-        if let Some(soon) = self.levels.upcoming(slot) {
-            crate::os::prefetch(&self.nodes[soon as usize]);
-        }
-        self.levels.pop(slot)
     }
 
     fn file(&mut self, index: u32, tick: u64) {

@@ -18,9 +18,6 @@ pub(crate) const CASCADE_STEP: u32 = if cfg!(test) { 4 } else { 512 };
 /// The pace of a cascade: one key per this many nanoseconds, a few percent of a core.
 const CASCADE_PACE: u64 = 500;
 
-/// How far ahead [`Levels::upcoming`] looks: enough to hide a cache miss.
-const LOOKAHEAD: u32 = 8;
-
 /// A level and an index in its ring.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct SlotId(u32);
@@ -49,6 +46,17 @@ struct Slot {
 struct Level {
     slots: Box<[Slot]>,
     occupied: Bitmap,
+}
+
+impl Level {
+    #[cold]
+    fn make(levels: &mut Vec<Option<Self>>, depth: usize, len: usize) -> &mut Self {
+        levels.resize_with(levels.len().max(depth + 1), || None);
+        levels[depth].insert(Self {
+            slots: vec![Slot::default(); len].into(),
+            occupied: Bitmap::new(len),
+        })
+    }
 }
 
 pub(crate) struct Levels {
@@ -112,7 +120,7 @@ impl Levels {
     }
 
     /// Files `key` for `tick`, or for the cursor if that is later, and returns its place.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, key: u32, tick: u64) -> u32 {
         let tick = tick.max(self.cursor);
         let mut depth = 0;
@@ -120,13 +128,10 @@ impl Levels {
             depth += 1;
         }
         let id = self.id(depth, self.number(depth, tick));
-        if self.levels.len() <= depth {
-            self.levels.resize_with(depth + 1, || None);
-        }
-        let level = self.levels[depth].get_or_insert_with(|| Level {
-            slots: vec![Slot::default(); 2 << self.bits].into(),
-            occupied: Bitmap::new(2 << self.bits),
-        });
+        let level = match self.levels.get_mut(depth) {
+            Some(Some(level)) => level,
+            _ => Level::make(&mut self.levels, depth, 2 << self.bits),
+        };
         let slot = &mut level.slots[id.index()];
         if slot.keys.len == 0 {
             level.occupied.insert(id.index());
@@ -153,7 +158,17 @@ impl Levels {
         self.take(id).map(|(key, _)| key)
     }
 
+    /// Removes the first keys of a slot into `keys`, and returns the part that was filled.
     #[inline]
+    pub(crate) fn pop_many<'a>(&mut self, id: SlotId, keys: &'a mut [u32]) -> &'a [u32] {
+        let filled = keys
+            .iter_mut()
+            .map_while(|key| self.pop(id).map(|it| *key = it))
+            .count();
+        &keys[..filled]
+    }
+
+    #[inline(always)]
     fn take(&mut self, id: SlotId) -> Option<(u32, u32)> {
         let level = self.levels[id.level()].as_mut()?;
         let keys = &mut level.slots[id.index()].keys;
@@ -164,12 +179,6 @@ impl Levels {
         }
         self.len -= 1;
         Some(self.arena.pop(keys))
-    }
-
-    /// A key that will soon be popped from this slot, for prefetching.
-    #[inline]
-    pub(crate) fn upcoming(&self, id: SlotId) -> Option<u32> {
-        self.arena.peek(&self.slot(id)?.keys, LOOKAHEAD)
     }
 
     /// The number of the first occupied slot of each level that has one.

@@ -102,17 +102,7 @@ impl Arena {
         (key, place)
     }
 
-    /// The key that is `skip` places behind the first. `skip` must be less than a segment holds.
-    #[inline]
-    pub(super) fn peek(&self, queue: &Queue, skip: u32) -> Option<u32> {
-        (skip < queue.len).then(
-            || match (queue.head % SEGMENT + skip).checked_sub(SEGMENT) {
-                None => self.get(queue.head + skip),
-                Some(over) => self.get(self.get(segment_of(queue.head) + NEXT) + FIRST_KEY + over),
-            },
-        )
-    }
-
+    #[cold]
     fn allocate(&mut self, tag: u32) -> u32 {
         let is_full = |block: &Block| block.used == BLOCK / SEGMENT;
         while self.blocks.get(self.first_with_room).is_some_and(is_full) {
@@ -198,14 +188,13 @@ mod tests {
     }
 
     #[test]
-    fn keys_leave_in_order_and_peek_sees_them_coming() {
+    fn keys_leave_in_order() {
         let (mut arena, mut queue) = (Arena::default(), Queue::default());
         let count = 2 * KEYS_PER_BLOCK + 5;
         let places: Vec<_> = (0..count)
             .map(|key| arena.push(&mut queue, 9, key))
             .collect();
         for key in 0..count {
-            assert_eq!(arena.peek(&queue, 8), (key + 8 < count).then_some(key + 8));
             assert_eq!(arena.tag(places[key as usize]), 9);
             assert_eq!(arena.pop(&mut queue), (key, places[key as usize]));
         }

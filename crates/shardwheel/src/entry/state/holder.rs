@@ -30,7 +30,7 @@ impl State {
             Kind::Repeat => REPEAT,
             Kind::Waker => WAKER,
         };
-        let step = |old: Word| {
+        let step = move |old: Word| {
             if old.any(DEAD) {
                 return Err(());
             }
@@ -43,15 +43,15 @@ impl State {
     /// Moves a pending task's deadline, which makes any job for it stale. `None` if it has ended.
     #[inline(always)]
     pub(crate) fn reset(&self, tick: u64) -> Option<Notice> {
-        let step = |old: Word| old.any(ARMED).then(|| old.without(DUE).at(tick)).ok_or(());
+        let step = move |old: Word| old.any(ARMED).then(|| old.without(DUE).at(tick)).ok_or(());
         self.retime(step).ok()
     }
 
     /// Moves a sleep's deadline, whether or not it has fired. `None` after shutdown.
     #[inline(always)]
     pub(crate) fn rearm(&self, tick: u64) -> Option<Notice> {
-        let rearmed = |old: Word| old.without(EXPIRED).with(ARMED).at(tick);
-        self.retime(|old| (!old.any(DEAD)).then(|| rearmed(old)).ok_or(()))
+        let rearmed = move |old: Word| old.without(EXPIRED).with(ARMED).at(tick);
+        self.retime(move |old| (!old.any(DEAD)).then(|| rearmed(old)).ok_or(()))
             .ok()
     }
 

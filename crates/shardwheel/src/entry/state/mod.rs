@@ -4,7 +4,7 @@
 //! returns what its caller must do next. They are grouped by who makes them: `holder`, `worker`,
 //! `runner` and `sweeper`.
 //!
-//! Every transition is `AcqRel`, in [`State::update`]. Each may be the one that hands over the
+//! Every transition is `AcqRel`, in [`State::swap`]. Each may be the one that hands over the
 //! payload or frees the entry, so each releases this party's accesses and acquires the others'.
 //!
 //! **The race that matters.** The worker looks at a linked entry no later than the tick in
@@ -171,13 +171,14 @@ impl Word {
         self.any(ARMED) && !self.any(DUE) && !self.all(BUSY | REPEAT) && !self.all(!FLAGS)
     }
 
-    /// Whether the worker would come to this deadline too late, left alone.
-    #[inline(always)]
-    fn is_unseen(self, filed: u64) -> bool {
-        if self.any(LINKED) && self.0 >= filed << TICK_SHIFT {
-            return false;
-        }
-        self.is_waiting()
+    #[inline]
+    fn enqueue(self) -> (Self, Notice) {
+        let notice = if self.any(QUEUED) {
+            Notice::Alert
+        } else {
+            Notice::Push
+        };
+        (self.with(QUEUED), notice)
     }
 
     /// Completes a word from which a reference has been removed.
@@ -208,7 +209,7 @@ impl State {
         }
     }
 
-    /// Pairs with [`Self::update`]: a holder that finds the entry reusable overwrites a payload
+    /// Pairs with [`Self::swap`]: a holder that finds the entry reusable overwrites a payload
     /// that others have read.
     #[inline]
     pub(crate) fn load(&self) -> Word {
@@ -218,14 +219,20 @@ impl State {
     /// Applies `step` atomically, unless it declines with an error.
     #[inline(always)]
     fn update<T, E>(&self, mut step: impl FnMut(Word) -> Result<(Word, T), E>) -> Result<T, E> {
-        let mut old = self.word.load(Relaxed);
+        let mut old = Word(self.word.load(Relaxed));
         loop {
-            let (new, outcome) = step(Word(old))?;
-            match self.word.compare_exchange_weak(old, new.0, AcqRel, Relaxed) {
+            let (new, outcome) = step(old)?;
+            match self.swap(old, new) {
                 Ok(_) => return Ok(outcome),
-                Err(changed) => old = changed,
+                Err(changed) => old = Word(changed),
             }
         }
+    }
+
+    #[inline(always)]
+    fn swap(&self, old: Word, new: Word) -> Result<u64, u64> {
+        self.word
+            .compare_exchange_weak(old.0, new.0, AcqRel, Relaxed)
     }
 
     /// Applies a `step` that never declines.
@@ -241,27 +248,53 @@ impl State {
     }
 
     /// Applies a `step` that sets a deadline, and works out whether the worker must be told.
+    ///
+    /// The usual case is kept to a few instructions, so that the cache misses of successive calls
+    /// overlap.
     #[inline(always)]
-    fn retime<E>(&self, mut step: impl FnMut(Word) -> Result<Word, E>) -> Result<Notice, E> {
-        let enqueue = |word: Word| {
-            let queued = word.any(QUEUED);
-            let notice = if queued { Notice::Alert } else { Notice::Push };
-            (word.with(QUEUED), notice)
-        };
+    fn retime<E>(&self, step: impl Fn(Word) -> Result<Word, E>) -> Result<Notice, E> {
+        let old = Word(self.word.load(Relaxed));
+        let new = step(old)?;
+        if !(old.any(LINKED) && self.is_filed_by(new) && self.swap(old, new).is_ok()) {
+            return self.retime_any(step);
+        }
+        Ok(if self.is_filed_by(new) {
+            Notice::Nothing
+        } else {
+            self.enqueue()
+        })
+    }
+
+    #[inline(never)]
+    fn retime_any<E>(&self, step: impl Fn(Word) -> Result<Word, E>) -> Result<Notice, E> {
+        let is_unseen =
+            |word: Word| word.is_waiting() && !(word.any(LINKED) && self.is_filed_by(word));
         let (new, notice) = self.update(|old| {
             let new = step(old)?;
             // This reading of `filed` is only a guess, which usually saves a second transition.
-            let (new, notice) = if new.is_unseen(self.filed.load(Relaxed)) {
-                enqueue(new)
+            let (new, notice) = if is_unseen(new) {
+                new.enqueue()
             } else {
                 (new, Notice::Nothing)
             };
             Ok((new, (new, notice)))
         })?;
-        if notice == Notice::Nothing && new.is_unseen(self.filed.load(Relaxed)) {
-            return Ok(self.apply(enqueue));
-        }
-        Ok(notice)
+        Ok(if notice == Notice::Nothing && is_unseen(new) {
+            self.enqueue()
+        } else {
+            notice
+        })
+    }
+
+    /// Whether the worker would look at a linked entry in time for this deadline.
+    #[inline(always)]
+    fn is_filed_by(&self, word: Word) -> bool {
+        word.0 >= self.filed.load(Relaxed) << TICK_SHIFT
+    }
+
+    #[cold]
+    fn enqueue(&self) -> Notice {
+        self.apply(Word::enqueue)
     }
 
     /// Gives the entry an id. The caller holds a reference.

@@ -128,6 +128,7 @@ fn a_one_shot_starts_once() {
 fn a_reset_makes_the_job_stale_until_the_task_is_due_again() {
     let state = dispatched(Kind::Once);
     assert_eq!(state.reset(20), Some(Notice::Push));
+    assert!(!state.load().is_due());
     assert_eq!(review(&state, Source::Inbox(0)), Verdict::File(20));
     assert_eq!(
         review(&state, Source::Wheel(20)),

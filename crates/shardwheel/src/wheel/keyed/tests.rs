@@ -139,6 +139,25 @@ fn a_slot_too_long_for_the_pace_is_spread_over_the_slot_before() {
 }
 
 #[test]
+fn keys_are_popped_in_groups_and_empty_blocks_are_trimmed() {
+    let mut levels = Levels::new(8, 1);
+    (0..20_000).for_each(|key| _ = levels.insert(key, 3));
+    assert!(levels.len() == 20_000 && !levels.has_slack());
+    let (slot, mut keys) = (levels.advance(9).unwrap(), vec![0; 19_998]);
+    assert!(
+        levels
+            .pop_many(slot, &mut keys)
+            .iter()
+            .copied()
+            .eq(0..19_998)
+    );
+    assert_eq!(levels.pop_many(slot, &mut keys), [19_998, 19_999]);
+    assert!(levels.has_slack() && levels.trim() && !levels.trim());
+    levels.rewind(1);
+    assert_eq!((levels.cursor(), levels.len()), (1, 0));
+}
+
+#[test]
 fn a_node_whose_generations_run_out_is_retired() {
     let mut wheel = wheel_of(8, 1);
     let first = wheel.insert_tick('a', 5);
