@@ -14,16 +14,9 @@ use crate::job::Job;
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 /// Where Debian's `libnetty-java` puts them.
 const NETTY_JARS: &str = "/usr/share/java/netty-common.jar:/usr/share/java/jctools-core.jar";
-/// The collector that costs least CPU, on a heap that is already faulted in.
-const JVM_FLAGS: [&str; 7] = [
-    "-XX:+UseParallelGC",
-    "-Xms512m",
-    "-Xmn384m",
-    "-XX:+AlwaysPreTouch",
-    "-XX:+UseTransparentHugePages",
-    "-Xlog:disable",
-    "-Xlog:all=warning:stderr",
-];
+/// The JVM keeps its default heap, as the others keep their default allocator. A heap that is
+/// faulted in beforehand would move that cost out of the measurement. `JAVA_TOOL_OPTIONS` tunes it.
+const JVM_FLAGS: [&str; 2] = ["-Xlog:disable", "-Xlog:all=warning:stderr"];
 
 /// A program and its first arguments.
 type Launcher = Vec<OsString>;
