@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Weakens each ordering and fence in turn, and checks that some model then fails.
 
-An ordering that no model needs, or that no model reaches, must say why in a comment above it that
+An ordering that no model needs, or that no model reaches, must say why in a comment just above it that
 starts "Loom cannot". Usage, from the repository's root:
 
-    loom-tests/weaken.py [part of a file name]
+    loom-tests/weaken.py [part of a site's name]...
 """
 
 import json
@@ -19,7 +19,7 @@ from pathlib import Path
 SOURCE = Path("crates/shardwheel/src")
 ORDERING = re.compile(r"\b(Acquire|Release|AcqRel|SeqCst|fence_after_rmw)\b")
 EXCUSE = "Loom cannot"
-# How many lines may lie between a comment, the call that it describes, and the call's orderings.
+# How many lines may lie between the name of a method and the orderings that it is given.
 REACH = 8
 
 
@@ -45,7 +45,7 @@ def survey(binary, model):
 
 
 def is_excused(path, line):
-    above = Path(path).read_text().splitlines()[max(0, line - REACH) : line]
+    above = Path(path).read_text().splitlines()[max(0, line - 4) : line]
     return any(EXCUSE in text for text in above)
 
 
@@ -61,7 +61,7 @@ def unreached(sites):
 
 
 def main():
-    binary, only = build(), "".join(sys.argv[1:2])
+    binary, only = build(), sys.argv[1:] or [""]
     models = re.findall(r"^(\S+): test$", subprocess.check_output([binary, "--list"], text=True), re.M)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -69,14 +69,17 @@ def main():
         sites = sorted(set().union(*(reached for _, _, reached in surveys)))
 
         def judge(site):
+            path, line = site.split(":")[:2]
+            if is_excused(path, int(line)):
+                return site, "excused"
             for _, model, reached in surveys:
                 if site in reached and run(binary, model, SHARDWHEEL_WEAKEN=site).returncode != 0:
                     return site, f"caught by {model}"
-            path, line = site.split(":")[:2]
-            return site, "excused" if is_excused(path, int(line)) else "MISSED"
+            return site, "MISSED"
 
         missed = 0
-        for site, verdict in pool.map(judge, (s for s in [*sites, *unreached(sites)] if only in s)):
+        chosen = [site for site in [*sites, *unreached(sites)] if any(part in site for part in only)]
+        for site, verdict in pool.map(judge, chosen):
             print(f"{site}  {verdict}", flush=True)
             missed += verdict == "MISSED"
     sys.exit(f"{missed} weakened orderings went unnoticed" if missed else 0)

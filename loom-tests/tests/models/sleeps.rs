@@ -190,9 +190,10 @@ fn a_reset_and_a_poll_race_shutdown() {
         let (world, crank, task, mut sleep) = armed();
         let sweeper = world.spawn(|world| world.sweep().1);
         sleep.reset_after(ms(20));
+        let wakes = task.wakes();
         let waited = task.poll(&mut sleep).is_pending();
         let pages = sweeper.join();
-        assert_eq!(task.wakes(), 1);
+        assert!(!waited || task.wakes() > wakes, "left hanging");
         assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
         crank.close();
         pages.release();

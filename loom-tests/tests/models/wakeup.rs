@@ -28,6 +28,19 @@ fn a_push_races_going_to_sleep() {
     });
 }
 
+/// The bell still reads as rung from the last sleep, until the producer sees it armed again.
+#[test]
+fn a_push_races_going_back_to_sleep() {
+    check(2, &[()], || {
+        let (world, crank) = World::new();
+        let mut worker = world.worker(crank);
+        worker.settle();
+        drop(world.schedule(50));
+        against_settling(&world, worker, ms(5), || drop(world.schedule(5)));
+        world.assert_empty();
+    });
+}
+
 #[test]
 fn two_pushes_race_going_to_sleep() {
     check(2, &[()], || {
@@ -62,10 +75,13 @@ fn a_reset_of_a_queued_entry_races_going_to_sleep() {
 #[test]
 fn two_resets_race_going_to_sleep() {
     check(2, &[ms(5), ms(20)], || {
-        let (world, mut crank) = World::new();
-        let handle = Arc::new(world.schedule(50).0);
-        world.pump(&mut crank, 0);
+        let (world, crank) = World::new();
         let mut worker = world.worker(crank);
+        let handle = Arc::new(world.schedule(50).0);
+        worker.settle();
+        // With this the worker's own promise is good enough for the slow reset, which rings nothing.
+        drop(world.schedule(10));
+        worker.settle();
         let shared = Arc::clone(&handle);
         let slow = world.spawn(move |_| assert!(shared.reset(ms(20))));
         assert!(handle.reset(ms(5)));

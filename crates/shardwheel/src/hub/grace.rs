@@ -16,6 +16,7 @@ impl Grace {
         let flag = Arc::clone(&over);
         let guard = epoch.pin();
         // Passes on to `is_over` what the collector acquired from the threads that unpinned.
+        // Loom cannot see this pair, because it lets the fences of the pins order everything.
         guard.defer(move || flag.store(true, Release));
         guard.flush();
         Self(over)
@@ -26,6 +27,7 @@ impl Grace {
         // Garbage is collected two epochs on, and each pin can advance one.
         (0..2).any(|_| {
             epoch.pin().flush();
+            // Loom cannot see this: see `start`.
             self.0.load(Acquire)
         })
     }

@@ -91,11 +91,13 @@ impl Hub {
     }
 
     /// Pairs with `enter`: a worker that finds the engine swept finds every entry dead.
+    /// Loom cannot see this pair, because its read-modify-writes always happen in program order.
     pub(crate) fn has_reached(&self, phase: Phase) -> bool {
         self.phase.load(Acquire) >= phase as u32
     }
 
     /// True if it had been reached before. A read-modify-write, so that an alert may follow.
+    /// Loom cannot see its ordering: see `has_reached`.
     pub(crate) fn enter(&self, phase: Phase) -> bool {
         self.phase.fetch_max(phase as u32, Release) >= phase as u32
     }

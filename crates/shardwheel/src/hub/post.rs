@@ -134,6 +134,7 @@ impl Hub {
             Some(false) => {}
         }
         // Pairs with the fence in `Driver::close`: it finds the bin, or this finds the shutdown.
+        // Loom cannot see it: with its one bin, the report above has always fenced already.
         fence_after_rmw();
         while self.has_reached(Phase::Swept) && self.clear_bin(shard) {}
     }

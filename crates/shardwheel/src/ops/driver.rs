@@ -204,7 +204,8 @@ impl Driver {
     /// Lets go of every entry, once shutdown has swept them.
     pub(crate) fn close(mut self) {
         assert!(self.hub.has_reached(Phase::Swept));
-        // Pairs with the fence in `Hub::deposit`.
+        // Pairs with the fence in `Hub::deposit`. Loom cannot see it: the models close a shard only
+        // after the sweep's own alert, which fences too.
         fence(SeqCst);
         while self.hub.clear_bin(self.shard()) {}
         self.file_mail(u32::MAX);

@@ -21,6 +21,7 @@ impl Futex {
         if !self.sleeper.load(Relaxed) {
             self.thread.get_or_init(std::thread::current);
             // Pairs with `wake`: either it sees the thread, or the load below sees its change.
+            // Loom cannot reach this, since it has a futex of its own.
             self.sleeper.swap(true, crate::sync::AcqRel);
         }
         if self.word.load(Relaxed) == expected {
@@ -30,6 +31,7 @@ impl Futex {
     }
 
     pub(crate) fn wake(&self) {
+        // Loom cannot reach this either.
         if self.sleeper.fetch_or(false, crate::sync::AcqRel)
             && let Some(thread) = self.thread.get()
         {

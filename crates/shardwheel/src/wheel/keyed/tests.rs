@@ -176,7 +176,9 @@ fn an_earlier_now_expires_nothing_early() {
     assert_eq!(wheel.pop_tick(100), None);
     wheel.insert_tick('a', 50);
     wheel.insert_tick('b', 100);
+    assert_eq!(wheel.overdue.len(), 1);
+    assert_eq!(format!("{wheel:?}"), "Wheel { tick: 1ns, len: 2, .. }");
     assert_eq!(wheel.pop_tick(49), None);
-    assert_eq!((wheel.pop_tick(99), wheel.pop_tick(99)), (Some('a'), None));
+    assert_eq!((wheel.pop_tick(50), wheel.pop_tick(99)), (Some('a'), None));
     assert_eq!(wheel.pop_tick(100), Some('b'));
 }
