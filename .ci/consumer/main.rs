@@ -11,10 +11,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (beat, events) = mpsc::channel();
     let close = beat.clone();
     let idle = timer.schedule(Duration::from_secs(3600), move || _ = close.send("idle"))?;
-    timer.repeat(Repeat::fixed_rate(Duration::from_millis(5)).times(2), move || {
-        _ = beat.send("beat");
-        ControlFlow::Continue(())
-    })?;
+    timer.repeat(
+        Repeat::fixed_rate(Duration::from_millis(5)).times(2),
+        move || {
+            _ = beat.send("beat");
+            ControlFlow::Continue(())
+        },
+    )?;
     let next = || events.recv_timeout(Duration::from_secs(30));
     assert_eq!([next()?, next()?], ["beat", "beat"]);
     assert!(idle.reset(Duration::from_millis(5)));
