@@ -8,7 +8,7 @@ use std::time::Duration;
 use shardwheel::{Engine, Timer, TimerHandle};
 
 use crate::freezer::{Victim, exposed};
-use crate::rig::{HOUR, PATIENCE, wait_until};
+use crate::support::{HOUR, PATIENCE, eventually};
 
 const FREEZES: usize = 150;
 /// More than a thread's cache holds, so that the slab and the inbox are used too.
@@ -33,7 +33,7 @@ fn carry_on(timer: &Timer, shared: &TimerHandle) {
     drop(batch(|delay| schedule(timer, delay).cancel_on_drop()));
     let fresh = schedule(timer, SOON);
     futures::executor::block_on(timer.sleep(SOON));
-    wait_until("tasks fire", || moved.is_expired() && fresh.is_expired());
+    eventually("tasks fire", || moved.is_expired() && fresh.is_expired());
 }
 
 fn others_go_on(round: fn(&Timer, &TimerHandle)) {
@@ -62,7 +62,7 @@ fn others_go_on(round: fn(&Timer, &TimerHandle)) {
     }
     drop(victim);
     assert!(shared.reset(Duration::ZERO));
-    wait_until("all have ended", || {
+    eventually("all have ended", || {
         shared.is_expired() && timer.pending() == 0
     });
 }
@@ -133,10 +133,10 @@ fn shutdown_does_not_wait_for_a_frozen_thread() {
         });
         victim.freeze();
         let stopper = thread::spawn(|| engine.shutdown());
-        wait_until("shutdown returns", || stopper.is_finished());
+        eventually("shutdown returns", || stopper.is_finished());
         drop((victim, stopper.join().unwrap()));
         let stats = timer.stats();
         assert_eq!(stats.scheduled, stats.cancelled);
-        wait_until("the pages are freed", || timer.stats().shards[0].pages == 0);
+        eventually("the pages are freed", || timer.stats().shards[0].pages == 0);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::rig::wait_until;
+use crate::support::eventually;
 
 const RUNNING: u8 = 0;
 const SIGNALLED: u8 = 1;
@@ -94,7 +94,7 @@ impl Victim {
             }
         }));
         // A thread's first call may block.
-        wait_until("the victim has done a round", || warm.load(SeqCst));
+        eventually("the victim has done a round", || warm.load(SeqCst));
         Self {
             thread,
             stop,
@@ -105,7 +105,7 @@ impl Victim {
     /// Freezes it wherever a signal next finds it inside an exposed call.
     pub fn freeze(&self) {
         let thread = self.thread.as_ref().unwrap();
-        wait_until("the victim is frozen", || {
+        eventually("the victim is frozen", || {
             assert!(!thread.is_finished(), "the victim panicked");
             if STATE
                 .compare_exchange(RUNNING, SIGNALLED, SeqCst, SeqCst)

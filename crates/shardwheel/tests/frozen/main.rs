@@ -6,5 +6,5 @@
 mod calls;
 mod freezer;
 mod process;
-#[path = "../rig/mod.rs"]
-mod rig;
+#[path = "../support/mod.rs"]
+mod support;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use shardwheel::{Engine, Repeat};
 
-use crate::rig::{HOUR, PATIENCE, with_child};
+use crate::support::{HOUR, PATIENCE, with_child};
 
 const STOP: Duration = Duration::from_secs(5);
 const READY: &str = "the timers are armed";
@@ -19,7 +19,7 @@ const STEPS: u32 = 600;
 
 #[test]
 fn everything_due_fires_and_nothing_early() {
-    with_child(keep_timers, stop_and_continue);
+    with_child(&[], keep_timers, stop_and_continue);
 }
 
 fn stop_and_continue(child: &mut Child) {

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::rig::wait_until;
+use crate::support::eventually;
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -69,6 +69,6 @@ impl Baseline {
     #[track_caller]
     pub fn returns_to_within(&self, allowance: usize) {
         let what = format!("growth of {} is down to {allowance}", self.growth());
-        wait_until(&what, || self.growth() <= allowance + what.capacity());
+        eventually(&what, || self.growth() <= allowance + what.capacity());
     }
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use shardwheel::{Builder, ScheduleErrorKind, Timer};
 
 use crate::counting::Baseline;
-use crate::rig::{PATIENCE, wait_until};
-use crate::{MIB, alone, burst, for_an_hour, two_shards};
+use crate::support::{PATIENCE, eventually, isolated};
+use crate::{MIB, burst, for_an_hour, two_shards};
 
 const THREADS: usize = 8;
 const EACH: usize = 50_000;
@@ -42,7 +42,7 @@ fn flood(builder: Builder, send: impl Fn(&Timer) + Sync, check: impl FnOnce(&Tim
     let (release, released) = mpsc::channel::<()>();
     let blocker = timer.schedule(Duration::ZERO, move || _ = released.recv());
     let blocker = blocker.unwrap();
-    wait_until("the pool is blocked", || blocker.is_expired());
+    eventually("the pool is blocked", || blocker.is_expired());
 
     let (soon, (ring, rung)) = (Duration::from_millis(30), mpsc::channel());
     timer
@@ -53,19 +53,19 @@ fn flood(builder: Builder, send: impl Fn(&Timer) + Sync, check: impl FnOnce(&Tim
 
     let start = Baseline::now();
     on_every_thread(EACH, || send(timer));
-    wait_until("the earlier sleep fires", || sleep.is_elapsed());
+    eventually("the earlier sleep fires", || sleep.is_elapsed());
     check(timer, &start);
 
     let waiting = timer.pending() - 1;
     drop(release);
     rung.recv_timeout(PATIENCE).unwrap();
-    wait_until("the flood has run", || RAN.load(Relaxed) == waiting);
+    eventually("the flood has run", || RAN.load(Relaxed) == waiting);
     start.returns_to_within(FIXED);
 }
 
 #[test]
 fn without_a_limit_memory_follows_pending() {
-    alone(|| {
+    isolated(|| {
         let send = |timer: &Timer| drop(timer.schedule(Duration::ZERO, count_run).unwrap());
         flood(two_shards(), send, |timer, start| {
             assert_eq!(timer.pending(), THREADS * EACH + 1);
@@ -78,7 +78,7 @@ fn without_a_limit_memory_follows_pending() {
 #[test]
 fn a_limit_bounds_memory() {
     const LIMIT: usize = 5_000;
-    alone(|| {
+    isolated(|| {
         let send = |timer: &Timer| {
             if let Err(refusal) = timer.schedule(Duration::ZERO, count_run) {
                 assert_eq!(refusal.kind(), ScheduleErrorKind::Full);
@@ -94,14 +94,14 @@ fn a_limit_bounds_memory() {
 
 #[test]
 fn tasks_cancelled_in_the_executors_queue_give_their_memory_back() {
-    alone(|| {
+    isolated(|| {
         let guards = std::sync::Mutex::new(Vec::new());
         let send = |timer: &Timer| {
             let handle = timer.schedule(Duration::ZERO, count_run).unwrap();
             guards.lock().unwrap().push(handle.cancel_on_drop());
         };
         flood(two_shards(), send, |timer, start| {
-            wait_until("all are queued", || {
+            eventually("all are queued", || {
                 timer.stats().pool_backlog > THREADS * EACH
             });
             drop(std::mem::take(&mut *guards.lock().unwrap()));
@@ -113,7 +113,7 @@ fn tasks_cancelled_in_the_executors_queue_give_their_memory_back() {
 /// Has each thread `churn` through five million timers, `batch` at a time. Ended entries pass
 /// through the one worker, so callers must not get far ahead of it.
 fn stays_flat(batch: usize, churn: fn(&Timer, usize)) {
-    alone(|| {
+    isolated(|| {
         let engine = shardwheel::Engine::builder().shards(1).build().unwrap();
         let start = Baseline::now();
         on_every_thread(5_000_000 / batch, || churn(engine.timer(), batch));

@@ -8,19 +8,15 @@ mod flood;
 mod reclaim;
 #[cfg(target_os = "linux")]
 mod resident;
-#[path = "../rig/mod.rs"]
-mod rig;
 mod shutdown;
 mod steady;
+#[path = "../support/mod.rs"]
+mod support;
 
 use shardwheel::{Builder, Engine, Timer, TimerHandle};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-
-fn alone(test: impl FnOnce()) {
-    rig::with_child(test, |_| ());
-}
 
 /// The tests' bounds are for this many shards, whatever the machine.
 fn two_shards() -> Builder {
@@ -28,7 +24,7 @@ fn two_shards() -> Builder {
 }
 
 fn for_an_hour(timer: &Timer) -> TimerHandle {
-    timer.schedule(rig::HOUR, || ()).unwrap()
+    timer.schedule(support::HOUR, || ()).unwrap()
 }
 
 /// Arms `count` timers, all live at once, and then cancels them. `at_peak` is called between.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use shardwheel::{Engine, Timer};
 
 use crate::counting::Baseline;
-use crate::rig::{HOUR, wait_until};
-use crate::{KIB, MIB, alone, burst, for_an_hour, two_shards};
+use crate::support::{HOUR, Random, eventually, isolated, on_thread};
+use crate::{KIB, MIB, burst, for_an_hour, two_shards};
 
 const MANY: usize = 200_000;
 /// The wheels' levels, and the pages of one far timer and of a few threads' caches.
@@ -17,7 +17,7 @@ const KEPT: usize = MIB;
 
 /// Runs `work`, which must use much memory and leave no timer, beside one an hour away.
 fn comes_back_after(work: impl FnOnce(&Timer)) {
-    alone(|| {
+    isolated(|| {
         let engine = two_shards().build().unwrap();
         let far = for_an_hour(engine.timer());
         let start = Baseline::now();
@@ -46,10 +46,31 @@ fn after_tasks_fire() {
     static RAN: AtomicUsize = AtomicUsize::new(0);
     comes_back_after(|timer| {
         let schedule = |_| timer.schedule(HOUR, || _ = RAN.fetch_add(1, Relaxed));
-        for handle in Vec::from_iter((0..MANY).map(schedule)) {
-            assert!(handle.unwrap().reset(Duration::ZERO));
+        let handles = Vec::from_iter((0..MANY).map(schedule));
+        // Which handles outlast their task is chance, and the thread's cache would keep those pages.
+        on_thread(|| {
+            for handle in handles {
+                assert!(handle.unwrap().reset(Duration::ZERO));
+            }
+        });
+        eventually("all have run", || RAN.load(Relaxed) == MANY);
+    });
+}
+
+#[test]
+fn after_scattered_cancels_only_the_pages_of_one_cache_stay() {
+    const CACHED: usize = 23;
+    isolated(|| {
+        let mut engine = Engine::builder().shards(1).build_manual().unwrap();
+        let (timer, mut random) = (engine.timer(), Random(1));
+        let mut guards = Vec::from_iter((0..MANY).map(|_| for_an_hour(&timer).cancel_on_drop()));
+        assert!(timer.stats().shards[0].pages > 8 * CACHED);
+        while !guards.is_empty() {
+            drop(guards.swap_remove(random.below(guards.len() as u64) as usize));
         }
-        wait_until("all have run", || RAN.load(Relaxed) == MANY);
+        engine.advance(Duration::from_secs(1));
+        // One more is the page that the thread is allocating from.
+        assert!(timer.stats().shards[0].pages <= CACHED + 1);
     });
 }
 
@@ -68,7 +89,7 @@ fn after_armed_sleeps_are_dropped() {
 
 #[test]
 fn within_a_second_of_manual_time() {
-    alone(|| {
+    isolated(|| {
         let mut engine = Engine::builder().build_manual().unwrap();
         let start = Baseline::now();
         burst(&engine.timer(), MANY, || engine.advance(Duration::ZERO));
@@ -80,7 +101,7 @@ fn within_a_second_of_manual_time() {
 
 #[test]
 fn a_million_cancels_with_a_thousand_live_stay_flat() {
-    alone(|| {
+    isolated(|| {
         let engine = two_shards().build().unwrap();
         let (start, mut live) = (Baseline::now(), VecDeque::new());
         for _ in 0..1_000_000 {
@@ -97,7 +118,7 @@ fn a_million_cancels_with_a_thousand_live_stay_flat() {
 
 #[test]
 fn threads_that_exit_leave_nothing_behind() {
-    alone(|| {
+    isolated(|| {
         let engine = two_shards().build().unwrap();
         let start = Baseline::now();
         for _ in 0..2_000 {

@@ -5,8 +5,8 @@ use std::thread;
 
 use shardwheel::ScheduleErrorKind;
 
-use crate::rig::HOUR;
-use crate::{KIB, MIB, alone, two_shards};
+use crate::support::{HOUR, isolated};
+use crate::{KIB, MIB, two_shards};
 
 /// A size from the process's status, in bytes.
 fn status(field: &str) -> usize {
@@ -19,7 +19,7 @@ fn status(field: &str) -> usize {
 #[cfg(not(shardwheel_portable))]
 #[cfg_attr(debug_assertions, ignore = "heavy: run it with --release")]
 fn rss_comes_back_after_ten_million_cancels() {
-    alone(|| {
+    isolated(|| {
         let engine = two_shards().build().unwrap();
         let start = status("VmRSS:");
         let mut later = None;
@@ -30,7 +30,7 @@ fn rss_comes_back_after_ten_million_cancels() {
             later = Some(Vec::from_iter(pages_worth));
         });
         let is_back = || status("VmRSS:") < start + 32 * MIB;
-        crate::rig::wait_until("RSS is near its start", is_back);
+        crate::support::eventually("RSS is near its start", is_back);
     });
 }
 
@@ -49,7 +49,7 @@ fn under_a_memory_cap_a_flood_is_refused_cleanly() {
     const LIMIT: usize = 20_000;
     const THREADS: usize = 8;
     const EACH: usize = 100_000;
-    alone(|| {
+    isolated(|| {
         // Each further arena would reserve address space that the cap could not take back.
         #[cfg(target_env = "gnu")]
         // SAFETY: the call has no preconditions.

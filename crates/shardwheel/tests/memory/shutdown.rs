@@ -9,13 +9,13 @@ use std::time::Duration;
 use shardwheel::{Engine, Repeat, Timer};
 
 use crate::counting::Baseline;
-use crate::rig::{HOUR, PATIENCE, wait_until};
-use crate::{alone, burst, for_an_hour, two_shards};
+use crate::support::{HOUR, PATIENCE, eventually, isolated};
+use crate::{burst, for_an_hour, two_shards};
 
 /// Runs `life` on a thread of its own, since a thread keeps a cache until it exits. A first go
 /// sets up what lasts as long as the process.
 fn leaves_nothing(life: fn()) {
-    alone(|| {
+    isolated(|| {
         thread::spawn(life).join().unwrap();
         let start = Baseline::now();
         for _ in 0..10 {
@@ -82,7 +82,7 @@ fn when_a_task_shuts_its_own_engine_down() {
         let engine = two_shards().build().unwrap();
         let (timer, _handles) = (engine.timer().clone(), populate(engine.timer()));
         timer.schedule(Duration::ZERO, || drop(engine)).unwrap();
-        wait_until("it has shut down", || timer.pending() == 0);
+        eventually("it has shut down", || timer.pending() == 0);
     });
 }
 
@@ -98,7 +98,7 @@ fn when_the_engine_is_manual() {
 
 #[test]
 fn a_thread_that_outlives_many_engines_keeps_little() {
-    alone(|| {
+    isolated(|| {
         let start = Baseline::now();
         for _ in 0..100 {
             let engine = two_shards().build().unwrap();
@@ -111,14 +111,14 @@ fn a_thread_that_outlives_many_engines_keeps_little() {
 
 #[test]
 fn dropping_an_engine_frees_the_closures_that_a_running_task_waits_for() {
-    alone(|| {
+    isolated(|| {
         let engine = two_shards().build().unwrap();
         let (sender, receiver) = mpsc::channel::<()>();
         engine.timer().schedule(HOUR, || drop(sender)).unwrap();
         let wait = move || _ = receiver.recv();
         let waiter = engine.timer().schedule(Duration::ZERO, wait).unwrap();
-        wait_until("the task has started", || waiter.is_expired());
+        eventually("the task has started", || waiter.is_expired());
         let dropper = thread::spawn(|| drop(engine));
-        wait_until("the engine is dropped", || dropper.is_finished());
+        eventually("the engine is dropped", || dropper.is_finished());
     });
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use shardwheel::{Engine, Timer};
 
 use crate::counting::allocations;
-use crate::rig::HOUR;
+use crate::support::HOUR;
 use crate::{for_an_hour, two_shards};
 
 const TICK: Duration = Duration::from_millis(1);

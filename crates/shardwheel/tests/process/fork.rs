@@ -4,7 +4,6 @@ use std::task::Poll;
 
 use shardwheel::{Engine, Repeat, ScheduleErrorKind, Sleep, Timer};
 
-use crate::child::{forked, isolated};
 use crate::support::*;
 
 /// Fills this thread's cache of entries, and lets the engine's threads come to rest.

@@ -6,7 +6,6 @@ use std::time::Instant;
 use futures::executor::block_on;
 use shardwheel::{Engine, global, set_global};
 
-use crate::child::isolated;
 use crate::support::*;
 
 #[test]

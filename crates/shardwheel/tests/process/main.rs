@@ -2,15 +2,9 @@
 //!
 //! Each test runs this binary again, for that test alone, and makes its checks in the child.
 
-#[allow(
-    dead_code,
-    unused_imports,
-    reason = "the `promises` tests use the rest"
-)]
-#[path = "../promises/support/mod.rs"]
+#[path = "../support/mod.rs"]
 mod support;
 
-mod child;
 #[cfg(target_os = "linux")]
 mod linux;
 mod logger;

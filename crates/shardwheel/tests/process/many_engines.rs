@@ -2,7 +2,6 @@
 
 use shardwheel::Engine;
 
-use crate::child::isolated;
 use crate::logger::warnings;
 use crate::support::*;
 

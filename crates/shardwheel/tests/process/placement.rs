@@ -5,7 +5,6 @@ use std::{fs, thread};
 
 use shardwheel::{Engine, Pinning};
 
-use crate::child::{forked, isolated};
 use crate::linux::*;
 use crate::support::*;
 

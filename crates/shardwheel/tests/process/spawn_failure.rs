@@ -7,7 +7,6 @@ use std::io;
 
 use shardwheel::Engine;
 
-use crate::child::isolated_with;
 use crate::linux::{main_thread, status, threads, wait_for_threads};
 use crate::logger::warnings;
 use crate::support::*;

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use shardwheel::Engine;
 
-use crate::child::isolated;
 use crate::linux::{status, threads, wait_for_threads};
 use crate::support::*;
 

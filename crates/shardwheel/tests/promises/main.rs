@@ -4,6 +4,7 @@
 //! and "never early" strictly, wait generously, and never assert speed. Cases that need a process
 //! of their own are in `tests/process`.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 mod builder;

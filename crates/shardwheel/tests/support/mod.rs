@@ -1,5 +1,8 @@
-//! What the tests share. The `process` tests use it too.
+//! What the test programs share.
 
+#![allow(dead_code, unused_imports, reason = "each program uses a part")]
+
+mod child;
 mod engines;
 mod panics;
 mod sim;
@@ -8,6 +11,7 @@ mod wakers;
 
 use std::time::Duration;
 
+pub use child::*;
 pub use engines::*;
 pub use panics::*;
 pub use sim::*;

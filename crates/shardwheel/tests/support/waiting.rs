@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{OnDrop, ms, on_drop, secs};
+use super::{OnDrop, micros, ms, on_drop, secs};
 
 /// How long a test waits for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = secs(60);
@@ -17,7 +17,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(ms(1));
+        thread::sleep(micros(200));
     }
 }
 
