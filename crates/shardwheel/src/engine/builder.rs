@@ -6,8 +6,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::placement::{MAX_SHARDS, Pinning, Placement};
+use super::placement::{Pinning, Placement};
 use super::{Engine, ManualEngine};
+use crate::entry::MAX_SHARDS;
 use crate::error::BuildError;
 use crate::executor::{Executor, Job, OnPanic, OnStart};
 

@@ -17,11 +17,14 @@
 
 mod payload;
 mod state;
+mod tag;
 
 pub(crate) use payload::{Payload, Task};
 pub(crate) use state::{
     Cancelled, Claim, Finish, Kind, Notice, Rest, Source, State, Swept, Verdict, Word,
 };
+
+pub(crate) use tag::{MAX_SHARDS, Tag};
 
 use crate::sync::{AtomicU64, Canary, Plain, RaceCell};
 
@@ -37,8 +40,7 @@ pub(crate) struct Entry {
     pub(crate) next: Plain,
     /// Where the key is in the wheel.
     pub(crate) place: Plain,
-    /// Its engine's number, or zero if that does not fit. It spares a look at the page's header.
-    pub(crate) tag: Plain,
+    pub(crate) tag: Tag,
     pub(crate) canary: Canary,
 }
 
@@ -51,7 +53,7 @@ const _: () = assert!(size_of::<Entry>() == 64);
 impl Entry {
     /// A free entry.
     #[inline]
-    pub(crate) fn new(key: u32, tag: u32) -> Self {
+    pub(crate) fn new(key: u32, tag: Tag) -> Self {
         Self {
             state: State::new(),
             payload: RaceCell::new(Payload::EMPTY),
@@ -59,7 +61,7 @@ impl Entry {
             key: Plain::new(key),
             next: Plain::new(0),
             place: Plain::new(0),
-            tag: Plain::new(tag),
+            tag,
             canary: Canary::new(),
         }
     }

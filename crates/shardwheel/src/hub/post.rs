@@ -13,14 +13,13 @@ impl Hub {
     /// Whether `entry` is this engine's.
     #[inline]
     pub(crate) fn owns(&self, entry: &EntryRef) -> bool {
-        self.number == u64::from(entry.tag.get())
-            || std::ptr::eq(self, &raw const *entry.header().owner)
+        entry.tag.names(self.number) || std::ptr::eq(self, &raw const *entry.header().owner)
     }
 
     #[inline]
     fn shard_of(&self, entry: &EntryRef) -> &Shard {
         debug_assert!(self.owns(entry));
-        &self.shards[entry.header().shard]
+        &self.shards[entry.tag.shard()]
     }
 
     /// Tells the shard of a new deadline.

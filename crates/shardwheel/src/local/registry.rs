@@ -48,7 +48,7 @@ impl Local {
     #[inline(always)]
     pub(crate) fn enter_for(entry: &EntryRef) -> Entered {
         Entered(ManuallyDrop::new(match take_current() {
-            Some(local) if local.hub_number == u64::from(entry.tag.get()) => local,
+            Some(local) if entry.tag.names(local.hub_number) => local,
             other => switch(&entry.header().owner, other),
         }))
     }

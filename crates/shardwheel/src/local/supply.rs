@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::Local;
-use crate::entry::{Kind, Payload};
+use crate::entry::{Kind, Payload, Tag};
 use crate::hub::{EntryRef, Hub};
 use crate::os;
 use crate::shard::{BIN, PILE};
@@ -60,7 +60,7 @@ impl Local {
         payload: Payload,
         tick: u64,
     ) -> Option<EntryRef> {
-        let entry = self.supply.cache.pop().or_else(|| self.allocate())?;
+        let entry = (self.supply.cache.pop()).or_else(|| self.allocate())?;
         // SAFETY: entry rule 2: it is fresh from the slab, or was reusable when it was cached.
         unsafe { entry.payload.set(payload) };
         // SAFETY: the entry is this hub's, and each outcome is that of the transition beside it.
@@ -107,11 +107,11 @@ impl Local {
                 std::thread::sleep(Duration::from_nanos(arrears * PAUSE_NANOS).min(LONGEST_PAUSE));
             }
         }
-        let tag = self.hub.number.try_into().unwrap_or(0);
+        let tag = Tag::new(self.hub.number, home);
         let run = shard
             .slab
             .take()
-            .or_else(|| shard.slab.grow(&self.hub, home, tag))?;
+            .or_else(|| shard.slab.grow(&self.hub, tag))?;
         self.supply.taken_since_check += run.len();
         self.supply.run_shard = home;
         self.supply.run.insert(run).pop()
@@ -163,8 +163,8 @@ impl Local {
     #[inline(never)]
     fn spill(&mut self) {
         let cache = &mut self.supply.cache;
-        let shard = cache[0].header().shard;
-        let leaving = cache.extract_if(.., |entry| entry.header().shard == shard);
+        let shard = cache[0].tag.shard();
+        let leaving = cache.extract_if(.., |entry| entry.tag.shard() == shard);
         let keys = leaving.take(BIN).map(|entry| entry.key.get());
         // SAFETY: the cache held `HELD` on each, and they were reusable when it took them.
         unsafe { self.hub.deposit(&self.hub.shards[shard], keys) };

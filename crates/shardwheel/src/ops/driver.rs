@@ -92,15 +92,13 @@ impl Driver {
 
     fn file_mail(&mut self, budget: u32) {
         let (mut group, mut unfired) = (std::mem::take(&mut self.group), Fired::default());
-        for _ in 0..budget.min(self.mail.len) {
-            // SAFETY: `mail` holds `QUEUED` on it.
-            let entry = unsafe { self.shard().slab.entry(self.mail.first) };
-            self.mail = Chain {
-                first: entry.next.get(),
-                len: self.mail.len - 1,
-            };
-            group.push(entry);
-        }
+        let (Chain { first, len }, slab) = (self.mail, &self.shard().slab);
+        let taken = budget.min(len);
+        self.mail = Chain {
+            // SAFETY: `mail` holds `QUEUED` on each.
+            first: unsafe { slab.follow(first, taken, &mut group) },
+            len: len - taken,
+        };
         // The inbox is a stack, and this puts the mail back in the order it was sent.
         while let Some(entry) = group.pop() {
             // Only the worker changes `LINKED`. The place is read while the entry is still ours.

@@ -45,7 +45,7 @@ impl Due {
 
     #[inline]
     pub(crate) fn shard(&self) -> usize {
-        self.0.header().shard
+        self.0.tag.shard()
     }
 
     /// Runs the task, unless it was cancelled or reset first.

@@ -44,7 +44,7 @@ pub(super) fn name(entry: &EntryRef) -> TimerId {
             .err()
             .unwrap_or(fresh);
     }
-    let (key, shard) = (entry.key.get(), entry.header().shard as u32);
+    let (key, shard) = (entry.key.get(), entry.tag.shard() as u32);
     TimerId { serial, key, shard }
 }
 

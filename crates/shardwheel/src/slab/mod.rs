@@ -24,6 +24,7 @@ pub(crate) use run::Run;
 use stack::INDEX_BITS;
 pub(crate) use stack::IndexStack;
 
+use crate::entry::Tag;
 use crate::sync::{Arc, AtomicPtr, AtomicU32, Gauge, MODEL, Relaxed};
 
 /// In `Slab::len`: no more records may be added.
@@ -110,6 +111,33 @@ impl<O> Slab<O> {
         unsafe { self.row(key >> OFFSET_BITS).page().entry(key & OFFSET_MASK) }
     }
 
+    /// Adds to `entries` a chain of `len`, from key `first`. Returns the link of the last.
+    ///
+    /// # Safety
+    /// As for [`Self::entry`], for each of them, and the caller owns their links.
+    #[inline]
+    pub(crate) unsafe fn follow(
+        &self,
+        first: u32,
+        len: u32,
+        entries: &mut Vec<EntryRef<O>>,
+    ) -> u32 {
+        // Each step waits for the last, so looking up the same page again would be most of its cost.
+        let (mut key, mut known) = (first, None);
+        for _ in 0..len {
+            let index = key >> OFFSET_BITS;
+            let page = match known {
+                Some((known, page)) if known == index => page,
+                _ => known.insert((index, self.row(index).page())).1,
+            };
+            // SAFETY: the caller's promise.
+            let entry = unsafe { page.entry(key & OFFSET_MASK) };
+            key = entry.next.get();
+            entries.push(entry);
+        }
+        key
+    }
+
     /// The entry that any number names, if there is one.
     ///
     /// # Safety
@@ -137,7 +165,7 @@ impl<O> Slab<O> {
     }
 
     /// Adds a page, and takes all of it. `None` after shutdown.
-    pub(crate) fn grow(&self, owner: &Arc<O>, shard: usize, tag: u32) -> Option<Run<O>> {
+    pub(crate) fn grow(&self, owner: &Arc<O>, tag: Tag) -> Option<Run<O>> {
         let append = |len| {
             assert_ne!(
                 len + 1,
@@ -151,15 +179,7 @@ impl<O> Slab<O> {
         let row = self.rows.ensure(index as usize);
         let capacity = capacity_after(self.pages.fetch_add(1, Relaxed));
         let owner = Arc::clone(owner);
-        let page = Page::new(
-            Header {
-                owner,
-                shard,
-                capacity,
-            },
-            index,
-            tag,
-        );
+        let page = Page::new(Header { owner, capacity }, index, tag);
         row.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {
             len: capacity,

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use crate::entry::Entry;
+use crate::entry::{Entry, Tag};
 use crate::os;
 use crate::sync::Arc;
 
@@ -18,8 +18,7 @@ pub(super) const OFFSET_MASK: u32 = (1 << OFFSET_BITS) - 1;
 pub(crate) struct Header<O> {
     /// Keeps the slab alive, so that entries may outlive every other reference to it.
     pub(crate) owner: Arc<O>,
-    /// Which of the owner's slabs this page is in.
-    pub(crate) shard: usize,
+
     pub(super) capacity: u32,
 }
 
@@ -41,7 +40,7 @@ impl<O> Page<O> {
     }
 
     /// A page of free entries, which will be number `index` of its slab.
-    pub(super) fn new(header: Header<O>, index: u32, tag: u32) -> Self {
+    pub(super) fn new(header: Header<O>, index: u32, tag: Tag) -> Self {
         let capacity = header.capacity;
         let layout = Self::layout(capacity);
         // SAFETY: the size is not zero.
