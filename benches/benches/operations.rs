@@ -82,6 +82,27 @@ fn floor(c: &mut Criterion) {
         black_box(&word).fetch_or(1, AcqRel);
         black_box(&word).fetch_and(!1, AcqRel);
     });
+    #[cfg(target_arch = "x86_64")]
+    reset_floor(c);
+}
+
+/// The least that `reset` can do: read the cycle counter, and change one of many cache lines.
+#[cfg(target_arch = "x86_64")]
+fn reset_floor(c: &mut Criterion) {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    #[repr(align(64))]
+    struct Line(AtomicU64);
+
+    let lines = Vec::from_iter((0..LIVE).map(|_| Line(AtomicU64::new(1))));
+    let (handles, mut rng) = (Vec::from_iter(&lines), fastrand::Rng::with_seed(0));
+    bench_op(c, "floor", "counter and a random line", || {
+        let word = &handles[rng.usize(..LIVE)].0;
+        let old = word.load(Relaxed);
+        // SAFETY: every x86-64 processor has the instruction.
+        let new = unsafe { std::arch::x86_64::_rdtsc() };
+        assert!(word.compare_exchange(old, new, AcqRel, Relaxed).is_ok());
+    });
 }
 
 fn patterns(c: &mut Criterion) {

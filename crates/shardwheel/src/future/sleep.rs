@@ -64,7 +64,7 @@ pub struct Sleep {
 
 impl Timer {
     /// A future that completes `delay` from now.
-    #[inline]
+    #[inline(always)]
     pub fn sleep(&self, delay: Duration) -> Sleep {
         let mut local = Local::enter(&self.hub);
         Sleep {
@@ -180,7 +180,7 @@ impl Sleep {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_stage(&mut self, local: &mut Local, stage: Stage) {
         if let Stage::Fresh(anchor) = mem::replace(&mut self.stage, stage) {
             local.stash(anchor);
