@@ -1,5 +1,6 @@
 //! Linux: futexes, affinity masks, timer slack and `madvise`.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{fs, mem, ptr};
@@ -163,12 +164,20 @@ pub(crate) fn prefault(start: *mut u8, len: usize) {
 unsafe fn advise(start: *mut u8, len: usize, advice: libc::c_int) {
     // SAFETY: the call has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let skip = start.addr().next_multiple_of(page) - start.addr();
-    let whole = len.saturating_sub(skip) / page * page;
-    if whole > 0 {
-        // SAFETY: these pages lie inside the caller's range.
-        unsafe { libc::madvise(start.wrapping_add(skip).cast(), whole, advice) };
+    let pages = pages_inside(start.addr()..start.addr() + len, page);
+    if !pages.is_empty() {
+        // SAFETY: these pages lie inside the caller's range, and the kernel does not widen it.
+        unsafe { libc::madvise(start.with_addr(pages.start).cast(), pages.len(), advice) };
     }
+}
+
+/// Whole pages inside `range`, which never start where a huge page could. In a heap of huge pages
+/// some kernels round the length *up* to one, but all of them refuse a start in the middle of one.
+fn pages_inside(range: Range<usize>, page: usize) -> Range<usize> {
+    const LEAST_IN_A_HUGE_PAGE: usize = 16;
+    let first = range.start.div_ceil(page);
+    let first = first + usize::from(first.is_multiple_of(LEAST_IN_A_HUGE_PAGE));
+    first * page..range.end / page * page
 }
 
 /// Lets one thread ask what another is doing.
@@ -188,5 +197,20 @@ impl ThreadProbe {
             let after_name = stat.rsplit(|&byte| byte == b')').next();
             after_name.is_some_and(|rest| rest.starts_with(b" R"))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::pages_inside;
+
+    #[test]
+    fn advice_stays_inside_its_range_and_off_the_start_of_a_huge_page() {
+        assert_eq!(pages_inside(0x1001..0x5fff, 0x1000), 0x2000..0x5000);
+        assert_eq!(
+            pages_inside(0x1f_ffc0..0x21_0000, 0x1000),
+            0x20_1000..0x21_0000
+        );
+        assert!(pages_inside(0x1001..0x2fff, 0x1000).is_empty());
     }
 }
