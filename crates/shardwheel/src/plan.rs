@@ -142,11 +142,11 @@ impl Cadence {
         run: impl FnOnce() -> bool,
     ) -> Option<u64> {
         let tick_start = clock.ticks.start(tick);
-        if tick != self.tick {
-            // A reset starts a new grid.
-            self.due = tick_start;
-        }
         let started = clock.now();
+        if tick != self.tick {
+            // A reset starts a new grid. One with no delay was made somewhere inside this tick.
+            self.due = started.clamp(tick_start, tick_start + clock.ticks.length());
+        }
         let again = run();
         let period = nanos(self.plan.period);
         self.due = if self.plan.fixed_rate {

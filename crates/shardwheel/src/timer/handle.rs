@@ -35,8 +35,8 @@ impl TimerHandle {
 
     /// Moves the deadline to `delay` from now. False if the task has started or been cancelled.
     ///
-    /// For a repeat it moves the next run, also during a run, and a fixed rate goes on from there.
-    /// It adds no run to a repeat whose last run is in progress.
+    /// For a repeat it moves the next run, also during a run, and a fixed rate goes on from that
+    /// run. It adds no run to a repeat whose last run is in progress.
     #[inline]
     pub fn reset(&self, delay: Duration) -> bool {
         self.0.reset(|local| local.tick_after(delay))

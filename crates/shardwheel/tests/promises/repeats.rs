@@ -159,6 +159,17 @@ fn a_reset_between_runs_moves_the_next_and_uses_up_no_run() {
 }
 
 #[test]
+fn a_reset_to_now_leaves_a_whole_period_before_the_following_run() {
+    for plan in [Repeat::fixed_rate, Repeat::fixed_delay] {
+        let mut sim = Sim::with_tick(ms(100));
+        let handle = sim.mark_every(plan(ms(100)).times(3));
+        sim.advance(ms(95));
+        assert!(handle.reset(ZERO));
+        assert_eq!(sim.run(HOUR), [95, 200, 300].map(ms));
+    }
+}
+
+#[test]
 fn a_reset_during_a_run_sets_the_next() {
     for plan in BOTH {
         for (delay, next) in [(0, 31), (3, 33), (500, 530)] {

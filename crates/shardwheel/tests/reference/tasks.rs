@@ -229,9 +229,13 @@ impl Tasks {
             return ControlFlow::Continue(());
         };
         let Cadence { plan, period, .. } = *cadence;
-        // A reset to another tick starts a new grid there.
+        // A reset to another tick starts a new grid from this run, or from the end of that tick.
         let (planned, planned_tick) = cadence.next;
-        let exact = if planned_tick == tick { planned } else { tick };
+        let exact = if planned_tick == tick {
+            planned
+        } else {
+            clock.now.min(tick + clock.tick)
+        };
         let next = plan.rate.map_or(clock.now + period, |missed| {
             exact + stride(missed, period, (exact, tick), clock.now)
         });
