@@ -138,6 +138,9 @@ impl Builder {
 
     /// Runs `hook` on every engine thread before its first work. Building waits for it on the
     /// workers and the supervisor.
+    ///
+    /// It may change the thread's priority, policy or affinity. A worker is already pinned, so a
+    /// thread that the hook spawns there inherits that one core.
     pub fn on_thread_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             on_thread_start: Some(Arc::new(hook)),
@@ -147,8 +150,8 @@ impl Builder {
 
     /// Gives `handler` the payload of each panic in a task, destructor, waker, hook or executor.
     ///
-    /// It is never called on a worker. With or without it, the panic is counted, the process's
-    /// panic hook prints it, and everything else goes on.
+    /// It is never called on a worker, unless a waker shuts the engine down from there. With or
+    /// without it, the panic is counted, the process's panic hook prints it, and all else goes on.
     pub fn on_panic(self, handler: impl Fn(Box<dyn Any + Send>) + Send + Sync + 'static) -> Self {
         Self {
             on_panic: Some(Arc::new(handler)),

@@ -122,11 +122,8 @@ impl Pool {
     /// Waits for a closed pool's tasks, and returns how many are still running at `deadline`. The
     /// caller's own task is neither waited for nor counted.
     pub(crate) fn wait(&self, is_external: bool, deadline: Option<Instant>) -> usize {
-        let mut thread_deadline = deadline;
         if is_external {
             spawn::poll_until(deadline, || self.tickets.running_elsewhere() == 0);
-            // The one thread may be stuck in the user's executor, which is not a task.
-            thread_deadline = Some(Instant::now() + Duration::from_millis(100));
         }
         let members = lock(&self.queue).take_threads();
         let me = std::thread::current().id();
@@ -134,9 +131,13 @@ impl Pool {
             .into_iter()
             .filter(|(_, thread)| thread.thread().id() != me);
         let (seats, threads): (Vec<_>, Vec<JoinHandle<()>>) = others.unzip();
-        threads
-            .into_iter()
-            .for_each(|thread| join(thread, thread_deadline));
+        // An executor's one thread may be stuck in the user's code, which is not a task.
+        let soon = Some(Instant::now() + Duration::from_millis(100));
+        for thread in threads {
+            if !is_external || spawn::poll_until(soon, || thread.is_finished()) {
+                join(thread, deadline);
+            }
+        }
         let panics = lock(&self.queue).take_panics();
         panics.into_iter().for_each(|panic| self.report(panic));
         self.tickets.running_elsewhere() + seats.iter().filter(|seat| seat.is_in_task()).count()

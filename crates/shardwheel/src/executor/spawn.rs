@@ -42,10 +42,13 @@ impl Spawner {
             .name(format!("{}-{role}", &self.prefix[..cut]))
             .spawn(move || {
                 os::unpin(&allowed);
-                if short_slices {
-                    os::shorten_slice();
-                }
-                body(&|| on_start.iter().for_each(|hook| hook()));
+                body(&|| {
+                    on_start.iter().for_each(|hook| hook());
+                    // After this, only a privileged thread could change its scheduling policy.
+                    if short_slices {
+                        os::shorten_slice();
+                    }
+                });
             })
     }
 }
@@ -66,8 +69,13 @@ pub(super) fn poll_until(deadline: Option<Instant>, done: impl Fn() -> bool) -> 
 
 /// Waits for a thread to end, unless it is this one or `deadline` comes first.
 pub(crate) fn join(thread: JoinHandle<()>, deadline: Option<Instant>) {
-    let is_other = thread.thread().id() != thread::current().id();
-    if is_other && (deadline.is_none() || poll_until(deadline, || thread.is_finished())) {
+    if thread.thread().id() == thread::current().id() {
+        return;
+    }
+    if deadline.is_some() {
+        // Joining would also wait, with no bound, for the destructors of its thread-locals.
+        poll_until(deadline, || thread.is_finished());
+    } else {
         // The panic hook has reported any panic of the thread's own.
         let _ = thread.join();
     }

@@ -66,6 +66,20 @@ fn off_pins_nothing_and_suits_a_sandbox_that_kills_for_scheduler_calls() {
 }
 
 #[test]
+fn the_start_hook_finds_no_flag_that_would_keep_it_from_changing_its_policy() {
+    isolated(|| {
+        // SAFETY: the call has no preconditions. Its result includes `SCHED_RESET_ON_FORK`.
+        let policy = || unsafe { libc::sched_getscheduler(THIS_THREAD) };
+        let (policies, ran) = (Log::new(), Counter::new());
+        let builder = serial().shards(1).on_thread_start(policies.record(policy));
+        let engine = builder.build().unwrap();
+        engine.timer().schedule(ZERO, ran.task()).unwrap();
+        ran.wait_for(1);
+        assert_eq!(policies.take(), [policy() & !libc::SCHED_RESET_ON_FORK; 3]);
+    });
+}
+
+#[test]
 fn listed_cores_are_used_in_turn() {
     isolated(|| {
         let (first, last) = (affinity(main_thread())[0], last_core());

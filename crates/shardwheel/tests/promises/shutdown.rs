@@ -184,3 +184,19 @@ fn shutdown_releases_the_hooks_though_a_timer_and_a_handle_live_on() {
     engine.shutdown();
     assert_eq!(drops.count(), 2);
 }
+
+#[test]
+fn a_timeout_also_bounds_the_wait_for_the_destructors_of_thread_locals() {
+    thread_local!(static ON_EXIT: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
+    for builder in [serial(), serial().executor(Job::run)] {
+        let (gate, ran) = (Gate::new(), Counter::new());
+        let held_up = gate.clone();
+        let hook = move || ON_EXIT.set(Some(on_drop(held_up.task())));
+        let engine = builder.on_thread_start(hook).build().unwrap();
+        engine.timer().schedule(ZERO, ran.task()).unwrap();
+        ran.wait_for(1);
+        assert_eq!(engine.shutdown_timeout(HOUR).still_running, 0);
+        assert_eq!(gate.left.count(), 0);
+        gate.open();
+    }
+}
