@@ -202,6 +202,13 @@ mod tests {
     }
 
     #[test]
+    fn a_small_wheel_stays_small() {
+        let mut arena = Arena::default();
+        arena.push(&mut Queue::default(), 0, 0);
+        assert_eq!(allocated(&arena), [SEGMENT as usize]);
+    }
+
+    #[test]
     fn segments_are_reused_and_empty_blocks_are_freed() {
         let (mut arena, mut queue) = (Arena::default(), Queue::default());
         let block = BLOCK as usize;

@@ -139,6 +139,16 @@ fn a_slot_too_long_for_the_pace_is_spread_over_the_slot_before() {
 }
 
 #[test]
+fn a_long_slot_starts_moving_though_a_short_one_is_ahead_of_it() {
+    let mut wheel = wheel_of(8, 1_000);
+    wheel.insert_tick((), 39);
+    for _ in 0..80 {
+        wheel.insert_tick((), 40);
+    }
+    assert_eq!(follow(&mut wheel)[0].0, 32);
+}
+
+#[test]
 fn keys_are_popped_in_groups_and_empty_blocks_are_trimmed() {
     let mut levels = Levels::new(8, 1);
     (0..20_000).for_each(|key| _ = levels.insert(key, 3));
