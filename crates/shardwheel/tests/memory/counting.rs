@@ -2,15 +2,28 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use crate::support::eventually;
 
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
+static LIVE: AtomicIsize = AtomicIsize::new(0);
+static PEAK: AtomicIsize = AtomicIsize::new(0);
 
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
+    static IS_HARNESS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Leaves out the process's first thread, which is the test harness's. It allocates after starting
+/// a test, and when it gets to do so is chance.
+fn count(bytes: isize) {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
+        IS_HARNESS.set(true);
+    }
+    if !IS_HARNESS.get() {
+        PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
 }
 
 struct Counting;
@@ -24,17 +37,14 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the caller's promise.
         let address = unsafe { System.alloc(layout) };
         if !address.is_null() {
-            PEAK.fetch_max(
-                LIVE.fetch_add(layout.size(), Relaxed) + layout.size(),
-                Relaxed,
-            );
+            count(layout.size() as isize);
             CALLS.set(CALLS.get() + 1);
         }
         address
     }
 
     unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
+        count(-(layout.size() as isize));
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(address, layout) };
     }
@@ -48,21 +58,22 @@ pub fn allocations(work: impl FnOnce()) -> u64 {
 }
 
 /// The size of the heap at one moment, to measure from.
-pub struct Baseline(usize);
+pub struct Baseline(isize);
 
 impl Baseline {
     pub fn now() -> Self {
+        assert!(!IS_HARNESS.get(), "this thread would not be counted");
         let live = LIVE.load(Relaxed);
         PEAK.store(live, Relaxed);
         Self(live)
     }
 
     pub fn growth(&self) -> usize {
-        LIVE.load(Relaxed).saturating_sub(self.0)
+        (LIVE.load(Relaxed) - self.0).max(0) as usize
     }
 
     pub fn peak(&self) -> usize {
-        PEAK.load(Relaxed) - self.0
+        (PEAK.load(Relaxed) - self.0) as usize
     }
 
     /// Waits, with no call to any engine, until the heap has grown by at most `allowance`.
