@@ -4,13 +4,11 @@
 //! place, which is one compare-and-swap and usually no message to the worker. A full cache
 //! goes to the shard's depot, and an empty one is filled from there before the slab is asked.
 
-use std::time::Duration;
-
 use super::Local;
 use crate::entry::{Kind, Payload, Tag};
 use crate::hub::{EntryRef, Hub};
 use crate::os;
-use crate::shard::{BIN, PILE};
+use crate::shard::BIN;
 use crate::slab::Run;
 use crate::sync::MODEL;
 
@@ -20,10 +18,6 @@ const CACHE: usize = if MODEL { BIN } else { BIN + BIN / 2 };
 
 /// After taking this many entries from the slab, a thread checks that the worker is keeping up.
 const STRIDE: u32 = 1000;
-const FAR_BEHIND: u64 = 16 * PILE as u64;
-/// The pause for each entry that the worker is behind, about its cost there, and the longest.
-const PAUSE_NANOS: u64 = 15;
-const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) struct Supply {
     /// Reusable entries, on each of which the cache holds `HELD`.
@@ -100,11 +94,8 @@ impl Local {
         let shard = &self.hub.shards[home];
         if self.supply.taken_since_check >= STRIDE {
             self.supply.taken_since_check = 0;
-            // Threads that crowd the worker off its core would otherwise grow the slab without
-            // end, and a yield gives it too little. The pause is bounded, so it waits for nobody.
-            let arrears = shard.arrears();
-            if arrears >= FAR_BEHIND && !self.hub.clock.is_manual() {
-                std::thread::sleep(Duration::from_nanos(arrears * PAUSE_NANOS).min(LONGEST_PAUSE));
+            if let Some(pause) = shard.pause().filter(|_| !self.hub.clock.is_manual()) {
+                std::thread::sleep(pause);
             }
         }
         let tag = Tag::new(self.hub.number, home);

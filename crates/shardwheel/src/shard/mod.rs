@@ -4,6 +4,9 @@ mod alarm;
 mod bell;
 mod depot;
 mod inbox;
+mod pace;
+
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
@@ -59,9 +62,9 @@ impl<O> Shard<O> {
         self.alarm.alert(if len >= PILE { 0 } else { tick });
     }
 
-    /// How many entries are waiting for the worker.
-    pub(crate) fn arrears(&self) -> u64 {
-        u64::from(self.inbox.len()) + self.gauges.in_hand.load(Relaxed)
+    /// How long a caller that wants more entries should give way to the worker first.
+    pub(crate) fn pause(&self) -> Option<Duration> {
+        pace::pause(self.inbox.len().into(), self.gauges.in_hand.load(Relaxed))
     }
 
     /// Tells the worker that a page has become empty, or that the depot no longer is.
