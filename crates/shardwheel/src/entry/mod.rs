@@ -23,7 +23,6 @@ pub(crate) use payload::{Payload, Task};
 pub(crate) use state::{
     Cancelled, Claim, Finish, Kind, Notice, Rest, Source, State, Swept, Verdict, Word,
 };
-
 pub(crate) use tag::{MAX_SHARDS, Tag};
 
 use crate::sync::{AtomicU64, Canary, Plain, RaceCell};

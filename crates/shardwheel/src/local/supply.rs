@@ -54,7 +54,7 @@ impl Local {
         payload: Payload,
         tick: u64,
     ) -> Option<EntryRef> {
-        let entry = (self.supply.cache.pop()).or_else(|| self.allocate())?;
+        let entry = self.supply.cache.pop().or_else(|| self.allocate())?;
         // SAFETY: entry rule 2: it is fresh from the slab, or was reusable when it was cached.
         unsafe { entry.payload.set(payload) };
         // SAFETY: the entry is this hub's, and each outcome is that of the transition beside it.

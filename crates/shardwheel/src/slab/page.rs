@@ -18,7 +18,6 @@ pub(super) const OFFSET_MASK: u32 = (1 << OFFSET_BITS) - 1;
 pub(crate) struct Header<O> {
     /// Keeps the slab alive, so that entries may outlive every other reference to it.
     pub(crate) owner: Arc<O>,
-
     pub(super) capacity: u32,
 }
 

@@ -6,5 +6,10 @@
 mod calls;
 mod freezer;
 mod process;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the `promises` tests use the rest"
+)]
 #[path = "../support/mod.rs"]
 mod support;

@@ -10,6 +10,11 @@ mod reclaim;
 mod resident;
 mod shutdown;
 mod steady;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the `promises` tests use the rest"
+)]
 #[path = "../support/mod.rs"]
 mod support;
 

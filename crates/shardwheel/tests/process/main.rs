@@ -2,6 +2,11 @@
 //!
 //! Each test runs this binary again, for that test alone, and makes its checks in the child.
 
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the `promises` tests use the rest"
+)]
 #[path = "../support/mod.rs"]
 mod support;
 

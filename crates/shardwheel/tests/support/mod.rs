@@ -1,7 +1,6 @@
 //! What the test programs share.
 
-#![allow(dead_code, unused_imports, reason = "each program uses a part")]
-
+#[allow(dead_code, reason = "the `promises` tests need no child process")]
 mod child;
 mod engines;
 mod panics;
@@ -11,6 +10,7 @@ mod wakers;
 
 use std::time::Duration;
 
+#[allow(unused_imports, reason = "as above")]
 pub use child::*;
 pub use engines::*;
 pub use panics::*;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{OnDrop, micros, ms, on_drop, secs};
+use super::{OnDrop, micros, on_drop, secs};
 
 /// How long a test waits for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = secs(60);
