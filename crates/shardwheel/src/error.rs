@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::{fmt, io};
 
+use crate::sync::Exclusive;
+
 /// Why an engine could not be built: a setting out of range, or a thread that would not start.
 ///
 /// The message names the setting, its value and its valid range. If the system refused a thread,
@@ -80,17 +82,11 @@ pub struct ScheduleError<F> {
     task: Exclusive<F>,
 }
 
-/// A value that a shared reference gives no access to.
-struct Exclusive<F>(F);
-
-// SAFETY: nothing reads the field through `&self`.
-unsafe impl<F> Sync for Exclusive<F> {}
-
 impl<F> ScheduleError<F> {
     pub(crate) fn new(refusal: Refusal, task: F) -> Self {
         Self {
             refusal,
-            task: Exclusive(task),
+            task: Exclusive::new(task),
         }
     }
 
@@ -107,7 +103,7 @@ impl<F> ScheduleError<F> {
     /// The task, which has not run.
     #[must_use]
     pub fn into_task(self) -> F {
-        self.task.0
+        self.task.into_inner()
     }
 }
 

@@ -39,51 +39,28 @@
 //! - `futures-core`: `Stream` for [`Interval`] and [`DelayQueue`].
 //! - `hdrhistogram`: `Timer::lateness`, live histograms of how late timers are.
 
+#![deny(unsafe_code)]
 #![warn(missing_docs, unreachable_pub, unused_crate_dependencies)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![cfg_attr(not(test), warn(clippy::disallowed_types))]
 #![cfg_attr(any(test, shardwheel_loom), allow(unused_crate_dependencies))]
 
-// From the API down: each module imports only from those after it. The blank lines keep the order.
-#[forbid(unsafe_code)]
-mod engine;
-
-#[forbid(unsafe_code)]
-mod future;
-
-#[forbid(unsafe_code)]
-mod timer;
-
-#[forbid(unsafe_code)]
-mod executor;
-
-mod ops;
-
-mod local;
-
-mod hub;
-
-#[forbid(unsafe_code)]
-mod shard;
-
-mod slab;
-
-mod entry;
-
-#[forbid(unsafe_code)]
-mod wheel;
-
-#[forbid(unsafe_code)]
-mod plan;
-
-#[forbid(unsafe_code)]
+// Only `raw`, `os` and `sync` may use unsafe code.
 mod clock;
-
+mod engine;
 mod error;
-
+mod executor;
+mod future;
+mod metrics;
+#[allow(unsafe_code)]
 mod os;
-
+#[allow(unsafe_code)]
+mod raw;
+mod repeat;
+#[allow(unsafe_code)]
 mod sync;
+mod timer;
+mod wheel;
 
 #[cfg(doctest)]
 mod must_not_compile;
@@ -98,8 +75,8 @@ pub use engine::{
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
 pub use future::{DelayQueue, Interval, Sleep, Timeout};
-pub use ops::TimerId;
-pub use plan::{MissedTickBehavior, Repeat};
+pub use raw::TimerId;
+pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]
 pub use timer::Lateness;
 pub use timer::{ShardStats, Stats, Timer, TimerGuard, TimerHandle};

@@ -16,10 +16,10 @@ fn cancelled(world: &World, crank: &mut Crank, count: usize) -> Vec<TimerHandle>
 
 fn assert_all_unlinked(world: &World, mut crank: Crank) {
     for _ in 0..2 {
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         world.pump(&mut crank, 0);
     }
-    world.tidy(&mut crank);
+    world.maintain(&mut crank);
     assert_eq!(world.timer.stats().shards[0].linked, 0);
     world.finish([crank]);
 }
@@ -47,7 +47,7 @@ fn two_deposits_race_the_workers_round() {
         let (world, mut crank) = World::new();
         let handles = cancelled(&world, &mut crank, 4);
         let depositor = spawn(|| drop(handles));
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         world.pump(&mut crank, 0);
         depositor.join();
         assert_all_unlinked(&world, crank);

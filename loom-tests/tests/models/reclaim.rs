@@ -21,8 +21,8 @@ fn idle_page() -> (World, Crank, TimerId) {
     let (world, mut crank) = World::new();
     let id = stale_id(&world, &mut crank);
     model::exit_thread();
-    world.tidy(&mut crank);
-    world.tidy(&mut crank);
+    world.maintain(&mut crank);
+    world.maintain(&mut crank);
     assert_eq!(world.pages(), 1);
     (world, crank, id)
 }
@@ -36,7 +36,7 @@ fn a_stale_id_races_the_reuse_of_its_entry() {
         let cancel = world.spawn(move |world| world.timer.cancel(id));
         world.pump(&mut crank, 0);
         world.pump(&mut crank, 0);
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         let stranger = world.schedule(500).0.cancel_on_drop();
         let reused = world.pages() == 1;
         cancel.join();
@@ -52,10 +52,10 @@ fn a_stale_id_races_the_freeing_of_its_page() {
     check(2, &[0, 1], || {
         let (world, mut crank, id) = idle_page();
         let cancel = world.spawn(move |world| assert!(!world.timer.cancel(id)));
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         let pages = world.pages();
         cancel.join();
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         assert_eq!(world.pages(), 0);
         world.finish([crank]);
         pages
@@ -66,7 +66,7 @@ fn a_stale_id_races_the_freeing_of_its_page() {
 fn a_stale_id_races_a_new_page_in_the_same_place() {
     check(2, &[()], || {
         let (world, mut crank, id) = idle_page();
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         assert_eq!(world.pages(), 0);
         let cancel = world.spawn(move |world| assert!(!world.timer.cancel(id)));
         let stranger = world.schedule(500).0;
@@ -81,7 +81,7 @@ fn scheduling_races_the_freeing_of_a_page() {
     check(2, &[0, 1], || {
         let (world, mut crank, _) = idle_page();
         let producer = world.spawn(|world| world.schedule(0).1);
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         let pages = world.pages();
         let probe = producer.join();
         world.pump(&mut crank, 0);
@@ -98,7 +98,7 @@ fn scheduling_shutdown_and_the_freeing_of_a_page_race() {
         let producer =
             world.spawn(|world| world.timer.schedule(crate::support::ms(5), || ()).is_ok());
         let sweeper = world.spawn(|world| world.sweep());
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         let (accepted, (unfired, pages)) = (producer.join(), sweeper.join());
         assert_eq!(unfired.len(), usize::from(accepted));
         crank.close();

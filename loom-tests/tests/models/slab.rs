@@ -84,9 +84,9 @@ fn a_page_that_empties_during_a_round_is_not_forgotten() {
         let (world, mut crank) = World::new();
         let jobs = last_jobs(&world, &mut crank, 2);
         let freeing = world.spawn(|world| free(world, jobs));
-        world.tidy(&mut crank);
+        world.maintain(&mut crank);
         freeing.join();
-        (0..2).for_each(|_| world.tidy(&mut crank));
+        (0..2).for_each(|_| world.maintain(&mut crank));
         assert_eq!(world.pages(), 0);
         world.finish([crank]);
     });

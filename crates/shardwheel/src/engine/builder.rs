@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::placement::{Pinning, Placement};
 use super::{Engine, ManualEngine};
-use crate::entry::MAX_SHARDS;
 use crate::error::BuildError;
 use crate::executor::{Executor, Job, OnPanic, OnStart};
+use crate::raw::MAX_SHARDS;
 
 /// The settings of an [`Engine`] or a [`ManualEngine`]. The defaults suit a server.
 ///

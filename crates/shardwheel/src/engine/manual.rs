@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{Builder, ShutdownReport};
 use crate::clock::{Clock, HORIZON, nanos};
-use crate::hub::{Hub, Routes};
-use crate::ops::{self, Driver, Due, Fired, HOUSEKEEPING, Panic};
+use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic};
+use crate::raw::{Routes, Shared};
 use crate::timer::Timer;
 
 /// An engine whose clock moves only when told to, for testing hours of timeouts in microseconds.
@@ -33,16 +33,16 @@ pub struct ManualEngine {
     driver: Option<Driver>,
     fired: Fired,
     /// Due on the current tick and not yet run. A task's panic leaves the others here.
-    ready: VecDeque<Due>,
+    ready: VecDeque<DueTask>,
 }
 
 impl ManualEngine {
     pub(super) fn new(settings: &Builder) -> Self {
         let (clock, routes) = (Clock::manual(settings.tick), Routes::new(&[None], &[]));
-        let hub = Hub::new(clock, routes, settings.wheel_size, settings.max_pending);
-        let (hub, mut drivers) = Driver::for_each_shard(hub);
+        let shared = Shared::new(clock, routes, settings.wheel_size, settings.max_pending);
+        let (shared, mut drivers) = Driver::for_each_shard(shared);
         Self {
-            timer: Timer { hub },
+            timer: Timer { shared },
             driver: drivers.pop(),
             fired: Fired::default(),
             ready: VecDeque::new(),
@@ -65,17 +65,19 @@ impl ManualEngine {
     /// # Panics
     /// If a task or a waker does. The clock then stays at that tick, and the engine still works.
     pub fn advance(&mut self, by: Duration) {
-        let clock = &self.timer.hub.clock;
+        let clock = &self.timer.shared.clock;
         let start = clock.now();
         let target = HORIZON.min(start + nanos(by));
         let last_tick = clock.ticks.floor(target);
         while self.run_next(last_tick) {}
-        self.timer.hub.clock.advance_to(target);
+        self.timer.shared.clock.advance_to(target);
         // As many rounds of housekeeping as a worker would have needed in that time.
-        let rounds = (start..=target).step_by(HOUSEKEEPING as usize).take(5);
+        let rounds = (start..=target)
+            .step_by(MAINTENANCE_PERIOD as usize)
+            .take(5);
         if let Some(driver) = &mut self.driver {
             for now in rounds {
-                while driver.tidy(now) {}
+                while driver.maintain(now) {}
                 driver.drain(u32::MAX);
             }
         }
@@ -88,9 +90,9 @@ impl ManualEngine {
     /// # Panics
     /// As [`Self::advance`] does.
     pub fn advance_to_next(&mut self) -> bool {
-        let found = self.run_next(self.timer.hub.clock.ticks.floor(HORIZON));
+        let found = self.run_next(self.timer.shared.clock.ticks.floor(HORIZON));
         if let Some(driver) = self.driver.as_mut().filter(|_| !found) {
-            let clock = &self.timer.hub.clock;
+            let clock = &self.timer.shared.clock;
             driver.rewind(clock.ticks.floor(clock.now()));
         }
         self.advance(Duration::ZERO);
@@ -111,11 +113,11 @@ impl ManualEngine {
         let Some(driver) = &mut self.driver else {
             return false;
         };
-        let (hub, fired, ready) = (&self.timer.hub, &mut self.fired, &mut self.ready);
+        let (shared, fired, ready) = (&self.timer.shared, &mut self.fired, &mut self.ready);
         if !ready.is_empty() {
             *ready = ready
                 .drain(..)
-                .filter_map(|job| job.keep_if_live(hub))
+                .filter_map(|job| job.keep_if_live(shared))
                 .collect();
         }
         if ready.is_empty() {
@@ -129,21 +131,21 @@ impl ManualEngine {
         }
 
         let mut panics: Vec<Panic> = Vec::new();
-        hub.clock.with_tick_closed(|| {
+        shared.clock.with_tick_closed(|| {
             for waking in fired.wakes.drain(..) {
-                waking.wake(hub, &mut |panic| panics.push(panic));
+                waking.wake(shared, &mut |panic| panics.push(panic));
             }
             while panics.is_empty()
                 && let Some(job) = ready.pop_front()
             {
-                ready.extend(job.run(hub, &mut |panic| panics.push(panic)));
+                ready.extend(job.run(shared, &mut |panic| panics.push(panic)));
             }
         });
         let mut panics = panics.into_iter();
         let Some(first) = panics.next() else {
             return true;
         };
-        panics.for_each(ops::discard);
+        panics.for_each(raw::discard);
         resume_unwind(first)
     }
 
@@ -151,24 +153,27 @@ impl ManualEngine {
         let Some(driver) = self.driver.take() else {
             return ShutdownReport::default();
         };
-        let (tasks, pages) = ops::sweep(&self.timer.hub, &mut ops::discard);
+        let (tasks, pages) = raw::sweep(&self.timer.shared, &mut raw::discard);
         self.ready.clear();
         driver.close();
-        ops::release_pages(pages);
-        ShutdownReport::new(&self.timer.hub, tasks)
+        raw::release_pages(pages);
+        ShutdownReport::new(&self.timer.shared, tasks)
     }
 }
 
 impl Drop for ManualEngine {
     fn drop(&mut self) {
-        self.stop().discard(&self.timer.hub, &mut ops::discard);
+        self.stop().discard(&self.timer.shared, &mut raw::discard);
     }
 }
 
 impl fmt::Debug for ManualEngine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ManualEngine")
-            .field("elapsed", &Duration::from_nanos(self.timer.hub.clock.now()))
+            .field(
+                "elapsed",
+                &Duration::from_nanos(self.timer.shared.clock.now()),
+            )
             .field("timer", &self.timer)
             .finish_non_exhaustive()
     }

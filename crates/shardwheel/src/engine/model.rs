@@ -11,11 +11,11 @@ use super::worker::Worker;
 use super::{ShutdownReport, Unfired};
 use crate::clock::{Clock, nanos};
 use crate::executor::{Job, Pool, Runner, Supervisor};
-use crate::hub::lateness::Stamp;
-use crate::hub::{Hub, Routes};
-use crate::ops::{self, Driver, Due, Fired, HOUSEKEEPING, Panic, SweptPages};
-use crate::shard::Ticket;
+use crate::metrics::lateness::Stamp;
+use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic, SweptPages};
+use crate::raw::{Routes, Shared};
 use crate::sync::Arc;
+use crate::sync::ParkToken;
 use crate::timer::Timer;
 
 fn fail(panic: Panic) {
@@ -24,7 +24,7 @@ fn fail(panic: Panic) {
 
 /// Gives back what this thread keeps for any engine.
 pub fn exit_thread() {
-    crate::local::exit_thread();
+    crate::raw::exit_thread();
 }
 
 pub struct Rig {
@@ -36,30 +36,30 @@ pub struct Rig {
 pub struct Crank(Driver);
 
 /// A job that has not reached a pool.
-pub struct Loose(Due);
+pub struct Loose(DueTask);
 
 /// A shard's worker, to run or to step.
 pub struct Stepper(Worker);
 
 /// A sleep that a worker has announced.
-pub struct Nap(Option<(Ticket, Option<Instant>)>);
+pub struct Nap(Option<(ParkToken, Option<Instant>)>);
 
 pub struct Pages(SweptPages);
 
 impl Rig {
     pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
         let routes = Routes::new(&vec![None; shards], &[]);
-        let hub = Hub::new(
+        let shared = Shared::new(
             Clock::manual(Duration::from_millis(1)),
             routes,
             4,
             max_pending,
         );
-        let (hub, drivers) = Driver::for_each_shard(hub);
-        let pool = Arc::new(Pool::new(&hub, 1..=1, Some(std::sync::Arc::new(fail))));
+        let (shared, drivers) = Driver::for_each_shard(shared);
+        let pool = Arc::new(Pool::new(&shared, 1..=1, Some(std::sync::Arc::new(fail))));
         (
             Self {
-                timer: Timer { hub },
+                timer: Timer { shared },
                 pool,
             },
             drivers.into_iter().map(Crank).collect(),
@@ -67,39 +67,39 @@ impl Rig {
     }
 
     pub fn advance(&self, by: Duration) {
-        let clock = &self.timer.hub.clock;
+        let clock = &self.timer.shared.clock;
         clock.advance_to(clock.now() + nanos(by));
     }
 
     /// Files the mail, wakes the sleeps that are due, and returns the jobs.
     pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
-        let (hub, mut fired) = (&self.timer.hub, Fired::default());
+        let (shared, mut fired) = (&self.timer.shared, Fired::default());
         driver.drain(u32::MAX);
         while driver.expire(
-            hub.clock.ticks.floor(hub.clock.now()),
+            shared.clock.ticks.floor(shared.clock.now()),
             &mut { u32::MAX },
             &mut fired,
         ) {}
         fired
             .wakes
             .into_iter()
-            .for_each(|waking| waking.wake(hub, &mut fail));
+            .for_each(|waking| waking.wake(shared, &mut fail));
         fired.jobs.into_iter().map(Loose).collect()
     }
 
     /// Lets a housekeeping period pass, and does that round's work.
-    pub fn tidy(&self, Crank(driver): &mut Crank) {
-        self.advance(Duration::from_nanos(HOUSEKEEPING));
-        while driver.tidy(self.timer.hub.clock.now()) {}
+    pub fn maintain(&self, Crank(driver): &mut Crank) {
+        self.advance(Duration::from_nanos(MAINTENANCE_PERIOD));
+        while driver.maintain(self.timer.shared.clock.now()) {}
     }
 
     pub fn run(&self, Loose(job): Loose) -> Option<Loose> {
-        job.run(&self.timer.hub, &mut fail).map(Loose)
+        job.run(&self.timer.shared, &mut fail).map(Loose)
     }
 
     /// Makes the job that a user's executor would get.
     pub fn issue(&self, Loose(job): Loose) -> Option<Job> {
-        Job::issue(&self.pool, job, Stamp::now(&self.timer.hub.clock))
+        Job::issue(&self.pool, job, Stamp::now(&self.timer.shared.clock))
     }
 
     pub fn submit(&self, jobs: Vec<Loose>) {
@@ -122,23 +122,26 @@ impl Rig {
     }
 
     pub fn worker(&self, Crank(driver): Crank) -> Stepper {
-        Stepper(Worker::new(&self.timer.hub, &self.pool, driver))
+        Stepper(Worker::new(&self.timer.shared, &self.pool, driver))
     }
 
     /// Whether the first shard's worker will be up within `wait`.
     pub fn ends_within(&self, nap: &Nap, wait: Duration) -> bool {
         nap.0.is_none_or(|(ticket, until)| {
-            self.timer.hub.shards[0].alarm.bell.has_rung(ticket)
+            self.timer.shared.shards[0]
+                .wakeup
+                .parker
+                .is_unparked(ticket)
                 || until.is_some_and(|it| it <= self.timer.now() + wait)
         })
     }
 
     /// The first half of shutdown.
     pub fn sweep(&self) -> (Vec<Unfired>, Pages) {
-        let (tasks, pages) = ops::sweep(&self.timer.hub, &mut fail);
+        let (tasks, pages) = raw::sweep(&self.timer.shared, &mut fail);
         self.pool.close();
         (
-            ShutdownReport::new(&self.timer.hub, tasks).unfired,
+            ShutdownReport::new(&self.timer.shared, tasks).unfired,
             Pages(pages),
         )
     }
@@ -168,6 +171,6 @@ impl Stepper {
 
 impl Pages {
     pub fn release(self) {
-        ops::release_pages(self.0);
+        raw::release_pages(self.0);
     }
 }

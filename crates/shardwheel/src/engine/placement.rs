@@ -2,9 +2,9 @@
 
 use std::thread;
 
-use crate::entry::MAX_SHARDS;
 use crate::error::BuildError;
 use crate::os;
+use crate::raw::MAX_SHARDS;
 
 /// Where an engine's workers run. Pool threads always run on every core that the process may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Instant;
 
-use crate::hub::Hub;
-use crate::ops::{Leftover, Owned, Panic, TimerId, contain};
+use crate::raw::Shared;
+use crate::raw::{Closure, Leftover, Panic, TimerId, contain};
 use crate::sync::Arc;
 
 /// The tasks that an engine still had when it shut down.
@@ -31,12 +31,12 @@ pub struct ShutdownReport {
 }
 
 impl ShutdownReport {
-    pub(super) fn new(hub: &Hub, tasks: Vec<Leftover>) -> Self {
+    pub(super) fn new(shared: &Shared, tasks: Vec<Leftover>) -> Self {
         let unfired = tasks
             .into_iter()
             .map(|Leftover { id, tick, task }| Unfired {
                 id,
-                deadline: hub.clock.ticks.instant_of_tick(tick),
+                deadline: shared.clock.ticks.instant_of_tick(tick),
                 task,
             });
         Self {
@@ -46,9 +46,9 @@ impl ShutdownReport {
     }
 
     /// Drops the tasks one by one, so that a destructor's panic stops nothing.
-    pub(super) fn discard(&mut self, hub: &Arc<Hub>, report: &mut impl FnMut(Panic)) {
+    pub(super) fn discard(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) {
         for unfired in self.unfired.drain(..) {
-            contain(hub, report, || drop(unfired));
+            contain(shared, report, || drop(unfired));
         }
     }
 }
@@ -57,7 +57,7 @@ impl ShutdownReport {
 pub struct Unfired {
     id: TimerId,
     deadline: Instant,
-    task: Owned,
+    task: Closure,
 }
 
 impl Unfired {

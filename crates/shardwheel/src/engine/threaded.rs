@@ -11,11 +11,11 @@ use super::{Builder, ShutdownReport};
 use crate::clock::Clock;
 use crate::error::BuildError;
 use crate::executor::{Pool, Runner, Spawner, Supervisor, join};
-use crate::hub::{Hub, Routes};
-use crate::ops::{self, Driver};
+use crate::os;
+use crate::raw::{self, Driver};
+use crate::raw::{Routes, Shared};
 use crate::sync::{Arc, Gauge, Relaxed};
 use crate::timer::Timer;
-use crate::{local, os};
 
 /// More live engines than this is almost surely an engine per connection.
 const MANY_ENGINES: u64 = 16;
@@ -89,8 +89,8 @@ impl Engine {
     }
 
     pub(super) fn start(settings: Builder, placement: Placement) -> Result<Self, BuildError> {
-        os::fork::watch(local::forget_all_in_child);
-        let (hub, drivers) = Driver::for_each_shard(Hub::new(
+        os::fork::watch(raw::forget_all_in_child);
+        let (shared, drivers) = Driver::for_each_shard(Shared::new(
             Clock::system(settings.tick),
             Routes::new(&placement.homes, &placement.allowed),
             settings.wheel_size,
@@ -102,7 +102,7 @@ impl Engine {
         } else {
             settings.executor_threads
         };
-        let pool = Arc::new(Pool::new(&hub, pool_threads, settings.on_panic));
+        let pool = Arc::new(Pool::new(&shared, pool_threads, settings.on_panic));
         let spawner = Spawner {
             prefix: settings.thread_name.into(),
             on_start: settings.on_thread_start,
@@ -113,7 +113,7 @@ impl Engine {
 
         // From here on, an early return drops the engine, which stops the threads started so far.
         let mut engine = Self {
-            timer: Timer { hub },
+            timer: Timer { shared },
             pool,
             has_executor,
             threads: Some(Vec::new()),
@@ -169,11 +169,11 @@ impl Engine {
         core: Option<usize>,
         started: mpsc::Sender<()>,
     ) -> Result<(), BuildError> {
-        let hub = Arc::clone(&self.timer.hub);
-        let mut worker = Worker::new(&hub, &self.pool, driver);
+        let shared = Arc::clone(&self.timer.shared);
+        let mut worker = Worker::new(&shared, &self.pool, driver);
         self.spawn(spawner, &format!("w{index}"), "worker", move |on_start| {
             if let Some(core) = core.filter(|&core| os::pin(core)) {
-                hub.shards[index]
+                shared.shards[index]
                     .gauges
                     .core
                     .store(core as u64 + 1, Relaxed);
@@ -209,15 +209,15 @@ impl Engine {
             return ShutdownReport::default();
         };
         LIVE_ENGINES.fetch_sub(1, Relaxed);
-        let hub = &self.timer.hub;
-        if hub.is_inherited() {
+        let shared = &self.timer.shared;
+        if shared.is_forked() {
             // The threads and the tasks are the parent's, and a lock may have been held at the fork.
             std::mem::forget((threads, Arc::clone(&self.pool)));
             return ShutdownReport::default();
         }
-        let (tasks, pages) = ops::sweep(hub, &mut |panic| self.pool.report(panic));
+        let (tasks, pages) = raw::sweep(shared, &mut |panic| self.pool.report(panic));
         self.pool.close();
-        let mut report = ShutdownReport::new(hub, tasks);
+        let mut report = ShutdownReport::new(shared, tasks);
         dispose(self, &mut report);
         // These run no task, so they end promptly unless a user's waker is stuck.
         let soon =
@@ -228,7 +228,7 @@ impl Engine {
         let deadline = on_worker.then(Instant::now).or(deadline);
         threads.into_iter().for_each(|thread| join(thread, soon));
         report.still_running = self.pool.wait(self.has_executor, deadline);
-        ops::release_pages(pages);
+        raw::release_pages(pages);
         report
     }
 }
@@ -248,7 +248,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         // A running task may be waiting for something that an unfired closure owns.
         self.stop(None, |engine, report| {
-            report.discard(&engine.timer.hub, &mut |panic| engine.pool.report(panic))
+            report.discard(&engine.timer.shared, &mut |panic| engine.pool.report(panic))
         });
     }
 }

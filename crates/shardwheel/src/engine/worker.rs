@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use crate::clock::NEVER;
 use crate::executor::Pool;
-use crate::hub::{Hub, Phase};
-use crate::ops::{Driver, Fired, HOUSEKEEPING, Panic, contain};
-use crate::shard::{PILE, Promise, Ticket};
+use crate::raw::{Driver, Fired, MAINTENANCE_PERIOD, Panic, contain};
+use crate::raw::{PILE, Promise};
+use crate::raw::{Phase, Shared};
+use crate::sync::ParkToken;
 use crate::sync::{Arc, Relaxed, yield_now};
 
 /// The most entries filed, and the most expired, before the worker looks at the clock again.
@@ -14,7 +15,7 @@ const MAIL_STEP: u32 = 2 * PILE;
 const EXPIRY_STEP: u32 = 1024;
 
 pub(crate) struct Worker {
-    hub: Arc<Hub>,
+    shared: Arc<Shared>,
     pool: Arc<Pool>,
     driver: Driver,
     fired: Fired,
@@ -26,9 +27,9 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(hub: &Arc<Hub>, pool: &Arc<Pool>, driver: Driver) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, pool: &Arc<Pool>, driver: Driver) -> Self {
         Self {
-            hub: Arc::clone(hub),
+            shared: Arc::clone(shared),
             pool: Arc::clone(pool),
             driver,
             fired: Fired::default(),
@@ -40,19 +41,19 @@ impl Worker {
 
     /// Runs the user's start hook.
     pub(crate) fn start(&mut self, hook: &dyn Fn()) {
-        contain(&self.hub, &mut |panic| self.panics.push(panic), hook);
+        contain(&self.shared, &mut |panic| self.panics.push(panic), hook);
     }
 
     /// Works until shutdown.
     pub(crate) fn run(mut self) {
         loop {
             let more = self.pass();
-            if self.hub.has_reached(Phase::Swept) {
+            if self.shared.has_reached(Phase::Swept) {
                 return self.stop();
             }
             if !more && let Some((ticket, until)) = self.settle() {
                 let shard = self.driver.shard();
-                shard.alarm.bell.wait(ticket, until);
+                shard.wakeup.parker.park(ticket, until);
                 shard.gauges.wakeups.fetch_add(1, Relaxed);
             }
         }
@@ -61,17 +62,17 @@ impl Worker {
     /// Does one step of each kind of work. True if another pass should follow at once.
     pub(crate) fn pass(&mut self) -> bool {
         let had_mail = self.driver.drain(MAIL_STEP);
-        let now = self.hub.clock.now();
+        let now = self.shared.clock.now();
         if had_mail
             && self
                 .last_mail
                 .replace(now)
-                .is_some_and(|last| now < last + 2 * HOUSEKEEPING)
+                .is_some_and(|last| now < last + 2 * MAINTENANCE_PERIOD)
         {
-            self.expects_mail_until = now + HOUSEKEEPING;
+            self.expects_mail_until = now + MAINTENANCE_PERIOD;
         }
 
-        let (tick, mut budget) = (self.hub.clock.ticks.floor(now), EXPIRY_STEP);
+        let (tick, mut budget) = (self.shared.clock.ticks.floor(now), EXPIRY_STEP);
         while budget != 0 && self.driver.expire(tick, &mut budget, &mut self.fired) {}
         self.deliver();
         let more = budget == 0 || self.driver.cascade(&mut self.fired);
@@ -80,7 +81,7 @@ impl Worker {
             // Whoever has the pool's lock may be waiting for this very core.
             yield_now();
         }
-        self.driver.tidy(now) || more || !delivered || self.driver.has_mail()
+        self.driver.maintain(now) || more || !delivered || self.driver.has_mail()
     }
 
     /// Hands on what has fired. False if some of it must wait for the pool's lock.
@@ -90,23 +91,23 @@ impl Worker {
         };
         let submitted = submit(&mut self.fired.jobs, &mut self.panics);
         for waking in self.fired.wakes.drain(..) {
-            waking.wake(&self.hub, &mut |panic| self.panics.push(panic));
+            waking.wake(&self.shared, &mut |panic| self.panics.push(panic));
         }
         submitted && self.panics.is_empty()
     }
 
     /// Announces a sleep. Returns its ticket and when it must end, unless there is no time.
-    pub(crate) fn settle(&mut self) -> Option<(Ticket, Option<Instant>)> {
-        let clock = &self.hub.clock;
-        let (now, next_tidy) = (clock.now(), self.driver.next_tidy());
-        let (promise, ticket) = self.driver.shard().alarm.settle(Promise {
+    pub(crate) fn settle(&mut self) -> Option<(ParkToken, Option<Instant>)> {
+        let clock = &self.shared.clock;
+        let (now, next_maintenance) = (clock.now(), self.driver.next_maintenance());
+        let (promise, ticket) = self.driver.shard().wakeup.settle(Promise {
             tick: self.driver.next_wakeup(),
-            chores: next_tidy.is_some() || now < self.expects_mail_until,
+            maintenance: next_maintenance.is_some() || now < self.expects_mail_until,
         });
         let for_tick = (promise.tick != NEVER).then(|| clock.ticks.start(promise.tick));
         let for_chores = promise
-            .chores
-            .then(|| next_tidy.unwrap_or(now + HOUSEKEEPING));
+            .maintenance
+            .then(|| next_maintenance.unwrap_or(now + MAINTENANCE_PERIOD));
         match for_tick.into_iter().chain(for_chores).min() {
             Some(until) if until <= now => None,
             until => Some((ticket, until.map(|until| clock.ticks.instant(until)))),

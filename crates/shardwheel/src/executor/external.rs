@@ -12,8 +12,8 @@ use std::fmt;
 use std::thread::ThreadId;
 
 use super::Pool;
-use crate::hub::lateness::Stamp;
-use crate::ops::{Due, TimerId};
+use crate::metrics::lateness::Stamp;
+use crate::raw::{DueTask, TimerId};
 use crate::sync::{Arc, Mutex, lock};
 
 pub(crate) type Executor = std::sync::Arc<dyn Fn(Job) + Send + Sync>;
@@ -68,9 +68,9 @@ pub struct Job {
 }
 
 impl Job {
-    pub(crate) fn issue(pool: &Arc<Pool>, due: Due, dispatched: Stamp) -> Option<Self> {
+    pub(crate) fn issue(pool: &Arc<Pool>, due: DueTask, dispatched: Stamp) -> Option<Self> {
         let mut book = lock(&pool.tickets.0);
-        let id = due.detach(&pool.hub)?;
+        let id = due.detach(&pool.shared)?;
         book.issued += 1;
         let ticket = book.issued;
         book.current.insert(id, ticket);
@@ -92,7 +92,7 @@ impl Job {
             .ticket
             .take()
             .is_some_and(|ticket| book.redeem(self.id, ticket));
-        let Some(due) = redeemed.then(|| self.id.adopt(&self.pool.hub)).flatten() else {
+        let Some(due) = redeemed.then(|| self.id.adopt(&self.pool.shared)).flatten() else {
             return;
         };
         book.running.push(me);
@@ -112,7 +112,7 @@ impl Drop for Job {
         let mut book = lock(&pool.tickets.0);
         let task = book
             .redeem(self.id, ticket)
-            .then(|| self.id.cancel_detached(&pool.hub));
+            .then(|| self.id.cancel_detached(&pool.shared));
         drop(book);
         pool.contain(|| drop(task));
     }

@@ -5,7 +5,7 @@
 //! With a user's executor the pool has one thread, whose work is to call that executor.
 //!
 //! **The race that matters** is a submission against a thread going idle. Both happen under the
-//! queue's lock, as does the arming of every bell. Whenever the lock is free, each waiting job has
+//! queue's lock, as does the arming of every parker. Whenever the lock is free, each waiting job has
 //! a woken thread on its way or the supervisor is watching. A worker only ever *tries* the lock.
 
 mod external;
@@ -25,18 +25,18 @@ pub(crate) use runner::Runner;
 pub(crate) use spawn::{OnStart, Spawner, join};
 pub(crate) use supervisor::Supervisor;
 
-use crate::hub::Hub;
-use crate::hub::lateness::Stamp;
-use crate::ops::{self, Batch, Due, Panic};
-use crate::shard::Bell;
+use crate::metrics::lateness::Stamp;
+use crate::raw::Shared;
+use crate::raw::{self, Batch, DueTask, Panic};
+use crate::sync::Parker;
 use crate::sync::{Arc, Mutex, lock};
 
 pub(crate) type OnPanic = std::sync::Arc<dyn Fn(Panic) + Send + Sync>;
 
 pub(crate) struct Pool {
-    hub: Arc<Hub>,
+    shared: Arc<Shared>,
     queue: Mutex<Queue>,
-    supervisor: Bell,
+    supervisor: Parker,
     threads: RangeInclusive<usize>,
     on_panic: Option<OnPanic>,
     tickets: Tickets,
@@ -44,14 +44,14 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(
-        hub: &Arc<Hub>,
+        shared: &Arc<Shared>,
         threads: RangeInclusive<usize>,
         on_panic: Option<OnPanic>,
     ) -> Self {
         Self {
-            hub: Arc::clone(hub),
+            shared: Arc::clone(shared),
             queue: Mutex::new(Queue::default()),
-            supervisor: Bell::default(),
+            supervisor: Parker::default(),
             threads,
             on_panic,
             tickets: Tickets::default(),
@@ -59,63 +59,63 @@ impl Pool {
     }
 
     /// Takes over a worker's jobs and caught panics. False, leaving them, if the queue is busy.
-    pub(crate) fn try_submit(&self, jobs: &mut Vec<Due>, panics: &mut Vec<Panic>) -> bool {
+    pub(crate) fn try_submit(&self, jobs: &mut Vec<DueTask>, panics: &mut Vec<Panic>) -> bool {
         let Ok(mut queue) = self.queue.try_lock() else {
             return false;
         };
-        let batch = Batch::new(jobs.drain(..), Stamp::now(&self.hub.clock));
-        let calls = queue.push(&self.hub, batch, panics);
+        let batch = Batch::new(jobs.drain(..), Stamp::now(&self.shared.clock));
+        let calls = queue.push(&self.shared, batch, panics);
         drop(queue);
         self.make(calls);
         true
     }
 
     /// Takes over jobs from a thread that may wait.
-    pub(crate) fn submit(&self, jobs: impl IntoIterator<Item = Due>, panics: &mut Vec<Panic>) {
-        let batch = Batch::new(jobs, Stamp::now(&self.hub.clock));
-        let calls = lock(&self.queue).push(&self.hub, batch, panics);
+    pub(crate) fn submit(&self, jobs: impl IntoIterator<Item = DueTask>, panics: &mut Vec<Panic>) {
+        let batch = Batch::new(jobs, Stamp::now(&self.shared.clock));
+        let calls = lock(&self.queue).push(&self.shared, batch, panics);
         self.make(calls);
     }
 
     fn make(&self, calls: Calls) {
-        if let Some(seat) = calls.thread {
-            seat.bell.ring();
+        if let Some(slot) = calls.thread {
+            slot.parker.unpark();
         }
         if calls.supervisor {
-            self.supervisor.ring();
+            self.supervisor.unpark();
         }
     }
 
     /// Runs a job on this thread.
     #[inline]
-    fn run(&self, job: Due, dispatched: Stamp) {
+    fn run(&self, job: DueTask, dispatched: Stamp) {
         if cfg!(feature = "hdrhistogram") && job.is_live() {
-            self.hub.lateness[job.shard()].started(&self.hub.clock, dispatched);
+            self.shared.lateness[job.shard()].started(&self.shared.clock, dispatched);
         }
-        if let Some(again) = job.run(&self.hub, &mut |panic| self.report(panic)) {
+        if let Some(again) = job.run(&self.shared, &mut |panic| self.report(panic)) {
             self.submit([again], &mut Vec::new());
         }
     }
 
     /// Runs user code on this thread, and reports its panic.
     pub(crate) fn contain(&self, user_code: impl FnOnce()) {
-        ops::contain(&self.hub, &mut |panic| self.report(panic), user_code);
+        raw::contain(&self.shared, &mut |panic| self.report(panic), user_code);
     }
 
     /// Gives a caught panic to the user's handler, on this thread.
     pub(crate) fn report(&self, panic: Panic) {
         let Some(on_panic) = &self.on_panic else {
-            return ops::discard(panic);
+            return raw::discard(panic);
         };
         let handle = std::panic::AssertUnwindSafe(|| on_panic(panic));
-        std::panic::catch_unwind(handle).unwrap_or_else(ops::discard);
+        std::panic::catch_unwind(handle).unwrap_or_else(raw::discard);
     }
 
     /// Tells every thread to end. Every entry must be dead.
     pub(crate) fn close(&self) {
-        let (idle, batches) = lock(&self.queue).close(&self.hub);
-        idle.iter().for_each(|seat| seat.bell.ring());
-        self.supervisor.ring();
+        let (idle, batches) = lock(&self.queue).close(&self.shared);
+        idle.iter().for_each(|slot| slot.parker.unpark());
+        self.supervisor.unpark();
         drop(batches);
     }
 
@@ -130,7 +130,7 @@ impl Pool {
         let others = members
             .into_iter()
             .filter(|(_, thread)| thread.thread().id() != me);
-        let (seats, threads): (Vec<_>, Vec<JoinHandle<()>>) = others.unzip();
+        let (slots, threads): (Vec<_>, Vec<JoinHandle<()>>) = others.unzip();
         // An executor's one thread may be stuck in the user's code, which is not a task.
         let soon = Some(Instant::now() + Duration::from_millis(100));
         for thread in threads {
@@ -140,6 +140,6 @@ impl Pool {
         }
         let panics = lock(&self.queue).take_panics();
         panics.into_iter().for_each(|panic| self.report(panic));
-        self.tickets.running_elsewhere() + seats.iter().filter(|seat| seat.is_in_task()).count()
+        self.tickets.running_elsewhere() + slots.iter().filter(|slot| slot.is_in_task()).count()
     }
 }

@@ -7,43 +7,43 @@ use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
 
-use crate::hub::Hub;
-use crate::ops::{Batch, Panic};
 use crate::os::ThreadProbe;
-use crate::shard::Bell;
+use crate::raw::Shared;
+use crate::raw::{Batch, Panic};
+use crate::sync::Parker;
 use crate::sync::{Arc, Gauge, Relaxed};
 
 /// What others can see of one pool thread.
 #[derive(Default)]
-pub(crate) struct Seat {
-    pub(super) bell: Bell,
+pub(crate) struct ThreadSlot {
+    pub(super) parker: Parker,
     /// Rises at each task's start and end, so it is odd during a task.
-    beat: CachePadded<Gauge>,
+    task_seq: CachePadded<Gauge>,
     pub(super) probe: OnceLock<ThreadProbe>,
 }
 
-impl Seat {
+impl ThreadSlot {
     #[inline]
-    pub(super) fn beat(&self) -> u64 {
-        self.beat.load(Relaxed)
+    pub(super) fn task_seq(&self) -> u64 {
+        self.task_seq.load(Relaxed)
     }
 
     pub(super) fn is_in_task(&self) -> bool {
-        self.beat() % 2 == 1
+        self.task_seq() % 2 == 1
     }
 
-    /// Only the seat's own thread calls this.
+    /// Only the slot's own thread calls this.
     #[inline]
     pub(super) fn during_task(&self, task: impl FnOnce()) {
-        let beat = self.beat();
-        self.beat.store(beat + 1, Relaxed);
+        let task_seq = self.task_seq();
+        self.task_seq.store(task_seq + 1, Relaxed);
         task();
-        self.beat.store(beat + 2, Relaxed);
+        self.task_seq.store(task_seq + 2, Relaxed);
     }
 }
 
 pub(super) struct Member {
-    pub(super) seat: Arc<Seat>,
+    pub(super) slot: Arc<ThreadSlot>,
     /// Absent until the supervisor has started it, and once shutdown has taken it.
     pub(super) thread: Option<JoinHandle<()>>,
 }
@@ -57,7 +57,7 @@ pub(super) enum Work {
 #[must_use]
 #[derive(Default)]
 pub(super) struct Calls {
-    pub(super) thread: Option<Arc<Seat>>,
+    pub(super) thread: Option<Arc<ThreadSlot>>,
     pub(super) supervisor: bool,
 }
 
@@ -69,20 +69,21 @@ pub(super) struct Queue {
     panics: VecDeque<Panic>,
     pub(super) members: Vec<Member>,
     /// The most recent is woken first, so that the others can retire.
-    pub(super) idle: Vec<Arc<Seat>>,
+    pub(super) idle: Vec<Arc<ThreadSlot>>,
     /// The supervisor will look again without being rung.
     pub(super) watched: bool,
     pub(super) closed: bool,
 }
 
 impl Queue {
-    pub(super) fn push(&mut self, hub: &Hub, batch: Batch, panics: &mut Vec<Panic>) -> Calls {
+    pub(super) fn push(&mut self, shared: &Shared, batch: Batch, panics: &mut Vec<Panic>) -> Calls {
         let count = batch.remaining() + panics.len();
         self.panics.extend(panics.drain(..));
         if self.closed || count == 0 {
             return Calls::default();
         }
-        hub.pool
+        shared
+            .pool
             .backlog
             .fetch_add(batch.remaining() as u64, Relaxed);
         self.batches.push_back(Arc::new(batch));
@@ -104,20 +105,20 @@ impl Queue {
     }
 
     /// The oldest work. A batch stays queued until it is empty, so that others can help with it.
-    pub(super) fn next(&mut self, hub: &Hub) -> Option<Work> {
+    pub(super) fn next(&mut self, shared: &Shared) -> Option<Work> {
         self.drop_finished();
         if self.batches.is_empty() {
-            hub.pool.backlog.store(0, Relaxed);
+            shared.pool.backlog.store(0, Relaxed);
         }
         let report = self.panics.pop_front().map(Work::Report);
         report.or_else(|| self.batches.front().cloned().map(Work::Jobs))
     }
 
     /// How many jobs and panics wait.
-    pub(super) fn backlog(&mut self, hub: &Hub) -> usize {
+    pub(super) fn backlog(&mut self, shared: &Shared) -> usize {
         self.drop_finished();
         let jobs: usize = self.batches.iter().map(|batch| batch.remaining()).sum();
-        hub.pool.backlog.store(jobs as u64, Relaxed);
+        shared.pool.backlog.store(jobs as u64, Relaxed);
         jobs + self.panics.len()
     }
 
@@ -137,39 +138,48 @@ impl Queue {
         }
     }
 
-    pub(super) fn add_member(&mut self, hub: &Hub) -> Arc<Seat> {
-        let seat = Arc::new(Seat::default());
+    pub(super) fn add_member(&mut self, shared: &Shared) -> Arc<ThreadSlot> {
+        let slot = Arc::new(ThreadSlot::default());
         self.members.push(Member {
-            seat: Arc::clone(&seat),
+            slot: Arc::clone(&slot),
             thread: None,
         });
-        hub.pool.threads.store(self.members.len() as u64, Relaxed);
-        seat
+        shared
+            .pool
+            .threads
+            .store(self.members.len() as u64, Relaxed);
+        slot
     }
 
-    pub(super) fn remove_member(&mut self, hub: &Hub, seat: &Arc<Seat>) {
+    pub(super) fn remove_member(&mut self, shared: &Shared, slot: &Arc<ThreadSlot>) {
         self.members
-            .retain(|member| !Arc::ptr_eq(&member.seat, seat));
-        hub.pool.threads.store(self.members.len() as u64, Relaxed);
+            .retain(|member| !Arc::ptr_eq(&member.slot, slot));
+        shared
+            .pool
+            .threads
+            .store(self.members.len() as u64, Relaxed);
     }
 
-    /// Takes `seat` off the idle list. False if someone else has, to wake it.
-    pub(super) fn leave_idle(&mut self, seat: &Arc<Seat>) -> bool {
-        let found = self.idle.iter().rposition(|idle| Arc::ptr_eq(idle, seat));
+    /// Takes `slot` off the idle list. False if someone else has, to wake it.
+    pub(super) fn leave_idle(&mut self, slot: &Arc<ThreadSlot>) -> bool {
+        let found = self.idle.iter().rposition(|idle| Arc::ptr_eq(idle, slot));
         found.map(|index| self.idle.remove(index)).is_some()
     }
 
-    pub(super) fn close(&mut self, hub: &Hub) -> (Vec<Arc<Seat>>, VecDeque<Arc<Batch>>) {
+    pub(super) fn close(
+        &mut self,
+        shared: &Shared,
+    ) -> (Vec<Arc<ThreadSlot>>, VecDeque<Arc<Batch>>) {
         self.closed = true;
-        hub.pool.backlog.store(0, Relaxed);
-        hub.pool.threads.store(0, Relaxed);
+        shared.pool.backlog.store(0, Relaxed);
+        shared.pool.threads.store(0, Relaxed);
         (mem::take(&mut self.idle), self.take_batches())
     }
 
-    pub(super) fn take_threads(&mut self) -> Vec<(Arc<Seat>, JoinHandle<()>)> {
+    pub(super) fn take_threads(&mut self) -> Vec<(Arc<ThreadSlot>, JoinHandle<()>)> {
         let members = mem::take(&mut self.members).into_iter();
         members
-            .filter_map(|member| Some((member.seat, member.thread?)))
+            .filter_map(|member| Some((member.slot, member.thread?)))
             .collect()
     }
 

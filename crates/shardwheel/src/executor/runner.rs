@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::queue::{Seat, Work};
+use super::queue::{ThreadSlot, Work};
 use super::{Executor, Job, Pool};
-use crate::ops::Batch;
 use crate::os::ThreadProbe;
+use crate::raw::Batch;
 use crate::sync::{Arc, lock};
 
 /// How long a thread beyond the least number stays idle before it retires.
@@ -13,7 +13,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Runner {
     pub(super) pool: Arc<Pool>,
-    pub(super) seat: Arc<Seat>,
+    pub(super) slot: Arc<ThreadSlot>,
     pub(super) executor: Option<Executor>,
 }
 
@@ -21,29 +21,29 @@ impl Runner {
     /// A thread that the supervisor did not ask for.
     #[cfg(shardwheel_loom)]
     pub(crate) fn extra(pool: &Arc<Pool>) -> Self {
-        let seat = lock(&pool.queue).add_member(&pool.hub);
+        let slot = lock(&pool.queue).add_member(&pool.shared);
         Self {
             pool: Arc::clone(pool),
-            seat,
+            slot,
             executor: None,
         }
     }
 
     /// Works until the pool closes or this thread retires. `on_start` comes first.
     pub(crate) fn run(self, on_start: impl FnOnce()) {
-        self.seat.probe.get_or_init(ThreadProbe::current);
+        self.slot.probe.get_or_init(ThreadProbe::current);
         self.pool.contain(on_start);
         while let Some(work) = self.wait_for_work() {
             match work {
                 Work::Jobs(batch) => self.work_through(&batch),
-                Work::Report(panic) => self.seat.during_task(|| self.pool.report(panic)),
+                Work::Report(panic) => self.slot.during_task(|| self.pool.report(panic)),
             }
         }
     }
 
     fn wait_for_work(&self) -> Option<Work> {
         let Pool {
-            hub,
+            shared,
             queue,
             threads,
             ..
@@ -51,24 +51,24 @@ impl Runner {
         let mut retire_at = None;
         loop {
             let mut queue = lock(queue);
-            let undisturbed = retire_at.is_some() && queue.leave_idle(&self.seat);
+            let undisturbed = retire_at.is_some() && queue.leave_idle(&self.slot);
             if queue.closed {
                 return None;
             }
-            if let Some(work) = queue.next(hub) {
+            if let Some(work) = queue.next(shared) {
                 return Some(work);
             }
             let now = Instant::now();
             retire_at = retire_at.filter(|_| undisturbed).or(Some(now + KEEP_ALIVE));
             let deadline = retire_at.filter(|_| queue.members.len() > *threads.start());
             if deadline.is_some_and(|deadline| deadline <= now) {
-                queue.remove_member(hub, &self.seat);
+                queue.remove_member(shared, &self.slot);
                 return None;
             }
-            let ticket = self.seat.bell.arm();
-            queue.idle.push(Arc::clone(&self.seat));
+            let ticket = self.slot.parker.prepare_park();
+            queue.idle.push(Arc::clone(&self.slot));
             drop(queue);
-            self.seat.bell.wait(ticket, deadline);
+            self.slot.parker.park(ticket, deadline);
         }
     }
 
@@ -77,7 +77,7 @@ impl Runner {
         while let Some(due) = batch.take() {
             if !due.is_live() {
                 // It could come due again at any moment, so it cannot simply be dropped.
-                if let Some(due) = due.keep_if_live(&pool.hub) {
+                if let Some(due) = due.keep_if_live(&pool.shared) {
                     pool.submit([due], &mut Vec::new());
                 }
             } else if let Some(executor) = &self.executor {
@@ -85,7 +85,7 @@ impl Runner {
                     pool.contain(|| executor(job));
                 }
             } else {
-                self.seat.during_task(|| pool.run(due, batch.dispatched));
+                self.slot.during_task(|| pool.run(due, batch.dispatched));
             }
         }
     }

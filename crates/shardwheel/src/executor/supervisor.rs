@@ -14,9 +14,9 @@ use std::io;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::queue::{Member, Seat};
+use super::queue::{Member, ThreadSlot};
 use super::{Executor, Pool, Runner};
-use crate::ops::Batch;
+use crate::raw::Batch;
 use crate::sync::{Arc, MODEL, lock};
 
 /// The time between looks, and so the least that a task waits behind a blocked one.
@@ -39,7 +39,7 @@ impl<F: FnMut(Runner) -> io::Result<Option<JoinHandle<()>>>> Spawn for F {}
 
 /// One thread's task, as last seen.
 struct Sighting {
-    beat: u64,
+    task_seq: u64,
     since: Instant,
     stalled: bool,
 }
@@ -48,7 +48,7 @@ pub(crate) struct Supervisor {
     pool: Arc<Pool>,
     executor: Option<Executor>,
     cores: usize,
-    /// By the address of the seat.
+    /// By the address of the slot.
     sightings: HashMap<usize, Sighting>,
     /// Batches numbered below this were waiting at the last look.
     seen_batches: u64,
@@ -76,17 +76,17 @@ impl Supervisor {
             } else {
                 pause = RESIGNED.min(2 * pause);
                 if weeded.elapsed() >= WEEDING {
-                    self.weed();
+                    self.purge_cancelled();
                     weeded = Instant::now();
                 }
             }
             let queue = lock(&self.pool.queue);
-            let (ticket, closed) = (self.pool.supervisor.arm(), queue.closed);
+            let (ticket, closed) = (self.pool.supervisor.prepare_park(), queue.closed);
             drop(queue);
             if !closed {
                 self.pool
                     .supervisor
-                    .wait(ticket, Some(Instant::now() + pause));
+                    .park(ticket, Some(Instant::now() + pause));
             }
         }
     }
@@ -94,14 +94,14 @@ impl Supervisor {
     fn wait_for_backlog(&self) -> Option<usize> {
         loop {
             let mut queue = lock(&self.pool.queue);
-            let backlog = queue.backlog(&self.pool.hub);
+            let backlog = queue.backlog(&self.pool.shared);
             queue.watched = backlog != 0;
             if queue.closed || queue.watched {
                 return (!queue.closed).then_some(backlog);
             }
-            let ticket = self.pool.supervisor.arm();
+            let ticket = self.pool.supervisor.prepare_park();
             drop(queue);
-            self.pool.supervisor.wait(ticket, None);
+            self.pool.supervisor.park(ticket, None);
         }
     }
 
@@ -112,8 +112,8 @@ impl Supervisor {
         let in_task = queue
             .members
             .iter()
-            .filter(|member| member.seat.is_in_task());
-        let in_task: Vec<_> = in_task.map(|member| Arc::clone(&member.seat)).collect();
+            .filter(|member| member.slot.is_in_task());
+        let in_task: Vec<_> = in_task.map(|member| Arc::clone(&member.slot)).collect();
         drop(queue);
 
         let behind = span.start < std::mem::replace(&mut self.seen_batches, span.end);
@@ -127,19 +127,19 @@ impl Supervisor {
     }
 
     /// How many of these threads are stalled, and how many of those have only now blocked.
-    fn sort(&mut self, in_task: &[Arc<Seat>]) -> (usize, usize) {
+    fn sort(&mut self, in_task: &[Arc<ThreadSlot>]) -> (usize, usize) {
         let (now, mut before) = (Instant::now(), std::mem::take(&mut self.sightings));
         let mut newly_blocked = 0;
-        for seat in in_task {
-            let (address, beat) = (Arc::as_ptr(seat).addr(), seat.beat());
-            let same_task = before.remove(&address).filter(|it| it.beat == beat);
+        for slot in in_task {
+            let (address, task_seq) = (Arc::as_ptr(slot).addr(), slot.task_seq());
+            let same_task = before.remove(&address).filter(|it| it.task_seq == task_seq);
             let mut sighting = same_task.unwrap_or(Sighting {
-                beat,
+                task_seq,
                 since: now,
                 stalled: false,
             });
             if !sighting.stalled && now - sighting.since >= PATIENCE {
-                let blocked = !seat.probe.get().is_some_and(|probe| probe.is_runnable());
+                let blocked = !slot.probe.get().is_some_and(|probe| probe.is_runnable());
                 newly_blocked += usize::from(blocked);
                 sighting.stalled = blocked || now - sighting.since >= HOG_AFTER;
             }
@@ -156,37 +156,37 @@ impl Supervisor {
         let pool = &self.pool;
         let mut queue = lock(&pool.queue);
         if queue.members.len() >= *pool.threads.start()
-            && let Some(seat) = queue.idle.pop()
+            && let Some(slot) = queue.idle.pop()
         {
             drop(queue);
-            seat.bell.ring();
+            slot.parker.unpark();
             return true;
         }
         if queue.closed || queue.members.len() >= *pool.threads.end() {
             return false;
         }
-        let seat = queue.add_member(&pool.hub);
+        let slot = queue.add_member(&pool.shared);
         drop(queue);
         let executor = self.executor.clone();
         let spawned = spawn(Runner {
             pool: Arc::clone(pool),
-            seat: Arc::clone(&seat),
+            slot: Arc::clone(&slot),
             executor,
         });
         let mut queue = lock(&pool.queue);
         match spawned {
             Ok(thread) => {
-                let is_new = |member: &&mut Member| Arc::ptr_eq(&member.seat, &seat);
+                let is_new = |member: &&mut Member| Arc::ptr_eq(&member.slot, &slot);
                 if let Some(member) = queue.members.iter_mut().rfind(is_new) {
                     member.thread = thread;
                 }
                 true
             }
             Err(error) => {
-                queue.remove_member(&pool.hub, &seat);
+                queue.remove_member(&pool.shared, &slot);
                 let idle = queue.idle.pop();
                 drop(queue);
-                idle.iter().for_each(|seat| seat.bell.ring());
+                idle.iter().for_each(|slot| slot.parker.unpark());
                 if !std::mem::replace(&mut self.warned, true) {
                     log::warn!(
                         "could not spawn a timer pool thread, and will keep trying: {error}"
@@ -199,7 +199,7 @@ impl Supervisor {
 
     /// Drops the jobs of cancelled tasks, which would otherwise keep their entries while the pool
     /// is blocked.
-    fn weed(&self) {
+    fn purge_cancelled(&self) {
         let batches = lock(&self.pool.queue).take_batches();
         let Some(oldest) = batches.front() else {
             return;
@@ -207,7 +207,7 @@ impl Supervisor {
         let jobs = batches
             .iter()
             .flat_map(|batch| std::iter::from_fn(|| batch.take()));
-        let live = jobs.filter_map(|job| job.keep_if_live(&self.pool.hub));
+        let live = jobs.filter_map(|job| job.keep_if_live(&self.pool.shared));
         let batch = Batch::new(live, oldest.dispatched);
         lock(&self.pool.queue).restore(batch);
     }

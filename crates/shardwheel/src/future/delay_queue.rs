@@ -43,7 +43,7 @@ impl<T> DelayQueue<T> {
     /// An empty queue on `timer`'s clock and tick.
     #[must_use]
     pub fn new(timer: &Timer) -> Self {
-        let clock = &timer.hub.clock;
+        let clock = &timer.shared.clock;
         let mut queue = Self {
             wheel: Wheel::with_grid(clock.ticks, 64),
             sleep: timer.sleep(Duration::MAX),
@@ -112,7 +112,7 @@ impl<T> DelayQueue<T> {
             if let Some(value) = self.wheel.pop_tick(self.reached) {
                 return Poll::Ready(Some(value));
             }
-            let clock = &self.sleep.hub().clock;
+            let clock = &self.sleep.shared().clock;
             let now = clock.ticks.floor(clock.now());
             if std::mem::replace(&mut self.reached, now) != now
                 && let Some(value) = self.wheel.pop_tick(now)
@@ -134,7 +134,7 @@ impl<T> DelayQueue<T> {
     }
 
     fn tick_after(&mut self, delay: Duration) -> u64 {
-        let clock = &self.sleep.hub().clock;
+        let clock = &self.sleep.shared().clock;
         let tick = match nanos(delay) {
             0 => clock.ticks.floor(clock.now()),
             delay => clock
@@ -145,7 +145,7 @@ impl<T> DelayQueue<T> {
     }
 
     fn tick_of(&mut self, deadline: Instant) -> u64 {
-        let ticks = &self.sleep.hub().clock.ticks;
+        let ticks = &self.sleep.shared().clock.ticks;
         self.expect(ticks.ceil(ticks.time_of(deadline)))
     }
 
@@ -156,7 +156,7 @@ impl<T> DelayQueue<T> {
         } else if tick < self.alarm && self.waiting.is_some() {
             self.alarm = tick;
             self.sleep
-                .reset(self.sleep.hub().clock.ticks.instant_of_tick(tick));
+                .reset(self.sleep.shared().clock.ticks.instant_of_tick(tick));
         }
         tick
     }

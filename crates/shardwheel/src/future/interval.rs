@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Sleep;
 use crate::clock::{HORIZON, nanos};
-use crate::plan::MissedTickBehavior;
+use crate::repeat::MissedTickBehavior;
 use crate::timer::Timer;
 
 /// Ticks one period apart, on a grid that never drifts, from [`Timer::interval`].
@@ -73,7 +73,7 @@ impl Interval {
     /// As [`Sleep`] does, after shutdown.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
         ready!(Pin::new(&mut self.sleep).poll(cx));
-        let (due, clock) = (self.sleep.deadline(), &self.sleep.hub().clock);
+        let (due, clock) = (self.sleep.deadline(), &self.sleep.shared().clock);
         let (ticks, now) = (&clock.ticks, clock.instant());
         // No engine tick precedes the engine's start.
         let due_on = match ticks.time_of(due) {
@@ -91,7 +91,7 @@ impl Interval {
 
     /// Makes the next tick one period from now.
     pub fn reset(&mut self) {
-        let now = self.sleep.hub().clock.instant();
+        let now = self.sleep.shared().clock.instant();
         self.reset_at(now + Duration::from_nanos(nanos(self.period)));
     }
 

@@ -7,9 +7,9 @@ use std::{fmt, mem};
 
 use crate::clock::{Clock, HORIZON};
 use crate::error::ShutDown;
-use crate::hub::{Hub, Phase};
-use crate::local::{Anchor, Entered, Local};
-use crate::ops::{SleepState, Sleeper};
+use crate::raw::{EngineRef, Entered, ThreadContext};
+use crate::raw::{Phase, Shared};
+use crate::raw::{SleepRef, SleepState};
 use crate::sync::Arc;
 use crate::timer::Timer;
 
@@ -32,12 +32,12 @@ impl Deadline {
 
 enum Stage {
     /// Not polled since it was made, or since it was reset from `Elapsed`.
-    Fresh(Anchor),
-    Armed(Sleeper),
+    Fresh(EngineRef),
+    Armed(SleepRef),
     /// Armed, and then reset to a deadline that had been reached.
-    Overdue(Sleeper),
+    Overdue(SleepRef),
     /// Polled when its deadline had been reached, so it never needed an entry.
-    Elapsed(Anchor),
+    Elapsed(EngineRef),
 }
 
 /// A future that completes once its deadline has come, from [`Timer::sleep`].
@@ -66,10 +66,10 @@ impl Timer {
     /// A future that completes `delay` from now.
     #[inline(always)]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        let mut local = Local::enter(&self.hub);
+        let mut context = ThreadContext::enter(&self.shared);
         Sleep {
-            deadline: Deadline::Time(local.time_after(delay)),
-            stage: Stage::Fresh(local.anchor()),
+            deadline: Deadline::Time(context.time_after(delay)),
+            stage: Stage::Fresh(context.anchor()),
         }
     }
 
@@ -78,24 +78,24 @@ impl Timer {
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
         Sleep {
             deadline: Deadline::Instant(deadline),
-            stage: Stage::Fresh(Local::enter(&self.hub).anchor()),
+            stage: Stage::Fresh(ThreadContext::enter(&self.shared).anchor()),
         }
     }
 }
 
 impl Sleep {
     #[inline]
-    pub(super) fn hub(&self) -> &Arc<Hub> {
+    pub(super) fn shared(&self) -> &Arc<Shared> {
         match &self.stage {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => anchor.hub(),
-            Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.hub(),
+            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => anchor.shared(),
+            Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.shared(),
         }
     }
 
     #[inline(always)]
     fn enter(&self) -> Entered {
         match &self.stage {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => Local::enter(anchor.hub()),
+            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => ThreadContext::enter(anchor.shared()),
             Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.enter(),
         }
     }
@@ -105,7 +105,7 @@ impl Sleep {
     #[must_use]
     pub fn deadline(&self) -> Instant {
         match self.deadline {
-            Deadline::Time(time) => self.hub().clock.ticks.instant(time.min(HORIZON + 1)),
+            Deadline::Time(time) => self.shared().clock.ticks.instant(time.min(HORIZON + 1)),
             Deadline::Instant(instant) => instant,
         }
     }
@@ -124,51 +124,51 @@ impl Sleep {
     /// last found the sleep pending is woken at the new deadline.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        let mut local = self.enter();
+        let mut context = self.enter();
         self.deadline = Deadline::Instant(deadline);
-        let time = self.deadline.time(&local.hub.clock);
-        let reached = local.has_reached(time);
-        self.retime(&mut local, time, reached);
+        let time = self.deadline.time(&context.shared.clock);
+        let reached = context.has_reached(time);
+        self.retime(&mut context, time, reached);
     }
 
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
-        let mut local = self.enter();
-        let time = local.time_after(delay);
+        let mut context = self.enter();
+        let time = context.time_after(delay);
         self.deadline = Deadline::Time(time);
-        self.retime(&mut local, time, delay.is_zero());
+        self.retime(&mut context, time, delay.is_zero());
     }
 
     #[inline]
-    fn retime(&mut self, local: &mut Local, time: u64, reached: bool) {
+    fn retime(&mut self, context: &mut ThreadContext, time: u64, reached: bool) {
         if let Stage::Armed(sleeper) = &mut self.stage
             && !reached
-            && let tick = local.tick_at(time)
-            && sleeper.rearm(local, tick)
+            && let tick = context.tick_at(time)
+            && sleeper.rearm(context, tick)
         {
             return;
         }
-        self.restage(local, time, reached);
+        self.restage(context, time, reached);
     }
 
     /// Every reset but the usual one.
     #[inline(never)]
-    fn restage(&mut self, local: &mut Local, time: u64, reached: bool) {
-        let fresh = Stage::Fresh(local.anchor());
+    fn restage(&mut self, context: &mut ThreadContext, time: u64, reached: bool) {
+        let fresh = Stage::Fresh(context.anchor());
         match mem::replace(&mut self.stage, fresh) {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => local.stash(anchor),
+            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => context.stash(anchor),
             Stage::Armed(mut sleeper) | Stage::Overdue(mut sleeper) => {
-                let clock = &local.hub.clock;
+                let clock = &context.shared.clock;
                 let tick = if reached {
                     clock.current_tick()
                 } else {
                     clock.tick_at(time)
                 };
                 // If the engine has stopped, the next poll finds that out as a first poll would.
-                if sleeper.rearm(local, tick) {
+                if sleeper.rearm(context, tick) {
                     self.set_stage(
-                        local,
+                        context,
                         if reached {
                             Stage::Overdue(sleeper)
                         } else {
@@ -181,15 +181,15 @@ impl Sleep {
     }
 
     #[inline(always)]
-    fn set_stage(&mut self, local: &mut Local, stage: Stage) {
+    fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
         if let Stage::Fresh(anchor) = mem::replace(&mut self.stage, stage) {
-            local.stash(anchor);
+            context.stash(anchor);
         }
     }
 
     /// As [`Self::reset`], when no task is waiting, so a deadline already reached wakes nobody.
     pub(super) fn reset_idle(&mut self, deadline: Instant) {
-        if deadline > self.hub().clock.instant() {
+        if deadline > self.shared().clock.instant() {
             return self.reset(deadline);
         }
         self.deadline = Deadline::Instant(deadline);
@@ -214,7 +214,7 @@ impl Sleep {
             Stage::Armed(sleeper) => match sleeper.state() {
                 SleepState::Fired => return Poll::Ready(Ok(())),
                 SleepState::ShutDown => return Poll::Ready(Err(ShutDown { by_fork: false })),
-                SleepState::Pending if sleeper.will_wake(cx.waker()) && !sleeper.is_inherited() => {
+                SleepState::Pending if sleeper.will_wake(cx.waker()) && !sleeper.is_forked() => {
                     return Poll::Pending;
                 }
                 SleepState::Pending => self.disarm(),
@@ -225,24 +225,24 @@ impl Sleep {
 
     #[inline]
     fn arm(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
-        let mut local = self.enter();
-        let time = self.deadline.time(&local.hub.clock);
+        let mut context = self.enter();
+        let time = self.deadline.time(&context.shared.clock);
         let stopped = Poll::Ready(Err(ShutDown {
-            by_fork: local.inherited,
+            by_fork: context.forked,
         }));
-        if local.has_reached(time) {
-            if local.inherited || local.hub.has_reached(Phase::Swept) {
+        if context.has_reached(time) {
+            if context.forked || context.shared.has_reached(Phase::Swept) {
                 return stopped;
             }
-            let elapsed = Stage::Elapsed(local.anchor());
-            self.set_stage(&mut local, elapsed);
+            let elapsed = Stage::Elapsed(context.anchor());
+            self.set_stage(&mut context, elapsed);
             return Poll::Ready(Ok(()));
         }
-        let tick = local.tick_at(time);
-        let Ok(sleeper) = Sleeper::arm(&mut local, waker.clone(), tick) else {
+        let tick = context.tick_at(time);
+        let Ok(sleeper) = SleepRef::arm(&mut context, waker.clone(), tick) else {
             return stopped;
         };
-        self.set_stage(&mut local, Stage::Armed(sleeper));
+        self.set_stage(&mut context, Stage::Armed(sleeper));
         Poll::Pending
     }
 }

@@ -2,6 +2,9 @@
 
 #![allow(clippy::disallowed_types, reason = "this is the shim itself")]
 
+mod directory;
+mod exclusive;
+mod parker;
 #[cfg(shardwheel_loom)]
 mod thorough;
 #[cfg(shardwheel_loom)]
@@ -14,6 +17,9 @@ use {std as backend, std::sync::atomic as words};
 
 pub(crate) use backend::sync::{Arc, MutexGuard};
 pub(crate) use backend::thread::yield_now;
+pub(crate) use directory::Directory;
+pub(crate) use exclusive::Exclusive;
+pub(crate) use parker::{ParkToken, Parker};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use words::fence;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use crate::ops::{Held, TimerId};
+use crate::raw::{TaskRef, TimerId};
 
 /// Cancels, moves or inspects one task. Dropping it leaves the timer running.
 ///
@@ -19,7 +19,7 @@ use crate::ops::{Held, TimerId};
 /// assert!(idle.is_cancelled());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct TimerHandle(pub(super) Held);
+pub struct TimerHandle(pub(super) TaskRef);
 
 impl TimerHandle {
     /// Stops the task, unless it has started or ended. It wins even against a task that is due
@@ -39,13 +39,13 @@ impl TimerHandle {
     /// run. It adds no run to a repeat whose last run is in progress.
     #[inline]
     pub fn reset(&self, delay: Duration) -> bool {
-        self.0.reset(|local| local.tick_after(delay))
+        self.0.reset(|context| context.tick_after(delay))
     }
 
     /// As [`Self::reset`], to an instant.
     #[inline]
     pub fn reset_at(&self, deadline: Instant) -> bool {
-        self.0.reset(|local| local.tick_of(deadline))
+        self.0.reset(|context| context.tick_of(deadline))
     }
 
     /// Whether the task is yet to start. A repeat is pending until its last run has returned.
@@ -72,7 +72,7 @@ impl TimerHandle {
     #[must_use]
     pub fn deadline(&self) -> Instant {
         self.0
-            .hub()
+            .shared()
             .clock
             .ticks
             .instant_of_tick(self.0.word().tick())

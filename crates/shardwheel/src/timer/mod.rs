@@ -13,9 +13,9 @@ pub use stats::Lateness;
 pub use stats::{ShardStats, Stats};
 
 use crate::error::ScheduleError;
-use crate::hub::Hub;
-use crate::ops::{Held, TimerId};
-use crate::plan::Repeat;
+use crate::raw::Shared;
+use crate::raw::{TaskRef, TimerId};
+use crate::repeat::Repeat;
 use crate::sync::Arc;
 
 /// Schedules tasks and makes sleeps on one engine, from any thread.
@@ -35,7 +35,7 @@ use crate::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Timer {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) shared: Arc<Shared>,
 }
 
 impl Timer {
@@ -43,7 +43,7 @@ impl Timer {
     #[must_use]
     #[inline]
     pub fn now(&self) -> Instant {
-        self.hub.clock.instant()
+        self.shared.clock.instant()
     }
 
     /// Runs `task` once, no sooner than `delay` from now.
@@ -58,7 +58,7 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        Held::once(&self.hub, |local| local.tick_after(delay), task).map(TimerHandle)
+        TaskRef::once(&self.shared, |context| context.tick_after(delay), task).map(TimerHandle)
     }
 
     /// Runs `task` once, no sooner than `deadline`. A past deadline waits at most one tick.
@@ -74,7 +74,7 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        Held::once(&self.hub, |local| local.tick_of(deadline), task).map(TimerHandle)
+        TaskRef::once(&self.shared, |context| context.tick_of(deadline), task).map(TimerHandle)
     }
 
     /// Runs `task` by `plan`, until it returns `Break`, uses up its runs, or is cancelled.
@@ -104,14 +104,14 @@ impl Timer {
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,
     {
-        Held::repeat(&self.hub, plan, task).map(TimerHandle)
+        TaskRef::repeat(&self.shared, plan, task).map(TimerHandle)
     }
 
     /// Cancels a task by its id, as [`TimerHandle::cancel`] does.
     ///
     /// False if the task has started or ended, or belongs to another engine.
     pub fn cancel(&self, id: TimerId) -> bool {
-        id.cancel(&self.hub).is_some()
+        id.cancel(&self.shared).is_some()
     }
 
     /// How many accepted tasks have neither expired nor been cancelled. Sleeps do not count.
@@ -119,15 +119,18 @@ impl Timer {
     /// It is exact when no call is in progress. It reads one counter for each thread.
     #[must_use]
     pub fn pending(&self) -> usize {
-        self.hub.ledger.pending() as usize
+        self.shared.counters.pending() as usize
     }
 }
 
 impl fmt::Debug for Timer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Timer")
-            .field("tick", &Duration::from_nanos(self.hub.clock.ticks.length()))
-            .field("shards", &self.hub.shards.len())
+            .field(
+                "tick",
+                &Duration::from_nanos(self.shared.clock.ticks.length()),
+            )
+            .field("shards", &self.shared.shards.len())
             .field("pending", &self.pending())
             .finish_non_exhaustive()
     }

@@ -1,7 +1,7 @@
 //! Seeing inside an engine, without blocking any of its threads.
 
 use super::Timer;
-use crate::hub::{Event, Shard};
+use crate::raw::{Event, Shard};
 use crate::sync::Relaxed;
 
 /// An engine's counts since it started, from [`Timer::stats`].
@@ -67,7 +67,7 @@ impl Timer {
     /// ```
     #[must_use]
     pub fn stats(&self) -> Stats {
-        let total = |event| self.hub.ledger.total(event);
+        let total = |event| self.shared.counters.total(event);
         Stats {
             // Endings are read first, so that they seldom run ahead of `scheduled`.
             fired: total(Event::Started) + total(Event::Repeated),
@@ -75,9 +75,9 @@ impl Timer {
             scheduled: total(Event::Scheduled),
             rejected: total(Event::Rejected),
             panicked: total(Event::Panicked),
-            shards: self.hub.shards.iter().map(ShardStats::read).collect(),
-            pool_threads: self.hub.pool.threads.load(Relaxed) as usize,
-            pool_backlog: self.hub.pool.backlog.load(Relaxed) as usize,
+            shards: self.shared.shards.iter().map(ShardStats::read).collect(),
+            pool_threads: self.shared.pool.threads.load(Relaxed) as usize,
+            pool_backlog: self.shared.pool.backlog.load(Relaxed) as usize,
         }
     }
 }
@@ -101,8 +101,8 @@ impl Timer {
     /// Live histograms of lateness. It needs the `hdrhistogram` feature, and takes no lock.
     #[must_use]
     pub fn lateness(&self) -> Lateness {
-        use crate::hub::lateness::Buckets;
-        let shards = || self.hub.lateness.iter();
+        use crate::metrics::lateness::Buckets;
+        let shards = || self.shared.lateness.iter();
         Lateness {
             dispatch: Buckets::merge(shards().map(|shard| &shard.dispatch)),
             start: Buckets::merge(shards().map(|shard| &shard.start)),

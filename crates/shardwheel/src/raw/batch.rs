@@ -1,0 +1,51 @@
+//! One pass's jobs, handed to the pool together, which any number of threads can take from.
+
+use std::mem::ManuallyDrop;
+
+use super::job::DueTask;
+use crate::metrics::lateness::Stamp;
+use crate::sync::{AtomicUsize, Relaxed};
+
+/// How many jobs are prefetched together.
+const GROUP: usize = 16;
+
+pub(crate) struct Batch {
+    /// Written before the batch is shared. Each is moved out by whoever draws its index.
+    jobs: Vec<ManuallyDrop<DueTask>>,
+    next: AtomicUsize,
+    pub(crate) dispatched: Stamp,
+}
+
+impl Batch {
+    pub(crate) fn new(jobs: impl IntoIterator<Item = DueTask>, dispatched: Stamp) -> Self {
+        Self {
+            jobs: jobs.into_iter().map(ManuallyDrop::new).collect(),
+            next: AtomicUsize::new(0),
+            dispatched,
+        }
+    }
+
+    /// How many jobs nobody had taken a moment ago.
+    pub(crate) fn remaining(&self) -> usize {
+        self.jobs.len().saturating_sub(self.next.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn take(&self) -> Option<DueTask> {
+        let index = self.next.fetch_add(1, Relaxed);
+        if index.is_multiple_of(GROUP) {
+            let group = self.jobs.iter().skip(index).take(GROUP);
+            group.for_each(|job| job.prefetch());
+        }
+        // SAFETY: each index is drawn once. Others read the original only for its address.
+        self.jobs
+            .get(index)
+            .map(|job| unsafe { std::ptr::read(&raw const **job) })
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        while self.take().is_some() {}
+    }
+}
