@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::clock::{Clock, nanos};
+use crate::clock::{Clock, Nanos, Tick};
 
 /// What a fixed-rate repeat or an [`Interval`](crate::Interval) does after falling behind.
 ///
@@ -28,12 +28,12 @@ pub enum MissedTickBehavior {
 
 impl MissedTickBehavior {
     /// The time from one deadline to the next, for a run that starts `behind` its deadline and
-    /// `late` after its tick. All are in nanoseconds.
-    pub(crate) fn stride(self, period: u64, behind: u64, late: u64) -> u64 {
-        const TOLERANCE: u64 = 5_000_000;
+    /// `late` after its tick.
+    pub(crate) fn stride(self, period: Nanos, behind: Nanos, late: Nanos) -> Nanos {
+        const TOLERANCE: Nanos = Nanos(5_000_000);
         match self {
             Self::Delay if late > TOLERANCE => behind + period,
-            Self::Skip if late > TOLERANCE => behind + period - behind % period,
+            Self::Skip if late > TOLERANCE => Nanos(behind.0 - behind.0 % period.0) + period,
             _ => period,
         }
     }
@@ -118,13 +118,13 @@ impl Repeat {
 pub(crate) struct Cadence {
     plan: Repeat,
     /// The exact time of the next run, and the tick that it was armed for.
-    due: u64,
-    pub(crate) tick: u64,
+    due: Nanos,
+    pub(crate) tick: Tick,
 }
 
 impl Cadence {
     pub(crate) fn start(plan: Repeat, clock: &Clock) -> Self {
-        let due = clock.now() + nanos(plan.first);
+        let due = clock.now() + Nanos::of(plan.first);
         let tick = if plan.first.is_zero() {
             clock.current_tick()
         } else {
@@ -137,10 +137,10 @@ impl Cadence {
     /// `run` says whether it wants one.
     pub(crate) fn run(
         &mut self,
-        tick: u64,
+        tick: Tick,
         clock: &Clock,
         run: impl FnOnce() -> bool,
-    ) -> Option<u64> {
+    ) -> Option<Tick> {
         let tick_start = clock.ticks.start(tick);
         let started = clock.now();
         if tick != self.tick {
@@ -148,9 +148,9 @@ impl Cadence {
             self.due = started.clamp(tick_start, tick_start + clock.ticks.length());
         }
         let again = run();
-        let period = nanos(self.plan.period);
+        let period = Nanos::of(self.plan.period);
         self.due = if self.plan.fixed_rate {
-            let [behind, late] = [self.due, tick_start].map(|at| started.saturating_sub(at));
+            let [behind, late] = [self.due, tick_start].map(|at| started.since(at));
             self.due + self.plan.missed.stride(period, behind, late)
         } else {
             clock.now() + period
@@ -173,11 +173,13 @@ mod tests {
     fn next(plan: Repeat, start: u64, length: u64) -> Option<u64> {
         let clock = Clock::manual(Duration::from_millis(1));
         let mut cadence = Cadence::start(plan, &clock);
-        clock.advance_to(start);
-        cadence.run(100, &clock, || {
-            clock.advance_to(start + length);
-            true
-        })
+        clock.advance_to(Nanos(start));
+        cadence
+            .run(Tick(100), &clock, || {
+                clock.advance_to(Nanos(start + length));
+                true
+            })
+            .map(|tick| tick.0)
     }
 
     #[test]

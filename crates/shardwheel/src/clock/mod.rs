@@ -2,14 +2,18 @@
 
 mod estimate;
 mod ticks;
+mod units;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use estimate::Estimate;
-pub(crate) use ticks::{HORIZON, NEVER, Ticks, nanos};
+pub(crate) use ticks::Ticks;
+pub(crate) use units::{Nanos, Tick};
 
 use crate::os;
 use crate::sync::{Gauge, Relaxed};
+
+pub(crate) const NEVER: u64 = Tick::NEVER.0;
 
 pub(crate) struct Clock {
     pub(crate) ticks: Ticks,
@@ -27,15 +31,6 @@ enum Source {
         /// The first tick that a new deadline may have.
         first_open_tick: Gauge,
     },
-}
-
-/// The times that round up to one tick. A thread's successive deadlines mostly share theirs.
-#[derive(Default)]
-pub(crate) struct RecentTick {
-    tick: u64,
-    start: u64,
-    /// How far before `start` the times reach. Zero matches nothing.
-    reach: u64,
 }
 
 impl Clock {
@@ -65,10 +60,10 @@ impl Clock {
     }
 
     /// The precise time.
-    pub(crate) fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> Nanos {
         match &self.source {
             Source::System { .. } => self.ticks.time_of(Instant::now()),
-            Source::Manual { now, .. } => now.load(Relaxed),
+            Source::Manual { now, .. } => Nanos(now.load(Relaxed)),
         }
     }
 
@@ -77,68 +72,60 @@ impl Clock {
     pub(crate) fn instant(&self) -> Instant {
         match &self.source {
             Source::System { .. } => Instant::now(),
-            Source::Manual { now, .. } => self.ticks.instant(now.load(Relaxed)),
+            Source::Manual { now, .. } => self.ticks.instant(Nanos(now.load(Relaxed))),
         }
     }
 
     /// A time that is not before the precise one. `on_refresh` is called unless the last precise
     /// reading was only microseconds ago.
     #[inline(always)]
-    pub(crate) fn upper_bound(&self, estimate: &mut Estimate, on_refresh: impl FnOnce()) -> u64 {
-        estimate.extrapolate(os::cycles).unwrap_or_else(|| {
-            on_refresh();
-            self.refresh(estimate)
-        })
+    pub(crate) fn upper_bound(&self, estimate: &mut Estimate, on_refresh: impl FnOnce()) -> Nanos {
+        estimate
+            .extrapolate(os::cycles)
+            .map(Nanos)
+            .unwrap_or_else(|| {
+                on_refresh();
+                self.refresh(estimate)
+            })
     }
 
     #[cold]
-    fn refresh(&self, estimate: &mut Estimate) -> u64 {
+    fn refresh(&self, estimate: &mut Estimate) -> Nanos {
         match self.source {
-            Source::System { has_counter: true } => estimate.refresh(os::cycles, || self.now()),
+            Source::System { has_counter: true } => {
+                Nanos(estimate.refresh(os::cycles, || self.now().0))
+            }
             _ => self.now(),
         }
     }
 
     /// The tick on which a timer for time `at` is due.
     #[inline]
-    pub(crate) fn tick_at(&self, at: u64) -> u64 {
+    pub(crate) fn tick_at(&self, at: Nanos) -> Tick {
         self.open(self.ticks.ceil(at))
-    }
-
-    /// As [`Self::tick_at`], and quicker if it is the same tick as last time.
-    #[inline(always)]
-    pub(crate) fn tick_near(&self, at: u64, recent: &mut RecentTick) -> u64 {
-        if recent.start.wrapping_sub(at) >= recent.reach {
-            recent.tick = self.tick_at(at);
-            recent.start = recent.tick.wrapping_mul(self.ticks.length());
-            // A manual clock's answer also depends on whether tasks are running.
-            let is_stable = recent.tick != NEVER && !self.is_manual();
-            recent.reach = if is_stable { self.ticks.length() } else { 0 };
-        }
-        recent.tick
     }
 
     /// The tick on which a timer for right now is due.
     #[inline(never)]
-    pub(crate) fn current_tick(&self) -> u64 {
+    pub(crate) fn current_tick(&self) -> Tick {
         self.open(self.ticks.floor(self.now()))
     }
 
     #[inline]
-    fn open(&self, tick: u64) -> u64 {
+    fn open(&self, tick: Tick) -> Tick {
         match &self.source {
             Source::System { .. } => tick,
             Source::Manual {
                 first_open_tick, ..
-            } => tick.max(first_open_tick.load(Relaxed)),
+            } => tick.max(Tick(first_open_tick.load(Relaxed))),
         }
     }
 
     /// Moves a manual clock forwards to time `at`.
     #[inline]
-    pub(crate) fn advance_to(&self, at: u64) {
+    pub(crate) fn advance_to(&self, at: Nanos) {
         if let Source::Manual { now, .. } = &self.source {
-            now.fetch_max(at, Relaxed);
+            now.fetch_max(at.0, Relaxed);
         }
     }
 
@@ -152,33 +139,9 @@ impl Clock {
         else {
             return tasks();
         };
-        first_open_tick.store(self.ticks.ceil(self.now() + 1), Relaxed);
+        first_open_tick.store(self.ticks.ceil(self.now() + Nanos(1)).0, Relaxed);
         let result = tasks();
         first_open_tick.store(0, Relaxed);
         result
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_remembered_tick_serves_only_its_own_times() {
-        let (clock, mut recent) = (
-            Clock::system(Duration::from_nanos(10)),
-            RecentTick::default(),
-        );
-        let times =
-            (0..35)
-                .chain((0..35).rev())
-                .chain([HORIZON, HORIZON + 1, HORIZON + 2, HORIZON]);
-        for at in times {
-            assert_eq!(
-                clock.tick_near(at, &mut recent),
-                clock.ticks.ceil(at),
-                "{at}"
-            );
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use super::{Builder, ShutdownReport};
-use crate::clock::{Clock, HORIZON, nanos};
+use crate::clock::{Clock, Nanos};
 use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic};
 use crate::raw::{Routes, Shared};
 use crate::timer::Timer;
@@ -67,12 +67,12 @@ impl ManualEngine {
     pub fn advance(&mut self, by: Duration) {
         let clock = &self.timer.shared.clock;
         let start = clock.now();
-        let target = HORIZON.min(start + nanos(by));
-        let last_tick = clock.ticks.floor(target);
+        let target = Nanos::HORIZON.min(start + Nanos::of(by));
+        let last_tick = clock.ticks.floor(target).0;
         while self.run_next(last_tick) {}
         self.timer.shared.clock.advance_to(target);
         // As many rounds of housekeeping as a worker would have needed in that time.
-        let rounds = (start..=target)
+        let rounds = (start.0..=target.0)
             .step_by(MAINTENANCE_PERIOD as usize)
             .take(5);
         if let Some(driver) = &mut self.driver {
@@ -90,10 +90,10 @@ impl ManualEngine {
     /// # Panics
     /// As [`Self::advance`] does.
     pub fn advance_to_next(&mut self) -> bool {
-        let found = self.run_next(self.timer.shared.clock.ticks.floor(HORIZON));
+        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON).0);
         if let Some(driver) = self.driver.as_mut().filter(|_| !found) {
             let clock = &self.timer.shared.clock;
-            driver.rewind(clock.ticks.floor(clock.now()));
+            driver.rewind(clock.ticks.floor(clock.now()).0);
         }
         self.advance(Duration::ZERO);
         found
@@ -170,10 +170,7 @@ impl Drop for ManualEngine {
 impl fmt::Debug for ManualEngine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ManualEngine")
-            .field(
-                "elapsed",
-                &Duration::from_nanos(self.timer.shared.clock.now()),
-            )
+            .field("elapsed", &self.timer.shared.clock.now().duration())
             .field("timer", &self.timer)
             .finish_non_exhaustive()
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::worker::Worker;
 use super::{ShutdownReport, Unfired};
-use crate::clock::{Clock, nanos};
+use crate::clock::{Clock, Nanos};
 use crate::executor::{Job, Pool, Runner, Supervisor};
 use crate::metrics::lateness::Stamp;
 use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic, SweptPages};
@@ -68,7 +68,7 @@ impl Rig {
 
     pub fn advance(&self, by: Duration) {
         let clock = &self.timer.shared.clock;
-        clock.advance_to(clock.now() + nanos(by));
+        clock.advance_to(clock.now() + Nanos::of(by));
     }
 
     /// Files the mail, wakes the sleeps that are due, and returns the jobs.
@@ -76,7 +76,7 @@ impl Rig {
         let (shared, mut fired) = (&self.timer.shared, Fired::default());
         driver.drain(u32::MAX);
         while driver.expire(
-            shared.clock.ticks.floor(shared.clock.now()),
+            shared.clock.ticks.floor(shared.clock.now()).0,
             &mut { u32::MAX },
             &mut fired,
         ) {}
@@ -90,7 +90,7 @@ impl Rig {
     /// Lets a housekeeping period pass, and does that round's work.
     pub fn maintain(&self, Crank(driver): &mut Crank) {
         self.advance(Duration::from_nanos(MAINTENANCE_PERIOD));
-        while driver.maintain(self.timer.shared.clock.now()) {}
+        while driver.maintain(self.timer.shared.clock.now().0) {}
     }
 
     pub fn run(&self, Loose(job): Loose) -> Option<Loose> {

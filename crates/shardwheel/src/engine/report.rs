@@ -36,7 +36,7 @@ impl ShutdownReport {
             .into_iter()
             .map(|Leftover { id, tick, task }| Unfired {
                 id,
-                deadline: shared.clock.ticks.instant_of_tick(tick),
+                deadline: shared.clock.ticks.instant_of_tick(crate::clock::Tick(tick)),
                 task,
             });
         Self {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::clock::NEVER;
+use crate::clock::{Nanos, Tick};
 use crate::executor::Pool;
 use crate::raw::{Driver, Fired, MAINTENANCE_PERIOD, Panic, contain};
 use crate::raw::{PILE, Promise};
@@ -62,7 +62,7 @@ impl Worker {
     /// Does one step of each kind of work. True if another pass should follow at once.
     pub(crate) fn pass(&mut self) -> bool {
         let had_mail = self.driver.drain(MAIL_STEP);
-        let now = self.shared.clock.now();
+        let now = self.shared.clock.now().0;
         if had_mail
             && self
                 .last_mail
@@ -72,7 +72,7 @@ impl Worker {
             self.expects_mail_until = now + MAINTENANCE_PERIOD;
         }
 
-        let (tick, mut budget) = (self.shared.clock.ticks.floor(now), EXPIRY_STEP);
+        let (tick, mut budget) = (self.shared.clock.ticks.floor(Nanos(now)).0, EXPIRY_STEP);
         while budget != 0 && self.driver.expire(tick, &mut budget, &mut self.fired) {}
         self.deliver();
         let more = budget == 0 || self.driver.cascade(&mut self.fired);
@@ -99,18 +99,20 @@ impl Worker {
     /// Announces a sleep. Returns its ticket and when it must end, unless there is no time.
     pub(crate) fn settle(&mut self) -> Option<(ParkToken, Option<Instant>)> {
         let clock = &self.shared.clock;
-        let (now, next_maintenance) = (clock.now(), self.driver.next_maintenance());
+        let (now, next_maintenance) = (clock.now().0, self.driver.next_maintenance());
         let (promise, ticket) = self.driver.shard().wakeup.settle(Promise {
             tick: self.driver.next_wakeup(),
             maintenance: next_maintenance.is_some() || now < self.expects_mail_until,
         });
-        let for_tick = (promise.tick != NEVER).then(|| clock.ticks.start(promise.tick));
+        let for_tick = Tick(promise.tick)
+            .finite()
+            .map(|tick| clock.ticks.start(tick).0);
         let for_chores = promise
             .maintenance
             .then(|| next_maintenance.unwrap_or(now + MAINTENANCE_PERIOD));
         match for_tick.into_iter().chain(for_chores).min() {
             Some(until) if until <= now => None,
-            until => Some((ticket, until.map(|until| clock.ticks.instant(until)))),
+            until => Some((ticket, until.map(|until| clock.ticks.instant(Nanos(until))))),
         }
     }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use super::Sleep;
-use crate::clock::{Estimate, NEVER, nanos};
+use crate::clock::{Estimate, Nanos, Tick};
 use crate::timer::Timer;
 use crate::wheel::{Key, Wheel};
 
@@ -31,9 +31,9 @@ pub struct DelayQueue<T> {
     wheel: Wheel<T>,
     sleep: Sleep,
     /// The tick that `sleep` is set for.
-    alarm: u64,
+    alarm: Tick,
     /// A tick that the clock has been seen to reach.
-    reached: u64,
+    reached: Tick,
     /// The task that last found nothing to take.
     waiting: Option<Waker>,
     estimate: Estimate,
@@ -47,7 +47,7 @@ impl<T> DelayQueue<T> {
         let mut queue = Self {
             wheel: Wheel::with_grid(clock.ticks, 64),
             sleep: timer.sleep(Duration::MAX),
-            alarm: NEVER,
+            alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
             waiting: None,
             estimate: Estimate::default(),
@@ -122,7 +122,7 @@ impl<T> DelayQueue<T> {
             self.waiting
                 .get_or_insert_with(|| cx.waker().clone())
                 .clone_from(cx.waker());
-            let next = self.wheel.next_tick().unwrap_or(NEVER);
+            let next = self.wheel.next_tick().unwrap_or(Tick::NEVER);
             if std::mem::replace(&mut self.alarm, next) != next {
                 self.sleep.reset_idle(clock.ticks.instant_of_tick(next));
             }
@@ -133,10 +133,10 @@ impl<T> DelayQueue<T> {
         }
     }
 
-    fn tick_after(&mut self, delay: Duration) -> u64 {
+    fn tick_after(&mut self, delay: Duration) -> Tick {
         let clock = &self.sleep.shared().clock;
-        let tick = match nanos(delay) {
-            0 => clock.ticks.floor(clock.now()),
+        let tick = match Nanos::of(delay) {
+            Nanos::ZERO => clock.ticks.floor(clock.now()),
             delay => clock
                 .ticks
                 .ceil(clock.upper_bound(&mut self.estimate, || ()) + delay),
@@ -144,13 +144,13 @@ impl<T> DelayQueue<T> {
         self.expect(tick)
     }
 
-    fn tick_of(&mut self, deadline: Instant) -> u64 {
+    fn tick_of(&mut self, deadline: Instant) -> Tick {
         let ticks = &self.sleep.shared().clock.ticks;
         self.expect(ticks.ceil(ticks.time_of(deadline)))
     }
 
     /// Sees to it that a waiting task polls again by `tick`, which it returns.
-    fn expect(&mut self, tick: u64) -> u64 {
+    fn expect(&mut self, tick: Tick) -> Tick {
         if self.is_empty() {
             self.wake();
         } else if tick < self.alarm && self.waiting.is_some() {

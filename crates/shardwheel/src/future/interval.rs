@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::Sleep;
-use crate::clock::{HORIZON, nanos};
+use crate::clock::Nanos;
 use crate::repeat::MissedTickBehavior;
 use crate::timer::Timer;
 
@@ -77,13 +77,13 @@ impl Interval {
         let (ticks, now) = (&clock.ticks, clock.instant());
         // No engine tick precedes the engine's start.
         let due_on = match ticks.time_of(due) {
-            0 => due,
+            Nanos::ZERO => due,
             time => ticks.instant_of_tick(ticks.ceil(time)),
         };
-        let [behind, late] = [due, due_on].map(|at| nanos(now.saturating_duration_since(at)));
-        let next = match self.missed.stride(nanos(self.period), behind, late) {
-            stride if stride > HORIZON => now + Duration::from_nanos(stride),
-            stride => due + Duration::from_nanos(stride),
+        let [behind, late] = [due, due_on].map(|at| Nanos::of(now.saturating_duration_since(at)));
+        let next = match self.missed.stride(Nanos::of(self.period), behind, late) {
+            stride if stride > Nanos::HORIZON => now + stride.duration(),
+            stride => due + stride.duration(),
         };
         self.sleep.reset_idle(next);
         Poll::Ready(due)
@@ -92,7 +92,7 @@ impl Interval {
     /// Makes the next tick one period from now.
     pub fn reset(&mut self) {
         let now = self.sleep.shared().clock.instant();
-        self.reset_at(now + Duration::from_nanos(nanos(self.period)));
+        self.reset_at(now + Nanos::of(self.period).duration());
     }
 
     /// Makes the next tick come at `deadline`. Later ones follow a period apart.

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::clock::{Clock, HORIZON};
+use crate::clock::{Clock, Nanos};
 use crate::error::ShutDown;
 use crate::raw::{EngineRef, Entered, ThreadContext};
 use crate::raw::{Phase, Shared};
@@ -16,13 +16,13 @@ use crate::timer::Timer;
 /// A deadline in the form it was given in. Converting costs as much as arming.
 #[derive(Clone, Copy)]
 enum Deadline {
-    Time(u64),
+    Time(Nanos),
     Instant(Instant),
 }
 
 impl Deadline {
     #[inline]
-    fn time(self, clock: &Clock) -> u64 {
+    fn time(self, clock: &Clock) -> Nanos {
         match self {
             Self::Time(time) => time,
             Self::Instant(instant) => clock.ticks.time_of(instant),
@@ -105,7 +105,11 @@ impl Sleep {
     #[must_use]
     pub fn deadline(&self) -> Instant {
         match self.deadline {
-            Deadline::Time(time) => self.shared().clock.ticks.instant(time.min(HORIZON + 1)),
+            Deadline::Time(time) => self
+                .shared()
+                .clock
+                .ticks
+                .instant(time.min(Nanos::HORIZON + Nanos(1))),
             Deadline::Instant(instant) => instant,
         }
     }
@@ -141,7 +145,7 @@ impl Sleep {
     }
 
     #[inline]
-    fn retime(&mut self, context: &mut ThreadContext, time: u64, reached: bool) {
+    fn retime(&mut self, context: &mut ThreadContext, time: Nanos, reached: bool) {
         if let Stage::Armed(sleeper) = &mut self.stage
             && !reached
             && let tick = context.tick_at(time)
@@ -154,16 +158,16 @@ impl Sleep {
 
     /// Every reset but the usual one.
     #[inline(never)]
-    fn restage(&mut self, context: &mut ThreadContext, time: u64, reached: bool) {
+    fn restage(&mut self, context: &mut ThreadContext, time: Nanos, reached: bool) {
         let fresh = Stage::Fresh(context.anchor());
         match mem::replace(&mut self.stage, fresh) {
             Stage::Fresh(anchor) | Stage::Elapsed(anchor) => context.stash(anchor),
             Stage::Armed(mut sleeper) | Stage::Overdue(mut sleeper) => {
                 let clock = &context.shared.clock;
                 let tick = if reached {
-                    clock.current_tick()
+                    clock.current_tick().0
                 } else {
-                    clock.tick_at(time)
+                    clock.tick_at(time).0
                 };
                 // If the engine has stopped, the next poll finds that out as a first poll would.
                 if sleeper.rearm(context, tick) {

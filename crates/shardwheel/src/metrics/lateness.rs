@@ -1,6 +1,6 @@
 //! Recording how late timers are. Without the `hdrhistogram` feature this compiles to nothing.
 
-use crate::clock::Clock;
+use crate::clock::{Clock, Tick};
 
 /// A moment on a timer's way to running.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(crate) struct Recorder(());
 #[cfg(not(feature = "hdrhistogram"))]
 impl Recorder {
     #[inline]
-    pub(crate) fn dispatched(&self, _clock: &Clock, _tick: u64, _count: usize) {}
+    pub(crate) fn dispatched(&self, _clock: &Clock, _tick: Tick, _count: usize) {}
 
     #[inline]
     pub(crate) fn started(&self, _clock: &Clock, _dispatched: Stamp) {}
@@ -34,7 +34,7 @@ pub(crate) use live::{Buckets, Recorder};
 mod live {
     use hdrhistogram::Histogram;
 
-    use super::{Clock, Stamp};
+    use super::{Clock, Stamp, Tick};
     use crate::sync::{Gauge, Relaxed};
 
     /// Buckets per doubling, as a power of two: values are kept to about 3%.
@@ -44,7 +44,7 @@ mod live {
 
     impl Stamp {
         pub(crate) fn now(clock: &Clock) -> Self {
-            Self(clock.now())
+            Self(clock.now().0)
         }
     }
 
@@ -92,14 +92,15 @@ mod live {
 
     impl Recorder {
         /// Notes that `count` timers due on `tick` are being handed on.
-        pub(crate) fn dispatched(&self, clock: &Clock, tick: u64, count: usize) {
-            let late = clock.now().saturating_sub(clock.ticks.start(tick));
+        pub(crate) fn dispatched(&self, clock: &Clock, tick: Tick, count: usize) {
+            let late = clock.now().since(clock.ticks.start(tick)).0;
             self.dispatch.add(late, count as u64);
         }
 
         /// Notes that a task is starting.
         pub(crate) fn started(&self, clock: &Clock, dispatched: Stamp) {
-            self.start.add(clock.now().saturating_sub(dispatched.0), 1);
+            self.start
+                .add(clock.now().0.saturating_sub(dispatched.0), 1);
         }
     }
 

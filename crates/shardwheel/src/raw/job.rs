@@ -122,15 +122,17 @@ unsafe fn run_repeat(
     // SAFETY: entry rule 4. The reference is last used before `finish`.
     let repeater = unsafe { &mut *payload.peek::<RepeaterPtr>().0 };
     let mut panicked = None;
-    let next = repeater.cadence.run(tick, &shared.clock, || {
-        contain(
-            shared,
-            &mut |panic| panicked = Some(panic),
-            &mut repeater.task,
-        )
-        .is_none_or(|flow| flow.is_continue())
-    });
-    let (job, ended) = match entry.state.finish(next) {
+    let next = repeater
+        .cadence
+        .run(crate::clock::Tick(tick), &shared.clock, || {
+            contain(
+                shared,
+                &mut |panic| panicked = Some(panic),
+                &mut repeater.task,
+            )
+            .is_none_or(|flow| flow.is_continue())
+        });
+    let (job, ended) = match entry.state.finish(next.map(|it| it.0)) {
         Finish::Again(notice) => {
             // SAFETY: the outcome of `finish`, which left us `JOB`.
             unsafe { shared.notify(&entry, notice) };

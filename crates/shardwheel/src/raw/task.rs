@@ -43,7 +43,7 @@ impl TaskRef {
             return Err(ScheduleError::new(Refusal::InvalidRepeat(fault), task));
         }
         let cadence = Cadence::start(plan, &shared.clock);
-        let tick = cadence.tick;
+        let tick = cadence.tick.0;
         context.find_home();
         let repeater = Box::into_raw(Box::new(Repeater { cadence, task }));
         let payload = Payload::pack(RepeaterPtr(repeater));

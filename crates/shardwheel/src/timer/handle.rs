@@ -75,7 +75,7 @@ impl TimerHandle {
             .shared()
             .clock
             .ticks
-            .instant_of_tick(self.0.word().tick())
+            .instant_of_tick(crate::clock::Tick(self.0.word().tick()))
     }
 
     /// A copyable name for the task, which can cancel it after the handle is gone.

@@ -126,10 +126,7 @@ impl Timer {
 impl fmt::Debug for Timer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Timer")
-            .field(
-                "tick",
-                &Duration::from_nanos(self.shared.clock.ticks.length()),
-            )
+            .field("tick", &self.shared.clock.ticks.length().duration())
             .field("shards", &self.shared.shards.len())
             .field("pending", &self.pending())
             .finish_non_exhaustive()

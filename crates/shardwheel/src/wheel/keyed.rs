@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::levels::Levels;
-use crate::clock::{HORIZON, NEVER, Ticks};
+use crate::clock::{Nanos, Tick, Ticks};
 
 /// Names a value in the [`Wheel`] or [`DelayQueue`](crate::DelayQueue) that issued it.
 ///
@@ -72,12 +72,12 @@ impl<T> Wheel<T> {
     pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
         Self {
             ticks,
-            levels: Levels::new(size, ticks.length()),
+            levels: Levels::new(size, ticks.length().0),
             overdue: BTreeSet::new(),
             nodes: Vec::new(),
             vacant: Vec::new(),
             len: 0,
-            cascaded: NEVER,
+            cascaded: Tick::NEVER.0,
         }
     }
 
@@ -103,8 +103,8 @@ impl<T> Wheel<T> {
     ///
     /// Call it until it returns `None`. After that, [`Self::next_wakeup`] is later than `now`.
     pub fn pop_expired(&mut self, now: Instant) -> Option<T> {
-        let now = crate::clock::nanos(now.checked_duration_since(self.ticks.origin())?);
-        self.pop_tick(self.ticks.floor(now.min(HORIZON)))
+        let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
+        self.pop_tick(self.ticks.floor(now.min(Nanos::HORIZON)))
     }
 
     /// When to call [`Self::pop_expired`] next, or `None` if nothing will ever expire.
@@ -113,7 +113,7 @@ impl<T> Wheel<T> {
     /// to do or the earliest value was removed.
     #[must_use]
     pub fn next_wakeup(&self) -> Option<Instant> {
-        let wakeup = Duration::from_nanos(self.ticks.start(self.next_tick()?));
+        let wakeup = self.ticks.start(self.next_tick()?).duration();
         self.ticks.origin().checked_add(wakeup)
     }
 
@@ -129,7 +129,7 @@ impl<T> Wheel<T> {
         self.len == 0
     }
 
-    pub(crate) fn insert_tick(&mut self, value: T, tick: u64) -> Key {
+    pub(crate) fn insert_tick(&mut self, value: T, Tick(tick): Tick) -> Key {
         let index = self.vacant.pop().unwrap_or_else(|| {
             let index = u32::try_from(self.nodes.len());
             self.nodes.push(Node {
@@ -148,7 +148,7 @@ impl<T> Wheel<T> {
         Key { index, generation }
     }
 
-    pub(crate) fn reset_tick(&mut self, key: Key, tick: u64) -> bool {
+    pub(crate) fn reset_tick(&mut self, key: Key, Tick(tick): Tick) -> bool {
         let found = self.unfile(key);
         if found {
             self.file(key.index, tick);
@@ -156,7 +156,7 @@ impl<T> Wheel<T> {
         found
     }
 
-    pub(crate) fn pop_tick(&mut self, now: u64) -> Option<T> {
+    pub(crate) fn pop_tick(&mut self, Tick(now): Tick) -> Option<T> {
         if let Some(&(tick, index)) = self.overdue.first() {
             if tick > now {
                 return None;
@@ -186,9 +186,9 @@ impl<T> Wheel<T> {
         None
     }
 
-    pub(crate) fn next_tick(&self) -> Option<u64> {
+    pub(crate) fn next_tick(&self) -> Option<Tick> {
         let overdue = self.overdue.first().map(|&(tick, _)| tick);
-        overdue.or_else(|| self.levels.next_wakeup())
+        overdue.or_else(|| self.levels.next_wakeup()).map(Tick)
     }
 
     fn file(&mut self, index: u32, tick: u64) {
@@ -197,7 +197,7 @@ impl<T> Wheel<T> {
         node.place = UNFILED;
         if tick < self.levels.cursor() {
             self.overdue.insert((tick, index));
-        } else if tick != NEVER {
+        } else if tick != Tick::NEVER.0 {
             node.place = self.levels.insert(index, tick);
         }
     }
@@ -233,7 +233,7 @@ impl<T> Wheel<T> {
 impl<T> fmt::Debug for Wheel<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Wheel")
-            .field("tick", &Duration::from_nanos(self.ticks.length()))
+            .field("tick", &self.ticks.length().duration())
             .field("len", &self.len)
             .finish_non_exhaustive()
     }

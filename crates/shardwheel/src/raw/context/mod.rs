@@ -15,7 +15,7 @@ pub(crate) use engine_ref::EngineRef;
 pub(crate) use registry::exit_thread;
 pub(crate) use registry::{Entered, forget, forget_all_in_child};
 
-use crate::clock::{Estimate, RecentTick, nanos};
+use crate::clock::{Estimate, Nanos};
 use crate::metrics::{Event, ThreadCounters};
 use crate::os;
 use crate::raw::Shared;
@@ -23,7 +23,6 @@ use crate::sync::{Arc, Gauge, Relaxed};
 
 pub(crate) struct ThreadContext {
     estimate: Estimate,
-    recent: RecentTick,
     pub(crate) counters: ThreadCounters,
     /// The engine's threads stayed behind in a `fork`, so nothing armed now would ever fire.
     pub(crate) forked: bool,
@@ -47,7 +46,6 @@ impl ThreadContext {
         let (counters, forked) = (shared.counters.claim(), shared.is_forked());
         Self {
             estimate: Estimate::default(),
-            recent: RecentTick::default(),
             home: shared.routes.shard(None, counters.number),
             core: None,
             may_have_moved: true,
@@ -84,7 +82,7 @@ impl ThreadContext {
     }
 
     #[inline(always)]
-    fn upper_bound(&mut self) -> u64 {
+    fn upper_bound(&mut self) -> Nanos {
         self.shared
             .clock
             .upper_bound(&mut self.estimate, || self.may_have_moved = true)
@@ -95,16 +93,16 @@ impl ThreadContext {
     pub(crate) fn tick_after(&mut self, delay: Duration) -> u64 {
         if delay.is_zero() {
             self.may_have_moved = true;
-            return self.shared.clock.current_tick();
+            return self.shared.clock.current_tick().0;
         }
-        let time = self.upper_bound() + nanos(delay);
+        let time = self.upper_bound() + Nanos::of(delay);
         self.tick_at(time)
     }
 
     /// The tick on which a timer for time `at` is due.
     #[inline(always)]
-    pub(crate) fn tick_at(&mut self, at: u64) -> u64 {
-        self.shared.clock.tick_near(at, &mut self.recent)
+    pub(crate) fn tick_at(&mut self, at: Nanos) -> u64 {
+        self.shared.clock.tick_at(at).0
     }
 
     /// The tick on which a timer for `deadline` is due.
@@ -116,17 +114,17 @@ impl ThreadContext {
 
     /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.
     #[inline(always)]
-    pub(crate) fn time_after(&mut self, delay: Duration) -> u64 {
+    pub(crate) fn time_after(&mut self, delay: Duration) -> Nanos {
         if delay.is_zero() {
             self.shared.clock.now()
         } else {
-            self.upper_bound() + nanos(delay)
+            self.upper_bound() + Nanos::of(delay)
         }
     }
 
     /// Whether time `at` has come.
     #[inline(always)]
-    pub(crate) fn has_reached(&mut self, at: u64) -> bool {
+    pub(crate) fn has_reached(&mut self, at: Nanos) -> bool {
         at <= self.upper_bound() && at <= self.shared.clock.now()
     }
 

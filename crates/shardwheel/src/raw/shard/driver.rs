@@ -50,7 +50,7 @@ impl Driver {
         let driver = |index| Self {
             shared: Arc::clone(&shared),
             index,
-            wheel: Levels::new(shared.wheel_size, shared.clock.ticks.length()),
+            wheel: Levels::new(shared.wheel_size, shared.clock.ticks.length().0),
             mail: Chain::default(),
             group: Vec::new(),
             reclaimer: Reclaimer::default(),
@@ -137,7 +137,7 @@ impl Driver {
 
     fn empty(&mut self, slot: SlotId, budget: &mut u32, fired: &mut Fired) {
         let (cursor, before) = (self.wheel.cursor(), fired.len());
-        let time = self.shared.clock.ticks.start(cursor);
+        let time = self.shared.clock.ticks.start(crate::clock::Tick(cursor));
         while *budget != 0 {
             let mut keys = [0; GROUP];
             let popped = self
@@ -162,7 +162,7 @@ impl Driver {
         }
         self.shared.lateness[self.index].dispatched(
             &self.shared.clock,
-            cursor,
+            crate::clock::Tick(cursor),
             fired.len() - before,
         );
     }

@@ -58,7 +58,7 @@ proptest! {
                 Step::Insert { offset, copies } => for copy in 0..copies {
                     let tick = now.saturating_add_signed(offset) + copy as u64 % 7;
                     live.insert(keys.len(), tick);
-                    keys.push(wheel.insert_at(keys.len(), wheel.ticks.instant(tick)));
+                    keys.push(wheel.insert_at(keys.len(), wheel.ticks.instant(Nanos(tick))));
                 },
                 Step::Remove(_) | Step::Reset(..) if keys.is_empty() => {}
                 Step::Remove(which) => {
@@ -68,25 +68,25 @@ proptest! {
                 Step::Reset(which, offset) => {
                     let (id, tick) = (which % keys.len(), now.saturating_add_signed(offset));
                     let was_live = live.get_mut(&id).map(|it| *it = tick).is_some();
-                    prop_assert_eq!(wheel.reset_at(keys[id], wheel.ticks.instant(tick)), was_live);
+                    prop_assert_eq!(wheel.reset_at(keys[id], wheel.ticks.instant(Nanos(tick))), was_live);
                 }
                 Step::Advance(_) | Step::FollowWakeup => {
                     now = match step {
                         Step::Advance(by) => now + by,
-                        _ => now.max(wheel.next_tick().unwrap_or(0)),
+                        _ => now.max(wheel.next_tick().map_or(0, |it| it.0)),
                     };
-                    while let Some(id) = wheel.pop_expired(wheel.ticks.instant(now)) {
+                    while let Some(id) = wheel.pop_expired(wheel.ticks.instant(Nanos(now))) {
                         let earliest = live.values().min().copied();
                         prop_assert_eq!(live.remove(&id), earliest);
                         prop_assert!(earliest <= Some(now));
                     }
                     prop_assert!(live.values().all(|&tick| tick > now));
-                    prop_assert!(wheel.next_tick().is_none_or(|tick| tick > now));
+                    prop_assert!(wheel.next_tick().is_none_or(|tick| tick.0 > now));
                 }
             }
             check(&wheel);
             prop_assert_eq!((wheel.len(), wheel.is_empty()), (live.len(), live.is_empty()));
-            let earliest = live.values().min().map(|&tick| wheel.ticks.instant(tick));
+            let earliest = live.values().min().map(|&tick| wheel.ticks.instant(Nanos(tick)));
             prop_assert_eq!(wheel.next_wakeup().is_some(), earliest.is_some());
             prop_assert!(wheel.next_wakeup() <= earliest);
         }
@@ -97,9 +97,9 @@ proptest! {
 fn follow(wheel: &mut Wheel<()>) -> Vec<(u64, usize)> {
     let places = |wheel: &Wheel<()>| wheel.nodes.iter().map(|it| it.place).collect::<Vec<_>>();
     let mut log = Vec::new();
-    while let Some(tick) = wheel.next_tick() {
+    while let Some(Tick(tick)) = wheel.next_tick() {
         let before = places(wheel);
-        while wheel.pop_tick(tick).is_some() {}
+        while wheel.pop_tick(Tick(tick)).is_some() {}
         let moved = before.iter().zip(places(wheel)).filter(|(a, b)| *a != b);
         log.push((tick, moved.count()));
     }
@@ -109,7 +109,7 @@ fn follow(wheel: &mut Wheel<()>) -> Vec<(u64, usize)> {
 #[test]
 fn a_lone_timer_costs_one_wakeup() {
     let mut wheel = wheel_of(2, 1_000);
-    wheel.insert_tick((), 350_000);
+    wheel.insert_tick((), Tick(350_000));
     assert_eq!(follow(&mut wheel), [(350_000, 0)]);
 }
 
@@ -118,7 +118,7 @@ fn a_long_slot_moves_down_just_in_time_a_step_at_a_time() {
     // A tick of 1 µs is paced at two keys, so twenty keys need ten ticks.
     let mut wheel = wheel_of(64, 1_000);
     for _ in 0..20 {
-        wheel.insert_tick((), 650);
+        wheel.insert_tick((), Tick(650));
     }
     let step = CASCADE_STEP as usize;
     let expected = [630, 632, 634, 636, 650].map(|tick| (tick, step));
@@ -129,7 +129,7 @@ fn a_long_slot_moves_down_just_in_time_a_step_at_a_time() {
 fn a_slot_too_long_for_the_pace_is_spread_over_the_slot_before() {
     let mut wheel = wheel_of(8, 1_000);
     for _ in 0..80 {
-        wheel.insert_tick((), 40);
+        wheel.insert_tick((), Tick(40));
     }
     let log = follow(&mut wheel);
     assert_eq!(
@@ -141,9 +141,9 @@ fn a_slot_too_long_for_the_pace_is_spread_over_the_slot_before() {
 #[test]
 fn a_long_slot_starts_moving_though_a_short_one_is_ahead_of_it() {
     let mut wheel = wheel_of(8, 1_000);
-    wheel.insert_tick((), 39);
+    wheel.insert_tick((), Tick(39));
     for _ in 0..80 {
-        wheel.insert_tick((), 40);
+        wheel.insert_tick((), Tick(40));
     }
     assert_eq!(follow(&mut wheel)[0].0, 32);
 }
@@ -170,12 +170,12 @@ fn keys_are_popped_in_groups_and_empty_blocks_are_trimmed() {
 #[test]
 fn a_node_whose_generations_run_out_is_retired() {
     let mut wheel = wheel_of(8, 1);
-    let first = wheel.insert_tick('a', 5);
+    let first = wheel.insert_tick('a', Tick(5));
     wheel.remove(first);
     wheel.nodes[0].generation = u32::MAX;
-    let last = wheel.insert_tick('b', 5);
+    let last = wheel.insert_tick('b', Tick(5));
     assert_eq!(wheel.remove(last), Some('b'));
-    wheel.insert_tick('c', 5);
+    wheel.insert_tick('c', Tick(5));
     assert_eq!((wheel.remove(first), wheel.remove(last)), (None, None));
     assert_eq!(wheel.len(), 1);
 }
@@ -183,12 +183,15 @@ fn a_node_whose_generations_run_out_is_retired() {
 #[test]
 fn an_earlier_now_expires_nothing_early() {
     let mut wheel = wheel_of(8, 1);
-    assert_eq!(wheel.pop_tick(100), None);
-    wheel.insert_tick('a', 50);
-    wheel.insert_tick('b', 100);
+    assert_eq!(wheel.pop_tick(Tick(100)), None);
+    wheel.insert_tick('a', Tick(50));
+    wheel.insert_tick('b', Tick(100));
     assert_eq!(wheel.overdue.len(), 1);
     assert_eq!(format!("{wheel:?}"), "Wheel { tick: 1ns, len: 2, .. }");
-    assert_eq!(wheel.pop_tick(49), None);
-    assert_eq!((wheel.pop_tick(50), wheel.pop_tick(99)), (Some('a'), None));
-    assert_eq!(wheel.pop_tick(100), Some('b'));
+    assert_eq!(wheel.pop_tick(Tick(49)), None);
+    assert_eq!(
+        (wheel.pop_tick(Tick(50)), wheel.pop_tick(Tick(99))),
+        (Some('a'), None)
+    );
+    assert_eq!(wheel.pop_tick(Tick(100)), Some('b'));
 }

@@ -1,0 +1,62 @@
+//! The two units of time, as types, so that one is never taken for the other.
+
+use std::ops::Add;
+use std::time::Duration;
+
+/// A length of time in nanoseconds, or a time: the length since a clock's origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nanos(pub(crate) u64);
+
+impl Nanos {
+    pub(crate) const ZERO: Self = Self(0);
+
+    /// A hundred years. Deadlines later than this mean never.
+    pub(crate) const HORIZON: Self = Self(36_525 * 86_400 * 1_000_000_000);
+
+    /// `duration`, cut to 136 years. That is past the horizon, and yet a sum of up to four such
+    /// lengths cannot overflow.
+    #[inline]
+    pub(crate) const fn of(duration: Duration) -> Self {
+        const MOST_SECONDS: u64 = 1 << 32;
+        let seconds = match duration.as_secs() {
+            seconds @ ..MOST_SECONDS => seconds,
+            _ => MOST_SECONDS,
+        };
+        Self(seconds * 1_000_000_000 + duration.subsec_nanos() as u64)
+    }
+
+    #[inline]
+    pub(crate) const fn duration(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+
+    /// How long after `earlier` this is, or zero if it is not.
+    #[inline]
+    pub(crate) const fn since(self, earlier: Self) -> Self {
+        Self(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add for Nanos {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+/// The number of a tick, counted from a clock's origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(pub(crate) u64);
+
+impl Tick {
+    /// The tick of a deadline beyond [`Nanos::HORIZON`]. It is later than every other.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// This tick, unless it is [`Self::NEVER`].
+    #[inline]
+    pub(crate) fn finite(self) -> Option<Self> {
+        (self != Self::NEVER).then_some(self)
+    }
+}
