@@ -1,7 +1,9 @@
 //! Runs [hyper]'s timeouts on a [shardwheel] engine.
 //!
 //! Give a [`HyperTimer`] to any builder that takes a timer: hyper's own, or hyper-util's server
-//! and client. hyper then needs no time driver from the async runtime.
+//! and client. hyper itself then needs no time driver from the async runtime. hyper-util's client
+//! still does, because its connector calls `tokio::time`, and its pool takes the timer separately,
+//! through `pool_timer`.
 //!
 //! ```
 //! use std::time::Duration;
@@ -22,12 +24,15 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hyper::rt;
-use shardwheel::{Sleep, Timer};
+use shardwheel::{TimeoutSleep, Timer};
 
 /// A [`hyper::rt::Timer`] on a shardwheel engine.
 ///
-/// hyper resets a connection's sleep once per request, and that happens in place, with no lock
-/// and no allocation. hyper also reads the time here, so it follows a manual clock:
+/// As with [`shardwheel::Timeout`], a header or a ping's answer that came in time wins, even if the
+/// executor stalled past the deadline.
+///
+/// When hyper resets a sleep, as recent versions do once per request, that happens in place, with
+/// no lock and no allocation. hyper also reads the time here, so it follows a manual clock:
 ///
 /// ```
 /// use std::task::{Context, Waker};
@@ -76,11 +81,11 @@ impl Default for HyperTimer {
 
 impl rt::Timer for HyperTimer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(HyperSleep(self.timer.sleep(duration)))
+        Box::pin(HyperSleep(TimeoutSleep::after(&self.timer, duration)))
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(HyperSleep(self.timer.sleep_until(deadline)))
+        Box::pin(HyperSleep(TimeoutSleep::at(&self.timer, deadline)))
     }
 
     fn now(&self) -> Instant {
@@ -95,7 +100,8 @@ impl rt::Timer for HyperTimer {
     }
 }
 
-struct HyperSleep(Sleep);
+/// hyper takes a completed sleep for a timeout, and closes the connection.
+struct HyperSleep(TimeoutSleep);
 
 impl Future for HyperSleep {
     type Output = ();

@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod catch_up;
 mod clock;
 mod runtime;
 mod timer;

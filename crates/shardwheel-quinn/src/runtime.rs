@@ -9,6 +9,7 @@ use std::time::Instant;
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime};
 use shardwheel::Timer;
 
+use crate::catch_up::CatchUp;
 use crate::clock::Clock;
 use crate::timer::QuinnTimer;
 
@@ -30,6 +31,11 @@ use crate::timer::QuinnTimer;
 /// assert_eq!(runtime.now() - start, Duration::from_secs(3600));
 /// # Ok::<(), shardwheel::BuildError>(())
 /// ```
+///
+/// # After a stall
+/// If the executor stalls past a connection's idle timeout, the packets that came in the meantime
+/// are read first, so a live connection stays open. For that, a timer that was set 50 ms or more
+/// ago takes an extra tick or two, as a [`shardwheel::Timeout`] does. Pacing is not delayed.
 ///
 /// # After shutdown
 /// If the engine shuts down, its timers move to the [global](shardwheel::global) engine with their
@@ -65,7 +71,8 @@ impl Runtime for QuinnRuntime {
     }
 
     fn spawn(&self, future: Pin<Box<dyn Future<Output = ()> + Send>>) {
-        self.inner.spawn(future);
+        let task = CatchUp::new(Arc::clone(&self.clock), future);
+        self.inner.spawn(Box::pin(task));
     }
 
     fn wrap_udp_socket(&self, socket: UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use quinn::AsyncTimer;
 use shardwheel::Sleep;
 
+use crate::catch_up;
 use crate::clock::Clock;
 
 #[derive(Debug)]
@@ -44,6 +45,7 @@ impl AsyncTimer for QuinnTimer {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         if !self.moved {
+            catch_up::note_deadline(self.sleep.deadline());
             if ready!(self.sleep.poll_elapsed(cx)).is_ok() {
                 return Poll::Ready(());
             }

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use shardwheel::Sleep;
+use shardwheel::TimeoutSleep;
 use tower::BoxError;
 use tower::timeout::error::Elapsed;
 
@@ -16,12 +16,12 @@ pin_project_lite::pin_project! {
     pub struct ResponseFuture<F> {
         #[pin]
         response: F,
-        sleep: Option<Sleep>,
+        sleep: Option<TimeoutSleep>,
     }
 }
 
 impl<F> ResponseFuture<F> {
-    pub(crate) fn new(response: F, sleep: Option<Sleep>) -> Self {
+    pub(crate) fn new(response: F, sleep: Option<TimeoutSleep>) -> Self {
         Self { response, sleep }
     }
 }

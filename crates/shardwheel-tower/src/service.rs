@@ -4,7 +4,7 @@ use std::fmt;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use shardwheel::Timer;
+use shardwheel::{TimeoutSleep, Timer};
 use tower::{BoxError, Service};
 
 use crate::ResponseFuture;
@@ -13,7 +13,8 @@ use crate::ResponseFuture;
 /// [`TimeoutLayer`](crate::TimeoutLayer).
 ///
 /// The time counts from `call`, so waiting in `poll_ready` is not limited. A response that is ready
-/// wins even after its deadline, and one that is ready at once arms no timer.
+/// wins even after its deadline, and one that is ready at once arms no timer. As with
+/// [`shardwheel::Timeout`], so does one that came in time while the executor was stalled.
 ///
 /// ```
 /// use std::time::Duration;
@@ -80,10 +81,8 @@ impl<S, T> Timeout<S, T> {
     where
         S: Service<R>,
     {
-        let sleep = limit.map(|limit| match &self.timer {
-            Some(timer) => timer.sleep(limit),
-            None => shardwheel::sleep(limit),
-        });
+        let timer = || self.timer.as_ref().unwrap_or_else(|| shardwheel::global());
+        let sleep = limit.map(|limit| TimeoutSleep::after(timer(), limit));
         ResponseFuture::new(self.inner.call(request), sleep)
     }
 }

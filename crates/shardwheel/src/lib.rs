@@ -74,6 +74,8 @@ pub use engine::{
 };
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
+#[doc(hidden)]
+pub use future::TimeoutSleep;
 pub use future::{DelayQueue, Interval, Sleep, Timeout};
 pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};

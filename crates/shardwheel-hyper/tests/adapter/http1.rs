@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::support::{SECOND, connect, hello, manual, run, settle};
 
-const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
+pub const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
 
 async fn serve(timer: HyperTimer, limit: Duration) -> (TcpStream, JoinHandle<hyper::Result<()>>) {
     let (client, socket) = connect().await;

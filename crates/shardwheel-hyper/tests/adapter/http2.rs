@@ -8,21 +8,21 @@ use tokio::net::TcpStream;
 
 use crate::support::{SECOND, connect, hello, manual, run, settle};
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 // A frame's type and flags.
-const SETTINGS: [u8; 2] = [4, 0];
-const PING: [u8; 2] = [6, 0];
-const PONG: [u8; 2] = [6, 1];
+pub const SETTINGS: [u8; 2] = [4, 0];
+pub const PING: [u8; 2] = [6, 0];
+pub const PONG: [u8; 2] = [6, 1];
 const GOAWAY: [u8; 2] = [7, 0];
 
-async fn send(client: &mut TcpStream, kind: [u8; 2], payload: &[u8]) {
+pub async fn send(client: &mut TcpStream, kind: [u8; 2], payload: &[u8]) {
     let frame = [&[0, 0, payload.len() as u8][..], &kind, &[0; 4], payload].concat();
     client.write_all(&frame).await.unwrap();
 }
 
 /// Skips to the next frame of this kind, and returns its payload.
-async fn receive(client: &mut TcpStream, kind: [u8; 2]) -> Vec<u8> {
+pub async fn receive(client: &mut TcpStream, kind: [u8; 2]) -> Vec<u8> {
     loop {
         let mut head = [0; 9];
         client.read_exact(&mut head).await.unwrap();
@@ -35,7 +35,7 @@ async fn receive(client: &mut TcpStream, kind: [u8; 2]) -> Vec<u8> {
 }
 
 /// Returns once the server has dealt with all that was sent before.
-async fn round_trip(client: &mut TcpStream) {
+pub async fn round_trip(client: &mut TcpStream) {
     send(client, PING, &[0; 8]).await;
     receive(client, PONG).await;
     settle().await;

@@ -3,4 +3,5 @@
 mod http1;
 mod http2;
 mod reset;
+mod stalls;
 mod support;

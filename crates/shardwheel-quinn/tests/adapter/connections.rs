@@ -1,5 +1,8 @@
 //! Whole connections.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::Duration;
 
 use quinn::{ConnectionError, Runtime};
@@ -58,5 +61,30 @@ fn an_idle_connection_still_times_out_after_shutdown() {
         drop(engine);
         assert_eq!(client.closed().await, ConnectionError::TimedOut);
         assert!(runtime.now() >= start + idle);
+    });
+}
+
+#[test]
+fn a_stall_past_the_idle_timeout_does_not_close_a_connection_whose_peer_spoke_in_time() {
+    run(async {
+        let idle = Duration::from_secs(1);
+        let peers = Peers::new(&runtime(shardwheel::global()), idle);
+        let stall = Arc::new(AtomicBool::new(false));
+        let must_stall = Arc::clone(&stall);
+        // The stall begins just as a packet reaches the server's socket.
+        let after_client_packet = move || {
+            if must_stall.swap(false, Relaxed) {
+                thread::sleep(idle + idle / 10);
+            }
+        };
+        let relay = relay::start(peers.address(), |_| true, after_client_packet).await;
+        let (client, server) = peers.connect(relay).await;
+        // The handshake's last packets pass, so that only the idle timer is left.
+        shardwheel::sleep(idle / 5).await;
+
+        stall.store(true, Relaxed);
+        client.send_datagram(vec![7].into()).unwrap();
+        assert_eq!(server.read_datagram().await.unwrap(), [7][..]);
+        assert_eq!((server.close_reason(), stall.load(Relaxed)), (None, false));
     });
 }

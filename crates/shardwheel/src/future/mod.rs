@@ -4,8 +4,10 @@ mod delay_queue;
 mod interval;
 mod sleep;
 mod timeout;
+mod timeout_sleep;
 
 pub use delay_queue::DelayQueue;
 pub use interval::Interval;
 pub use sleep::Sleep;
 pub use timeout::Timeout;
+pub use timeout_sleep::TimeoutSleep;

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::Sleep;
+use super::TimeoutSleep;
 use crate::error::Elapsed;
 use crate::timer::Timer;
 
@@ -13,6 +13,11 @@ pin_project_lite::pin_project! {
     ///
     /// The inner future is polled first, so one that is ready wins even after the deadline, and
     /// one that is ready at once arms no timer.
+    ///
+    /// A result that was there by the deadline also wins if the executor had stalled and not yet
+    /// seen it, or if the task had spent tokio's budget. For that, a timeout on a real clock lets
+    /// the executor catch up before it gives up. This takes one more tick, or two after a stall,
+    /// and at most four while the executor stays behind. A zero timeout polls just once.
     ///
     /// ```
     /// use std::time::Duration;
@@ -24,13 +29,13 @@ pin_project_lite::pin_project! {
     /// ```
     ///
     /// # Panics
-    /// As [`Sleep`] does, if the engine shuts down while the inner future is pending.
+    /// As [`Sleep`](crate::Sleep) does, if the engine shuts down while the inner future is pending.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless you `.await` or poll them"]
     pub struct Timeout<F> {
         #[pin]
         future: F,
-        sleep: Sleep,
+        sleep: TimeoutSleep,
     }
 }
 
@@ -39,7 +44,7 @@ impl Timer {
     #[inline]
     pub fn timeout<F: IntoFuture>(&self, delay: Duration, future: F) -> Timeout<F::IntoFuture> {
         Timeout {
-            sleep: self.sleep(delay),
+            sleep: TimeoutSleep::after(self, delay),
             future: future.into_future(),
         }
     }
@@ -52,7 +57,7 @@ impl Timer {
         future: F,
     ) -> Timeout<F::IntoFuture> {
         Timeout {
-            sleep: self.sleep_until(deadline),
+            sleep: TimeoutSleep::at(self, deadline),
             future: future.into_future(),
         }
     }

@@ -31,6 +31,7 @@ mod runtimes;
 mod shutdown;
 mod shutdown_within;
 mod sleeps;
+mod stalls;
 mod stats;
 mod thread_exit;
 mod threads;
