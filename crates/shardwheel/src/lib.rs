@@ -27,7 +27,7 @@
 //! | to | use |
 //! |---|---|
 //! | run a closure later, or repeatedly | [`global`], [`Timer::schedule`], [`Timer::repeat`] |
-//! | wait or time out in async code | [`sleep`], [`timeout`], [`interval`], [`DelayQueue`] |
+//! | wait or time out in async code | [`sleep`], [`timeout`], [`idle_timeout`], [`interval`], [`DelayQueue`] |
 //! | change settings, or shut down | [`Engine`], [`Builder`], [`set_global`] |
 //! | test without waiting | [`ManualEngine`] |
 //! | keep timers in your own event loop | [`Wheel`] |
@@ -70,13 +70,13 @@ mod must_not_compile;
 pub use engine::model;
 pub use engine::{
     Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, Unfired, global,
-    interval, interval_at, set_global, sleep, sleep_until, timeout, timeout_at,
+    idle_timeout, interval, interval_at, set_global, sleep, sleep_until, timeout, timeout_at,
 };
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
 #[doc(hidden)]
 pub use future::TimeoutSleep;
-pub use future::{DelayQueue, Interval, Sleep, Timeout};
+pub use future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
 pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]

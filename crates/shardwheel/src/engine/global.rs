@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::future::{Interval, Sleep, Timeout};
+use crate::future::{IdleTimeout, Interval, Sleep, Timeout};
 use crate::timer::Timer;
 
 static GLOBAL: OnceLock<Engine> = OnceLock::new();
@@ -92,6 +92,11 @@ pub fn timeout<F: IntoFuture>(delay: Duration, future: F) -> Timeout<F::IntoFutu
 #[inline]
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
     global().timeout_at(deadline, future)
+}
+
+/// [`Timer::idle_timeout`] on the [`global`] engine.
+pub fn idle_timeout(limit: Duration) -> IdleTimeout {
+    global().idle_timeout(limit)
 }
 
 /// [`Timer::interval`] on the [`global`] engine.

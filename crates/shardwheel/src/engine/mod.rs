@@ -12,8 +12,8 @@ mod worker;
 
 pub use builder::Builder;
 pub use global::{
-    SetGlobalError, global, interval, interval_at, set_global, sleep, sleep_until, timeout,
-    timeout_at,
+    SetGlobalError, global, idle_timeout, interval, interval_at, set_global, sleep, sleep_until,
+    timeout, timeout_at,
 };
 pub use manual::ManualEngine;
 pub use placement::Pinning;

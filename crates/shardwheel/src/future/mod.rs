@@ -1,12 +1,14 @@
 //! Futures, for any runtime. They use the same entries and the same lock-free path as tasks.
 
 mod delay_queue;
+mod idle;
 mod interval;
 mod sleep;
 mod timeout;
 mod timeout_sleep;
 
 pub use delay_queue::DelayQueue;
+pub use idle::IdleTimeout;
 pub use interval::Interval;
 pub use sleep::Sleep;
 pub use timeout::Timeout;

@@ -16,6 +16,14 @@ pub struct Key {
     generation: u32,
 }
 
+impl Key {
+    /// The part of the key that is enough for an owner who knows that the value is still there.
+    #[allow(dead_code, reason = "for ports")]
+    pub(crate) fn index(self) -> u32 {
+        self.index
+    }
+}
+
 struct Node<T> {
     value: Option<T>,
     tick: u64,
@@ -146,6 +154,13 @@ impl<T> Wheel<T> {
         self.len += 1;
         self.file(index, tick);
         Key { index, generation }
+    }
+
+    /// Takes out whichever value now has this [`Key::index`].
+    #[allow(dead_code, reason = "for ports")]
+    pub(crate) fn remove_index(&mut self, index: u32) -> Option<T> {
+        let generation = self.nodes.get(index as usize)?.generation;
+        self.remove(Key { index, generation })
     }
 
     pub(crate) fn reset_tick(&mut self, key: Key, Tick(tick): Tick) -> bool {

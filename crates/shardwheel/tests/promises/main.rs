@@ -15,6 +15,7 @@ mod delay_queue;
 mod executors;
 mod far_deadlines;
 mod idle;
+mod idle_timeouts;
 mod ids;
 mod intervals;
 #[cfg(feature = "hdrhistogram")]

@@ -24,7 +24,7 @@ type Closure = Box<dyn FnOnce() + Send>;
 
 implement!([Debug + Send + Sync + 'static]:
     Builder, Engine, Timer, TimerHandle, TimerGuard, Sleep, Interval, Timeout<Ready<u8>>,
-    Stats, ShardStats, Pinning,
+    IdleTimeout, Stats, ShardStats, Pinning,
 );
 implement!([Debug + Send + 'static]:
     ManualEngine, Job, Unfired, ShutdownReport, DelayQueue<Closure>, Wheel<Closure>,
@@ -39,7 +39,7 @@ implement!([Default]: MissedTickBehavior, Pinning);
 implement!([Clone]: Timer);
 implement!([Deref<Target = TimerHandle>]: TimerGuard);
 implement!([Into<io::Error>]: Elapsed);
-implement!([Future<Output = ()> + Unpin]: Sleep);
+implement!([Future<Output = ()> + Unpin]: Sleep, IdleTimeout);
 implement!([Future<Output = Result<u8, Elapsed>> + Unpin]: Timeout<Ready<u8>>);
 implement!([Unpin]: Interval, DelayQueue<std::marker::PhantomPinned>);
 

@@ -82,7 +82,7 @@ impl ThreadContext {
     }
 
     #[inline(always)]
-    fn upper_bound(&mut self) -> Nanos {
+    pub(crate) fn upper_bound(&mut self) -> Nanos {
         self.shared
             .clock
             .upper_bound(&mut self.estimate, || self.may_have_moved = true)
