@@ -1,0 +1,87 @@
+//! Ties timers to the tokio runtime that makes them.
+//!
+//! Each runtime gets one port of the global engine, on first use. `current` finds it, `driver` runs
+//! it, and `paused` stands in for it once a test has paused the runtime's clock.
+
+mod current;
+mod driver;
+#[path = "unpaused.rs"]
+mod paused;
+mod port;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use shardwheel::Timer;
+use tokio::runtime::{Handle, Id, RuntimeFlavor};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, sleep_until};
+
+use driver::Driver;
+use paused::Pausable;
+pub(crate) use paused::PauseWatch;
+
+/// What this crate keeps for one tokio runtime.
+struct Runtime {
+    id: Id,
+    is_multi_thread: bool,
+    /// The timer of the runtime's port.
+    timer: Timer,
+    driver: Arc<Driver>,
+    pausable: Pausable,
+}
+
+impl Runtime {
+    /// Opens a port for the current runtime, whose handle is given. Its driver is yet to be started.
+    #[track_caller]
+    fn new(handle: &Handle) -> Self {
+        let port = port::Port;
+        let pausable = Pausable::new(handle);
+        Self {
+            id: handle.id(),
+            is_multi_thread: handle.runtime_flavor() == RuntimeFlavor::MultiThread,
+            timer: port.timer().clone(),
+            driver: Driver::new(port, pausable.real_clock()),
+            pausable,
+        }
+    }
+
+    /// An id may be used again once its runtime has shut down.
+    #[inline]
+    fn is(&self, id: Id) -> bool {
+        self.id == id && !self.driver.has_stopped()
+    }
+}
+
+/// Makes a future on the current runtime's timer, and a watch that tells it of a later pause.
+#[inline]
+#[track_caller]
+pub(crate) fn with_timer<T>(make: impl Fn(&Timer) -> T) -> (T, PauseWatch) {
+    current::with(|runtime| match paused::timer(runtime) {
+        Some(timer) => (make(timer), PauseWatch::default()),
+        None => (make(&runtime.timer), PauseWatch::new(runtime)),
+    })
+}
+
+#[track_caller]
+pub(crate) fn timer() -> Timer {
+    current::look_up(|runtime| paused::timer(runtime).unwrap_or(&runtime.timer).clone())
+}
+
+/// Whether the current runtime has yet to look at its sockets since `deadline`.
+///
+/// If so, a reply that came before the deadline may still be unseen, and it is too soon to report
+/// the deadline as reached. False outside a runtime, where there is nothing to wait for.
+#[cold]
+pub(crate) fn is_behind(deadline: Instant) -> bool {
+    current::has_port() && !tokio_has_reached(deadline)
+}
+
+/// tokio moves its own wheel forwards just after it has looked at its sockets, and a new sleep is
+/// ready at once only if the wheel has reached its deadline.
+fn tokio_has_reached(deadline: Instant) -> bool {
+    let sleep = pin!(unconstrained(sleep_until(deadline)));
+    let mut cx = Context::from_waker(Waker::noop());
+    sleep.poll(&mut cx).is_ready()
+}

@@ -1,0 +1,39 @@
+//! A drop-in for `tokio::time` and `tokio_util::time`.
+//!
+//! The items have tokio's signatures and behaviour, and spend its cooperative budget as its own do.
+//! [`Instant`], [`Duration`] and [`MissedTickBehavior`] are the very same types.
+//!
+//! ```
+//! use shardwheel_tokio::time::{self, Duration, Instant};
+//!
+//! # #[tokio::main] async fn main() {
+//! let start = Instant::now();
+//! let mut interval = time::interval(Duration::from_millis(5));
+//! for _ in 0..3 {
+//!     interval.tick().await;
+//! }
+//! assert!(start.elapsed() >= Duration::from_millis(10));
+//! # }
+//! ```
+
+pub mod error;
+mod interval;
+mod sleep;
+mod timeout;
+
+pub use interval::{Interval, interval, interval_at};
+pub use sleep::{Sleep, sleep, sleep_until};
+pub use timeout::{FutureExt, Timeout, timeout, timeout_at};
+#[doc(no_inline)]
+pub use tokio::time::{Duration, Instant, MissedTickBehavior};
+#[cfg(feature = "test-util")]
+#[doc(no_inline)]
+pub use tokio::time::{advance, pause, resume};
+
+/// Thirty years. Longer delays are cut to it, as tokio cuts those that would overflow an `Instant`.
+pub(crate) const FAR_FUTURE: Duration = Duration::from_secs(30 * 365 * 86_400);
+
+/// The instant that is `delay` from now, for any delay.
+fn after(delay: Duration) -> Instant {
+    Instant::now() + delay.min(FAR_FUTURE)
+}

@@ -1,0 +1,168 @@
+//! A future that completes at a deadline.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use shardwheel::Timer;
+use tokio::task::coop;
+
+use super::{Duration, FAR_FUTURE, Instant};
+use crate::runtime::{self, PauseWatch};
+
+/// Waits until `duration` has passed. More than 30 years counts as 30.
+///
+/// ```
+/// use shardwheel_tokio::time::{Duration, Instant, sleep};
+///
+/// # #[tokio::main] async fn main() {
+/// let start = Instant::now();
+/// sleep(Duration::from_millis(5)).await;
+/// assert!(start.elapsed() >= Duration::from_millis(5));
+/// # }
+/// ```
+///
+/// # Panics
+/// Outside a tokio runtime, or in one that has no time driver.
+#[inline]
+#[track_caller]
+pub fn sleep(duration: Duration) -> Sleep {
+    let duration = duration.min(FAR_FUTURE);
+    Sleep::new(|timer| timer.sleep(duration))
+}
+
+/// Waits until `deadline`.
+///
+/// # Panics
+/// Outside a tokio runtime, or in one that has no time driver.
+#[inline]
+#[track_caller]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    Sleep::new(|timer| timer.sleep_until(deadline.into_std()))
+}
+
+/// A future that completes once its deadline has come, from [`sleep`] or [`sleep_until`].
+///
+/// The first poll arms it, and dropping it cancels it. Unlike tokio's, it is `Unpin`.
+///
+/// ```
+/// use shardwheel_tokio::time::{Duration, Instant, sleep};
+///
+/// # #[tokio::main] async fn main() {
+/// let mut idle = std::pin::pin!(sleep(Duration::from_secs(60)));
+/// idle.as_mut().reset(Instant::now() + Duration::from_millis(5));
+/// idle.as_mut().await;
+/// assert!(idle.is_elapsed());
+/// # }
+/// ```
+#[must_use = "futures do nothing unless you `.await` or poll them"]
+pub struct Sleep {
+    sleep: shardwheel::Sleep,
+    /// The deadline has come, and the runtime has looked at its sockets since.
+    has_completed: bool,
+    pause: PauseWatch,
+}
+
+impl Sleep {
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(make: impl Fn(&Timer) -> shardwheel::Sleep) -> Self {
+        let (sleep, pause) = runtime::with_timer(make);
+        Self {
+            sleep,
+            has_completed: false,
+            pause,
+        }
+    }
+
+    /// A sleep on a timer that follows a paused clock already.
+    pub(crate) fn paused(timer: &Timer, deadline: std::time::Instant) -> Self {
+        Self {
+            sleep: timer.sleep_until(deadline),
+            has_completed: false,
+            pause: PauseWatch::default(),
+        }
+    }
+
+    /// When it will complete. From [`sleep`], this may be up to 11 µs later than was asked.
+    #[must_use]
+    pub fn deadline(&self) -> Instant {
+        Instant::from_std(self.sleep.deadline())
+    }
+
+    /// Whether it has completed. It is false until the sleep has been polled or reset.
+    #[must_use]
+    pub fn is_elapsed(&self) -> bool {
+        self.has_completed || self.pause.is_elapsed().unwrap_or(self.sleep.is_elapsed())
+    }
+
+    /// Moves the deadline, whether or not the sleep has completed.
+    #[inline]
+    pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
+        let this = self.get_mut();
+        // Putting off a pending sleep is the common case, and needs no look at the clock.
+        let may_have_passed = this.has_completed || deadline < this.deadline();
+        this.sleep.reset(deadline.into_std());
+        this.pause.reset(deadline);
+        this.has_completed =
+            may_have_passed && deadline <= Instant::now() && !runtime::is_behind(deadline);
+    }
+
+    /// Polls without regard to tokio's budget.
+    #[inline]
+    pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.has_completed {
+            return Poll::Ready(());
+        }
+        if let Some(timer) = self.pause.take_timer(true) {
+            *self = Self::paused(&timer, self.sleep.deadline());
+        }
+        let was_fired = self.sleep.is_elapsed();
+        if Pin::new(&mut self.sleep).poll(cx).is_ready() {
+            if was_fired || !runtime::is_behind(self.deadline()) {
+                self.has_completed = true;
+                return Poll::Ready(());
+            }
+            self.wait_for_the_runtime(cx);
+        }
+        let deadline = || Instant::from_std(self.sleep.deadline());
+        self.pause.wake_at(cx, deadline);
+        Poll::Pending
+    }
+
+    /// Has the port fire a sleep that found its deadline passed before it could be armed.
+    ///
+    /// That is how a stall before the first poll looks, and a reply may be waiting unseen. An armed
+    /// sleep completes only when its port runs, so it is armed ahead and then moved back.
+    #[cold]
+    fn wait_for_the_runtime(&mut self, cx: &mut Context<'_>) {
+        /// Long enough that arming seldom takes a second try.
+        const AHEAD: Duration = Duration::from_millis(5);
+
+        let deadline = self.sleep.deadline();
+        while Pin::new(&mut self.sleep).poll(cx).is_ready() {
+            self.sleep.reset_after(AHEAD);
+        }
+        self.sleep.reset(deadline);
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(self.get_mut().poll_deadline(cx));
+        ready!(coop::poll_proceed(cx)).made_progress();
+        Poll::Ready(())
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep")
+            .field("deadline", &self.deadline())
+            .field("is_elapsed", &self.is_elapsed())
+            .finish()
+    }
+}
