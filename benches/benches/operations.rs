@@ -116,7 +116,10 @@ fn patterns(c: &mut Criterion) {
         });
         #[cfg(feature = "peers")]
         bench_pattern(c, pattern, "tokio", |waker| {
-            Sleeps::new(shardwheel_benches::timers::Tokio, waker)
+            Sleeps::new(
+                shardwheel_benches::timers::Tokio { alternative: false },
+                waker,
+            )
         });
     }
 }

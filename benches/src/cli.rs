@@ -19,7 +19,7 @@ pub struct Cli {
     /// One round of small, short runs: shows that everything works, not how fast
     #[arg(long)]
     pub quick: bool,
-    /// Workloads to run [default: all, or `load` when one of its flags is given]
+    /// Workloads to run [default: the usual ones, or `load` when one of its flags is given]
     #[arg(short, long, value_delimiter = ',')]
     pub workload: Vec<Workload>,
     /// Subjects to run [default: the usual ones for each workload]
@@ -39,16 +39,16 @@ pub struct Cli {
     /// Interleaved rounds to take the medians over [default: 5, or 1 with --quick]
     #[arg(short, long, value_parser = count(1000))]
     pub rounds: Option<usize>,
-    /// How long each cost loop, sparse run, load or HTTP run lasts [default: by workload]
+    /// How long each program, cost loop, sparse run or load lasts [default: by workload]
     #[arg(long, value_parser = span)]
     pub duration: Option<Duration>,
     /// Folder for the reports
-    #[arg(short, long, default_value = "target/bench-report")]
+    #[arg(short, long, global = true, default_value = "target/bench-report")]
     pub out: PathBuf,
     #[command(flatten, next_help_heading = "Your own load")]
     pub load: LoadFlags,
     #[command(subcommand)]
-    pub role: Option<Role>,
+    pub command: Option<Command>,
 }
 
 /// What the user says about the `load` workload.
@@ -71,9 +71,15 @@ pub struct LoadFlags {
     pub task_cost: Option<Duration>,
 }
 
-/// The part that a process started by the runner plays.
 #[derive(Debug, Subcommand)]
-pub enum Role {
+pub enum Command {
+    /// Copy the last run's tables and plots into the pages that show them
+    Publish {
+        /// Markdown files
+        #[arg(default_value = "docs/benchmarks.md")]
+        pages: Vec<PathBuf>,
+    },
+    /// Be the measured process of one job.
     #[command(hide = true)]
     Child(Job),
 }
@@ -88,6 +94,8 @@ impl Cli {
         scale.rounds = self.rounds.unwrap_or(scale.rounds);
         if let Some(duration) = self.duration {
             scale.cost_span = duration;
+            scale.program_span = duration;
+            scale.heartbeat_span = duration;
             scale.sparse_span = duration;
             scale.load_span = duration;
             scale.http_span = duration;

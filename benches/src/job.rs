@@ -15,6 +15,13 @@ pub const END: &str = "end";
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum Routine {
+    Paced,
+    Rpc,
+    Heartbeats,
+    Touch,
+    WheelWindow,
+    WheelReset,
+    WheelDrain,
     Churn,
     Window,
     Reset,
@@ -29,6 +36,22 @@ pub enum Routine {
     Serve,
 }
 
+impl Routine {
+    pub fn is_whole_program(self) -> bool {
+        matches!(
+            self,
+            Self::Paced | Self::Rpc | Self::Heartbeats | Self::Serve
+        )
+    }
+
+    pub fn is_for_wheels(self) -> bool {
+        matches!(
+            self,
+            Self::WheelWindow | Self::WheelReset | Self::WheelDrain
+        )
+    }
+}
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct Job {
     #[arg(long)]
@@ -37,7 +60,7 @@ pub struct Job {
     pub routine: Routine,
     #[arg(long)]
     pub threads: usize,
-    /// Live timers per thread.
+    /// Live timers per thread, or for a server the timers beside its own.
     #[arg(long)]
     pub live: usize,
     #[arg(long)]
@@ -51,7 +74,7 @@ pub struct Job {
     pub lead_ns: u64,
     #[arg(long)]
     pub plan: PathBuf,
-    /// Where to write the plan's [`Outcome`](crate::plan::Outcome).
+    /// Where to write the plan's [`Outcome`](crate::plan::Outcome), or the timings of paced calls.
     #[arg(long)]
     pub outcome: PathBuf,
 }
@@ -78,6 +101,8 @@ impl Job {
 pub struct Reply {
     /// Operations done. An arm and its cancel count as one.
     pub ops: u64,
+    /// The CPU time of the thread that made paced calls.
+    pub caller_cpu_ns: u64,
     /// Growth of the live heap, from collected languages, whose resident size includes garbage.
     pub heap_bytes: Option<i64>,
     /// The plan's clock passed zero before measuring began, so the run needs a longer lead.

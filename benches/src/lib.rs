@@ -14,7 +14,6 @@ pub mod plan;
 pub mod report;
 pub mod results;
 pub mod runner;
-pub mod targets;
 pub mod timers;
 
 /// The number of cores that this process may use.

@@ -23,15 +23,7 @@ impl Meter {
 
     /// CPU time used by all the threads that the process has ever had.
     pub fn cpu(&self) -> Result<Duration> {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is valid for writes, and a stale clock id only gives an error.
-        if unsafe { libc::clock_gettime(self.clock, &mut time) } != 0 {
-            return Err(io::Error::last_os_error()).context("cannot read the CPU clock");
-        }
-        Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        read_clock(self.clock).context("cannot read the CPU clock")
     }
 
     /// CPU time once deferred work is done: after two steps in a row that were mostly idle.
@@ -78,6 +70,23 @@ impl Meter {
         }
         Ok(switches)
     }
+}
+
+/// CPU time used by the calling thread.
+pub fn thread_cpu() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).expect("every thread has a CPU clock")
+}
+
+fn read_clock(clock: libc::clockid_t) -> io::Result<Duration> {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for writes, and a stale clock id only gives an error.
+    if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// The value of a `name: value` line in a file from `/proc`.

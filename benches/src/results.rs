@@ -19,8 +19,11 @@ pub struct Case {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
-    /// Whole-process CPU time per operation, timer or request.
+    /// Whole-process CPU time per operation, timer or request. For a paced call, its own time and
+    /// the other threads' CPU time.
     CpuNs,
+    /// The mean time of a paced call, with one clock reading.
+    CallNs,
     /// Wall time divided by the operations of all threads.
     WallNs,
     BytesPerTimer,
@@ -29,6 +32,9 @@ pub enum Metric {
     ContextSwitches,
     RequestsPerSecond,
     RequestP99Ns,
+    RequestP999Ns,
+    /// How often the tasks beside a loaded server woke.
+    OtherWakesPerSecond,
 }
 
 /// Something of which a run gives a whole histogram.
@@ -41,6 +47,8 @@ pub enum Latency {
     Schedule,
     /// Latency of the cancel call, with one clock reading
     Cancel,
+    /// Latency of replacing a timer, with one clock reading
+    Replace,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -80,13 +88,11 @@ pub struct Results {
     pub notes: Vec<String>,
     /// Runs of shardwheel that did not finish.
     pub failures: Vec<String>,
+    /// How long all the rounds of each case took.
+    pub seconds: BTreeMap<Case, f64>,
 }
 
 impl Results {
-    pub fn cell(&self, case: Case, subject: Subject) -> Option<&Cell> {
-        self.cases.get(&case)?.get(&subject)
-    }
-
     pub fn cases_with(&self, metric: Metric) -> impl Iterator<Item = (&Case, &Cells)> {
         let has_metric = move |cell: &Cell| cell.median_of(metric).is_some();
         self.cases
@@ -158,6 +164,14 @@ impl Percentiles {
 }
 
 impl Case {
+    /// Its name in tables and plots.
+    pub fn label(&self) -> String {
+        match self.threads {
+            1 => self.workload.label(),
+            threads => format!("{}, {threads} threads", self.workload.label()),
+        }
+    }
+
     /// A name for files and tags.
     pub fn slug(&self) -> String {
         format!("{}-{}t", self.workload, self.threads)

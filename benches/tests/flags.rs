@@ -81,3 +81,32 @@ fn a_users_load_gives_every_report_and_skips_an_absent_toolchain() {
         }
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn whole_programs_bring_their_baseline_and_count_every_call_and_beat() {
+    let out = tempfile::tempdir().unwrap();
+    let output = compare(
+        out.path(),
+        "--quick --workload paced,rpc,heartbeats --subject shardwheel-sleep",
+    );
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let read = |file: &str| std::fs::read_to_string(out.path().join(file)).unwrap();
+
+    let programs = read("tables/programs.md");
+    for row in [
+        "paced, net",
+        "rpc, net",
+        "rpc, 2 threads, net",
+        "heartbeats",
+    ] {
+        assert!(programs.contains(row), "{programs}");
+    }
+    // A quick run has 20 ms of 25 µs requests, and 1,000 tasks that beat twice.
+    assert!(read("hgrm/paced-1t-no-timer-replace.hgrm").ends_with(" 800]\n"));
+    assert!(read("hgrm/heartbeats-2t-shardwheel-sleep-lateness.hgrm").ends_with(" 2000]\n"));
+}

@@ -103,3 +103,17 @@ fn a_load_is_planned_as_described_and_survives_its_file() {
     plan.write(file.path()).unwrap();
     assert_eq!(Plan::read(file.path()).unwrap(), plan);
 }
+
+#[test]
+fn each_heartbeat_keeps_its_own_grid() {
+    let (period, span) = (Duration::from_secs(1), Duration::from_secs(3));
+    let plan = shapes::heartbeats(100, period, span, &mut Rng::with_seed(0));
+    assert_eq!((plan.steps.len(), plan.timers.len()), (100, 300));
+    assert!(plan.timers.is_sorted_by_key(|timer| timer.due));
+    let mut first_beats: Vec<_> = plan.steps.iter().map(|step| step.timer).collect();
+    first_beats.sort_unstable();
+    assert!(first_beats.into_iter().eq(0..100));
+    for (beat, next) in plan.timers.iter().zip(&plan.timers[100..]) {
+        assert_eq!(next.due - beat.due, SECOND);
+    }
+}

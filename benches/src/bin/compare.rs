@@ -4,13 +4,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use shardwheel_benches::cli::{Cli, Role};
+use shardwheel_benches::cli::{Cli, Command};
 use shardwheel_benches::{child, report, runner};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = match &cli.role {
-        Some(Role::Child(job)) => child::run(job),
+    let outcome = match &cli.command {
+        Some(Command::Child(job)) => child::run(job),
+        Some(Command::Publish { pages }) => report::publish(&cli.out, pages),
         None => compare(&cli),
     };
     if let Err(error) = outcome {

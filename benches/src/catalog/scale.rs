@@ -6,13 +6,17 @@ use std::time::Duration;
 pub struct Scale {
     pub quick: bool,
     pub rounds: usize,
-    /// Live timers per thread in the cost loops.
+    /// Live timers per thread in the cost loops, and tasks in the larger heartbeats.
     pub live: usize,
-    /// Timers in a fill, an expiry or a herd.
+    /// Timers in a fill, an expiry or a herd, and beside a loaded server.
     pub many: usize,
     pub warm_up: Duration,
     pub jvm_warm_up: Duration,
     pub cost_span: Duration,
+    /// How long paced and rpc run. A net figure is a small difference, so it needs longer.
+    pub program_span: Duration,
+    pub heartbeat_period: Duration,
+    pub heartbeat_span: Duration,
     /// The time over which `many` timers come due.
     pub expiry_span: Duration,
     pub sparse_span: Duration,
@@ -32,6 +36,9 @@ impl Scale {
         warm_up: Duration::from_millis(40),
         jvm_warm_up: Duration::from_millis(400),
         cost_span: Duration::from_millis(120),
+        program_span: Duration::from_millis(500),
+        heartbeat_period: Duration::from_millis(500),
+        heartbeat_span: Duration::from_secs(1),
         expiry_span: Duration::from_secs(1),
         sparse_span: Duration::from_millis(600),
         load_span: Duration::from_secs(1),
@@ -48,6 +55,9 @@ impl Scale {
         warm_up: Duration::from_millis(5),
         jvm_warm_up: Duration::from_millis(30),
         cost_span: Duration::from_millis(20),
+        program_span: Duration::from_millis(20),
+        heartbeat_period: Duration::from_millis(100),
+        heartbeat_span: Duration::from_millis(200),
         expiry_span: Duration::from_millis(50),
         sparse_span: Duration::from_millis(100),
         load_span: Duration::from_millis(100),

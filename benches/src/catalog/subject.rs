@@ -5,16 +5,26 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Subject {
+    /// The same program without timers, which a net figure subtracts
+    NoTimer,
     /// shardwheel's closures
     Shardwheel,
-    /// shardwheel's Sleep future
+    /// shardwheel's closures, cancelled by id and not by handle
+    ShardwheelId,
+    /// shardwheel's Sleep and Timeout futures
     ShardwheelSleep,
-    /// tokio's Sleep
+    /// shardwheel's IdleTimeout
+    ShardwheelIdle,
+    /// shardwheel's Wheel, with no engine
+    ShardwheelWheel,
+    /// tokio's Sleep and Timeout
     Tokio,
-    /// tokio's Sleep on its unstable alternative timer
+    /// The same on tokio's unstable alternative timer
     TokioAlt,
     /// tokio-util's DelayQueue, one per thread
     DelayQueue,
+    /// nexus-timer's Wheel
+    Nexus,
     /// pingora-timeout's sleep
     Pingora,
     /// async-io's Timer
@@ -28,8 +38,14 @@ pub enum Subject {
 }
 
 impl Subject {
+    /// Whether it is another project's timer.
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Shardwheel | Self::ShardwheelSleep)
+        // The peers are listed last.
+        self >= Self::Tokio
+    }
+
+    pub fn is_ours(self) -> bool {
+        !self.is_peer() && self != Self::NoTimer
     }
 
     pub fn is_jvm(self) -> bool {
@@ -39,6 +55,32 @@ impl Subject {
     /// Whether it runs tasks itself, rather than waking a future.
     pub fn runs_tasks(self) -> bool {
         matches!(self, Self::Shardwheel | Self::Go) || self.is_jvm()
+    }
+
+    /// Whether it offers a tokio task both a sleep and a timeout.
+    pub fn has_timeouts(self) -> bool {
+        matches!(self, Self::ShardwheelSleep | Self::Tokio | Self::TokioAlt)
+    }
+
+    /// Its name in tables and plots.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::NoTimer => "no timer",
+            Self::Shardwheel => "closures",
+            Self::ShardwheelId => "by id",
+            Self::ShardwheelSleep => "Sleep",
+            Self::ShardwheelIdle => "IdleTimeout",
+            Self::ShardwheelWheel => "Wheel",
+            Self::Tokio => "tokio",
+            Self::TokioAlt => "tokio alt",
+            Self::DelayQueue => "DelayQueue",
+            Self::Nexus => "nexus-timer",
+            Self::Pingora => "pingora",
+            Self::AsyncIo => "async-io",
+            Self::Netty => "Netty",
+            Self::Jdk => "JDK",
+            Self::Go => "Go",
+        }
     }
 }
 

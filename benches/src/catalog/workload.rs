@@ -7,6 +7,26 @@ use super::Subject;
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
+    /// A task does 25 µs of work on 512 KiB, then replaces the oldest of 100 armed timers
+    Paced,
+    /// 1,000 pairs of tasks ping-pong over channels, with a timeout on each call and each receive
+    Rpc,
+    /// 10,000 tasks each sleep to their own 500 ms grid
+    Heartbeats,
+    /// 100,000 tasks each sleep to their own 500 ms grid
+    HeartbeatsMany,
+    /// A hyper server with header and handler timeouts, under wrk on loopback
+    Http,
+    /// The same server beside 1,000,000 tasks that each sleep for 10 s, over and over
+    HttpLoaded,
+    /// Activity on a random one of 100,000 idle timeouts
+    Touch,
+    /// A wheel alone, with 100,000 live: remove the oldest, insert a new one
+    WheelWindow,
+    /// A wheel alone, with 100,000 live: move a random one to 30 s from now
+    WheelReset,
+    /// A wheel alone: take out, tick by tick, 100,000 that are due within 500 ms
+    WheelDrain,
     /// Arm a 30 s timer and cancel it at once, beside one earlier live timer
     Churn,
     /// A ring of 100,000 live 30 s timers per thread: cancel the oldest, arm a new one
@@ -51,28 +71,42 @@ pub enum Workload {
     Load,
     /// One timer 350 s away, for 3 s
     Idle,
-    /// A hyper server with header and handler timeouts, under wrk on loopback
-    Http,
 }
 
 impl Workload {
     /// Whether the workload means anything for the subject.
     pub fn suits(self, subject: Subject) -> bool {
+        use Subject as S;
+        match subject {
+            S::NoTimer => return self.is_net(),
+            S::ShardwheelIdle => return self == Self::Touch,
+            S::ShardwheelWheel | S::Nexus => return self.is_for_wheels(),
+            _ => {}
+        }
         match self {
-            Self::Handoff => subject != Subject::DelayQueue,
+            Self::Paced | Self::Heartbeats | Self::HeartbeatsMany => {
+                subject.has_timeouts() || subject == S::Shardwheel
+            }
+            Self::Rpc | Self::Http | Self::HttpLoaded | Self::Touch => subject.has_timeouts(),
+            Self::WheelWindow | Self::WheelReset | Self::WheelDrain => subject == S::DelayQueue,
+            Self::Handoff => subject != S::DelayQueue,
             Self::SlowTask | Self::NoSlowTask | Self::Blocked => subject.runs_tasks(),
-            Self::Http => matches!(subject, Subject::ShardwheelSleep | Subject::Tokio),
             _ => true,
         }
     }
 
     /// Whether the subject runs it without being named. This keeps a full run short.
-    pub fn usually_includes(self, subject: Subject) -> bool {
+    pub fn usually_includes(self, subject: Subject, threads: usize) -> bool {
         use Subject::{AsyncIo, Go, Netty, Tokio, TokioAlt};
+        if subject == Subject::ShardwheelId {
+            return matches!(self, Self::Churn | Self::Window) && threads == 1;
+        }
         let peers: &[Subject] = match self {
+            Self::Churn | Self::Reset if threads > 1 => &[Tokio, TokioAlt],
             Self::Burst | Self::Crowd | Self::WindowBusy => &[Tokio, TokioAlt],
             Self::FillHuge | Self::MassExpiry | Self::Cascade => &[Tokio],
             Self::SparseFine => &[AsyncIo],
+            Self::SparseBusy => &[Tokio, AsyncIo, Netty],
             Self::NoSlowTask => &[],
             Self::Blocked => &[Go],
             Self::Load => &[Tokio, Netty],
@@ -81,11 +115,20 @@ impl Workload {
         !subject.is_peer() || peers.contains(&subject)
     }
 
+    /// Whether it is run without being named. The others add little to what these show.
+    pub fn is_usual(self) -> bool {
+        !matches!(
+            self,
+            Self::Burst | Self::WindowBusy | Self::FillHuge | Self::NoSlowTask
+        )
+    }
+
     /// The numbers of calling threads to run it on, given those that the user `asked` for.
     pub fn thread_counts(self, asked: &[usize], cores: usize) -> Vec<usize> {
         match self {
             Self::Handoff => vec![2],
-            Self::Idle => vec![1],
+            Self::Paced | Self::Idle => vec![1],
+            _ if self.is_for_wheels() => vec![1],
             _ if !asked.is_empty() => asked.to_vec(),
             Self::Churn | Self::Window | Self::Reset | Self::Burst => {
                 let doublings = (0..).map(|power| 1 << power);
@@ -95,8 +138,38 @@ impl Workload {
                     .collect()
             }
             Self::Crowd => vec![4 * cores],
-            Self::Http => vec![cores.div_ceil(2)],
+            Self::Rpc | Self::Http => vec![1, 2],
+            Self::Heartbeats | Self::HeartbeatsMany | Self::HttpLoaded => vec![2],
             _ => vec![1],
+        }
+    }
+
+    /// Whether its cost is given net of the same program's without timers.
+    pub fn is_net(self) -> bool {
+        matches!(self, Self::Paced | Self::Rpc)
+    }
+
+    pub fn is_heartbeats(self) -> bool {
+        matches!(self, Self::Heartbeats | Self::HeartbeatsMany)
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::HttpLoaded)
+    }
+
+    pub fn is_for_wheels(self) -> bool {
+        matches!(
+            self,
+            Self::WheelWindow | Self::WheelReset | Self::WheelDrain
+        )
+    }
+
+    /// Its name in tables and plots, where the name on the command line would say too little.
+    pub fn label(self) -> String {
+        match self {
+            Self::Heartbeats => "10,000 heartbeats".into(),
+            Self::HeartbeatsMany => "100,000 heartbeats".into(),
+            _ => self.to_string(),
         }
     }
 

@@ -48,12 +48,7 @@ pub fn replay<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
     crew.begin()?;
     let overran = stage.now() > 0;
     let timed_calls: Vec<_> = timed_calls.iter().take(threads).collect();
-    await_fires(
-        plan,
-        probes,
-        stage,
-        PATIENCE + 2 * Duration::from_nanos(job.tick_ns),
-    );
+    await_fires(job, plan, probes, stage);
     mark(END)?;
 
     let mut calls = vec![NOT_CALLED; plan.steps.len()];
@@ -72,7 +67,9 @@ pub fn replay<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
     })
 }
 
-fn await_fires(plan: &Plan, probes: &[Probe], stage: &Stage, patience: Duration) {
+/// Returns once every timer that was not cancelled has fired, or counts as lost.
+pub fn await_fires(job: &Job, plan: &Plan, probes: &[Probe], stage: &Stage) {
+    let patience = PATIENCE + 2 * Duration::from_nanos(job.tick_ns);
     stage.sleep_until(plan.last_due());
     for (timer, probe) in plan.timers.iter().zip(probes) {
         let mut waiting_since = None;

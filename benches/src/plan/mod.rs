@@ -112,7 +112,7 @@ fn nanos(duration: Duration) -> i64 {
     duration.as_nanos() as i64
 }
 
-fn write_words(path: &Path, words: impl IntoIterator<Item = i64>) -> io::Result<()> {
+pub fn write_words(path: &Path, words: impl IntoIterator<Item = i64>) -> io::Result<()> {
     fs::write(
         path,
         words
@@ -122,7 +122,7 @@ fn write_words(path: &Path, words: impl IntoIterator<Item = i64>) -> io::Result<
     )
 }
 
-fn read_words(path: &Path) -> Result<Vec<i64>> {
+pub fn read_words(path: &Path) -> Result<Vec<i64>> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(bytes
         .as_chunks()

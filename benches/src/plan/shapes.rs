@@ -14,6 +14,22 @@ pub fn expiry(count: usize, span: Duration, rng: &mut Rng) -> Plan {
     shuffled(evenly(count, span).collect(), rng)
 }
 
+/// The beats within `span` of tasks that each keep a grid of `period`, from a random phase. Only a
+/// task's first beat has a step, since each beat arms the next.
+pub fn heartbeats(tasks: usize, period: Duration, span: Duration, rng: &mut Rng) -> Plan {
+    let (period, span) = (nanos(period), nanos(span));
+    let phases = (0..tasks).map(|_| trivial(rng.i64(0..period.min(span))));
+    let mut plan = shuffled(phases.collect(), rng);
+    for earlier in 0.. {
+        let due = plan.timers[earlier].due + period;
+        if due >= span {
+            break;
+        }
+        plan.timers.push(trivial(due));
+    }
+    plan
+}
+
 pub fn sparse(span: Duration, rng: &mut Rng) -> Plan {
     shuffled(at_random(span, rng), rng)
 }

@@ -4,13 +4,8 @@ use serde_json::json;
 
 use super::setting::Setting;
 use crate::results::Results;
-use crate::targets::Verdict;
 
-pub fn render(
-    results: &Results,
-    setting: &Setting,
-    verdicts: &[Verdict],
-) -> serde_json::Result<String> {
+pub fn render(results: &Results, setting: &Setting) -> serde_json::Result<String> {
     let mut cells = Vec::new();
     for (case, by_subject) in &results.cases {
         for (subject, cell) in by_subject {
@@ -22,6 +17,6 @@ pub fn render(
         "scale": results.scale,
         "load": results.load,
         "cells": cells,
-        "targets": verdicts,
+        "seconds": results.seconds.iter().collect::<Vec<_>>(),
     }))
 }

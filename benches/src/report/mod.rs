@@ -1,12 +1,15 @@
 //! Writes the results: to the terminal, and as Markdown, JSON, HdrHistogram files, SVG and HTML.
 
+mod details;
+mod figures;
 mod hdr;
 mod html;
 mod json;
 mod plots;
+mod publish;
 mod setting;
+mod summary;
 mod table;
-mod tables;
 
 use std::fs;
 use std::path::Path;
@@ -15,30 +18,40 @@ use anyhow::Result;
 
 use crate::catalog::name;
 use crate::results::Results;
-use crate::targets;
 use setting::Setting;
 
 pub use hdr::{IntervalLog, percentile_distribution};
+pub use publish::publish;
 
 pub fn write(results: &Results, out: &Path) -> Result<()> {
+    // What an earlier run left there must not be published as this one's.
+    for folder in ["tables", "plots", "hgrm"].map(|folder| out.join(folder)) {
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir_all(&folder)?;
+    }
+
     let setting = Setting::of(results)?;
-    let verdicts = targets::verdicts(results);
-    let tables = tables::all(results, &verdicts);
+    let mut tables = summary::tables(results);
+    tables.extend(details::tables(results));
+    tables.retain(|table| !table.rows.is_empty());
 
     let mut markdown: String = setting
         .lines()
         .iter()
         .map(|line| format!("- {line}\n"))
         .collect();
-    markdown.extend(tables.iter().map(table::Table::markdown));
+    fs::write(out.join("tables/setting.md"), &markdown)?;
+    for table in &tables {
+        let grid = table.markdown();
+        markdown += &format!("\n### {}\n\n{}\n\n{grid}", table.title, table.caption);
+        fs::write(out.join(format!("tables/{}.md", table.name)), grid)?;
+    }
     println!("{markdown}");
     fs::write(out.join("report.md"), markdown)?;
-    fs::write(
-        out.join("report.json"),
-        json::render(results, &setting, &verdicts)?,
-    )?;
+    fs::write(out.join("report.json"), json::render(results, &setting)?)?;
 
-    fs::create_dir_all(out.join("hgrm"))?;
     for (case, cells) in &results.cases {
         for (subject, cell) in cells {
             for (latency, histogram) in &cell.histograms {
@@ -49,8 +62,7 @@ pub fn write(results: &Results, out: &Path) -> Result<()> {
     }
 
     let (curves, bars) = (plots::curves(results)?, plots::bars(results)?);
-    fs::create_dir_all(out.join("plots"))?;
-    for plot in curves.iter().chain(&bars).chain(&plots::overview(results)?) {
+    for plot in curves.iter().chain(&bars) {
         fs::write(out.join(format!("plots/{}.svg", plot.name)), &plot.svg)?;
     }
     let page = out.join("report.html");

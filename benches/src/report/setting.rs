@@ -16,6 +16,7 @@ pub struct Setting {
     clock_source: String,
     command: String,
     rounds: usize,
+    minutes: f64,
     notes: Vec<String>,
 }
 
@@ -41,8 +42,9 @@ impl Setting {
             clock_source: read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
             command: env::args()
                 .skip(1)
-                .fold("compare".into(), |line, word| line + " " + &word),
+                .fold("cargo compare".into(), |line, word| line + " " + &word),
             rounds: results.scale.rounds,
+            minutes: results.seconds.values().sum::<f64>() / 60.0,
             notes,
         })
     }
@@ -56,13 +58,14 @@ impl Setting {
             clock_source,
             command,
             rounds,
+            minutes,
             notes,
         } = self;
         let mut lines = vec![
             format!(
                 "{cpu}, {cores} cores, {memory_gib:.0} GiB, Linux {kernel}, {clock_source} clock."
             ),
-            format!("Command: {command}"),
+            format!("`{command}` took {minutes:.1} minutes."),
             format!("Figures are medians over interleaved rounds ({rounds}) of fresh processes."),
         ];
         lines.extend_from_slice(notes);

@@ -4,9 +4,11 @@ use comfy_table::CellAlignment;
 use comfy_table::presets::ASCII_MARKDOWN;
 
 /// Stands for a figure that was not measured.
-pub const ABSENT: &str = "-";
+const ABSENT: &str = "-";
 
 pub struct Table {
+    /// The name of its file, by which a page asks for it.
+    pub name: String,
     pub title: String,
     pub caption: String,
     pub header: Vec<String>,
@@ -16,9 +18,10 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(title: impl Into<String>, caption: impl Into<String>, header: &[&str]) -> Table {
+    pub fn new(name: &str, title: &str, caption: &str, header: &[&str]) -> Table {
         let header = header.iter().map(ToString::to_string).collect();
         Table {
+            name: name.into(),
             title: title.into(),
             caption: caption.into(),
             header,
@@ -46,7 +49,16 @@ impl Table {
         for column in table.column_iter_mut().skip(self.labels) {
             column.set_cell_alignment(CellAlignment::Right);
         }
-        format!("\n### {}\n\n{}\n\n{table}\n", self.title, self.caption)
+        let mut lines: Vec<String> = table.lines().collect();
+        // Markdown takes a column's alignment from a colon in the rule under the header.
+        let rules = lines[1].split_inclusive('|').enumerate();
+        lines[1] = rules
+            .map(|(index, rule)| match index > self.labels {
+                true => rule.replace("-|", ":|"),
+                false => rule.to_owned(),
+            })
+            .collect();
+        lines.join("\n") + "\n"
     }
 }
 
@@ -62,4 +74,9 @@ pub fn figure(value: Option<f64>) -> String {
         _ => 3,
     };
     format!("{value:.decimals$}")
+}
+
+/// The number that a reader sees when `value` is printed.
+pub fn as_printed(value: f64) -> f64 {
+    figure(Some(value)).parse().expect("a figure is a number")
 }

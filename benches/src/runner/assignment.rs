@@ -53,6 +53,15 @@ impl Assignment {
         })
     }
 
+    /// How long the measured loop runs, in a workload that has no plan.
+    pub fn span(&self) -> Duration {
+        match self.case.workload {
+            Workload::Paced | Workload::Rpc => self.scale.program_span,
+            Workload::Http | Workload::HttpLoaded => self.scale.http_span,
+            _ => self.scale.cost_span,
+        }
+    }
+
     pub fn job(&self, subject: Subject) -> Job {
         let (Case { workload, threads }, scale) = (self.case, &self.scale);
         let warm_up = if subject.is_jvm() {
@@ -68,12 +77,14 @@ impl Assignment {
             live: match workload {
                 Workload::Fill => scale.many / threads,
                 Workload::FillHuge => 10 * scale.many / threads,
+                Workload::Http => 0,
+                Workload::HttpLoaded => scale.many,
                 _ => scale.live,
             },
             tick_ns: self.tick.as_nanos() as u64,
             warm_up_ns: warm_up.as_nanos() as u64,
-            span_ns: scale.cost_span.as_nanos() as u64,
-            lead_ns: first_lead_ns(subject, up_front),
+            span_ns: self.span().as_nanos() as u64,
+            lead_ns: first_lead_ns(workload, subject, up_front),
             plan: self.scratch.join("plan"),
             outcome: self.scratch.join("outcome"),
         }
@@ -82,11 +93,12 @@ impl Assignment {
 
 /// A guess at how long settling and the up-front steps take. None of it is measured, and a run for
 /// which it proves too short is done again.
-fn first_lead_ns(subject: Subject, up_front_steps: u64) -> u64 {
+fn first_lead_ns(workload: Workload, subject: Subject, up_front_steps: u64) -> u64 {
     let per_step = match subject {
-        Subject::Shardwheel | Subject::ShardwheelSleep | Subject::Tokio | Subject::DelayQueue => {
-            500
-        }
+        // Each step spawns a task.
+        _ if workload.is_heartbeats() => 2_000,
+        _ if subject.is_ours() => 500,
+        Subject::Tokio | Subject::DelayQueue => 500,
         _ => 1_100,
     };
     80_000_000 + per_step * up_front_steps
@@ -94,6 +106,13 @@ fn first_lead_ns(subject: Subject, up_front_steps: u64) -> u64 {
 
 fn routine(workload: Workload) -> Routine {
     match workload {
+        Workload::Paced => Routine::Paced,
+        Workload::Rpc => Routine::Rpc,
+        Workload::Heartbeats | Workload::HeartbeatsMany => Routine::Heartbeats,
+        Workload::Touch => Routine::Touch,
+        Workload::WheelWindow => Routine::WheelWindow,
+        Workload::WheelReset => Routine::WheelReset,
+        Workload::WheelDrain => Routine::WheelDrain,
         Workload::Churn => Routine::Churn,
         Workload::Window | Workload::Crowd | Workload::WindowBusy => Routine::Window,
         Workload::Reset => Routine::Reset,
@@ -102,14 +121,17 @@ fn routine(workload: Workload) -> Routine {
         Workload::Handoff => Routine::Handoff,
         Workload::Burst => Routine::Burst,
         Workload::Fill | Workload::FillHuge => Routine::Fill,
-        Workload::Http => Routine::Serve,
+        Workload::Http | Workload::HttpLoaded => Routine::Serve,
         _ => Routine::Replay,
     }
 }
 
 fn plan(workload: Workload, scale: &Scale, load: &Load, rng: &mut Rng) -> Option<Plan> {
     let stall = scale.stall_span;
+    let (period, beating) = (scale.heartbeat_period, scale.heartbeat_span);
     Some(match workload {
+        Workload::Heartbeats => shapes::heartbeats(scale.live / 10, period, beating, rng),
+        Workload::HeartbeatsMany => shapes::heartbeats(scale.live, period, beating, rng),
         Workload::Expiry => shapes::expiry(scale.many, scale.expiry_span, rng),
         Workload::Sparse | Workload::SparseFine | Workload::SparseBusy => {
             shapes::sparse(scale.sparse_span, rng)

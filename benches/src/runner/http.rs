@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::launchers::output_of;
 use super::measure::Sample;
 use super::process::Process;
-use crate::job::{BEGIN, END};
+use crate::job::{BEGIN, END, Job};
 use crate::results::Metric;
 
 const CONNECTIONS_PER_THREAD: usize = 64;
@@ -20,6 +19,7 @@ struct Summary {
     requests: f64,
     duration_us: f64,
     p99_us: f64,
+    p99_9_us: f64,
     errors: u64,
 }
 
@@ -35,33 +35,33 @@ pub fn missing() -> Option<&'static str> {
         .then_some("wrk on PATH")
 }
 
-pub fn measure(
-    mut server: Process,
-    span: Duration,
-    threads: usize,
-    scratch: &Path,
-) -> Result<Sample> {
+pub fn measure(mut server: Process, job: &Job, scratch: &Path) -> Result<Sample> {
     let script = scratch.join("summary.lua");
     fs::write(&script, include_str!("../../drivers/summary.lua"))?;
     let port: u16 = server.line()?.parse()?;
     server.reach(BEGIN)?;
-    let before = server.meter.settled_cpu()?;
+    // A loaded server never settles, and what any server defers is lost in a second's work.
+    let before = server.meter.cpu()?;
     server.resume()?;
 
     let mut wrk = Command::new("wrk");
-    wrk.arg(format!("--threads={threads}"))
+    // wrk shares the cores with the server, and one of its threads can load two of the server's.
+    wrk.arg(format!("--threads={}", job.threads.div_ceil(2)))
         .arg(format!(
             "--connections={}",
-            CONNECTIONS_PER_THREAD * threads
+            CONNECTIONS_PER_THREAD * job.threads
         ))
-        .arg(format!("--duration={}s", span.as_secs_f64().ceil()))
+        .arg(format!(
+            "--duration={}s",
+            job.span_ns.div_ceil(1_000_000_000)
+        ))
         .arg("--script")
         .arg(script)
         .arg(format!("http://127.0.0.1:{port}/"));
     let output = output_of(&mut wrk)?;
     server.reach(END)?;
-    let cpu = server.meter.settled_cpu()? - before;
-    server.finish()?;
+    let cpu = server.meter.cpu()? - before;
+    let other_wakes = server.finish()?.ops as f64;
 
     let summary: Summary = serde_json::from_str(output.lines().last().unwrap_or_default())?;
     ensure!(summary.errors == 0, "wrk met {} errors", summary.errors);
@@ -72,6 +72,11 @@ pub fn measure(
             summary.requests / summary.duration_us * 1e6,
         ),
         (Metric::RequestP99Ns, summary.p99_us * 1e3),
+        (Metric::RequestP999Ns, summary.p99_9_us * 1e3),
+        (
+            Metric::OtherWakesPerSecond,
+            other_wakes / summary.duration_us * 1e6,
+        ),
         (Metric::CpuNs, cpu.as_nanos() as f64 / summary.requests),
     ]))
 }

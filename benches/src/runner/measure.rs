@@ -10,15 +10,18 @@ use super::http;
 use super::launchers::Launchers;
 use super::process::Process;
 use crate::catalog::{Subject, Workload};
-use crate::histogram::Histogram;
+use crate::histogram::{self, Histogram};
 use crate::job::{BEGIN, END, Job, Reply, Routine};
-use crate::plan::{Lateness, Outcome, Plan};
+use crate::plan::{Lateness, Outcome, Plan, read_words};
 use crate::results::{Latency, Metric, Run};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const LEAD_DOUBLINGS: usize = 6;
 /// Time for whatever start-up work a subject does on a delay.
 const IDLE_GRACE: Duration = Duration::from_secs(1);
+/// A paced call that takes this long was stopped for another process's time slice. One such call
+/// would outweigh thousands, so it is left out of the mean. It stays in the histogram.
+const PREEMPTED_NS: i64 = 500_000;
 
 #[derive(Default)]
 pub struct Sample {
@@ -47,12 +50,13 @@ pub fn sample(launchers: &Launchers, assignment: &Assignment, subject: Subject) 
         scratch,
         ..
     } = assignment;
-    let planned = plan.as_ref().map_or(scale.cost_span, Plan::serial_length);
+    let planned = plan.as_ref().map_or(assignment.span(), Plan::serial_length);
     let start = |job: &Job| Process::start(launchers.command(job), PATIENCE + planned);
     let mut job = assignment.job(subject);
     match (case.workload, plan) {
         (Workload::Idle, _) => idle(start(&job)?, scale.idle_span),
-        (Workload::Http, _) => http::measure(start(&job)?, scale.http_span, job.threads, scratch),
+        (Workload::Http | Workload::HttpLoaded, _) => http::measure(start(&job)?, &job, scratch),
+        (Workload::Paced, _) => paced(&job, &Usage::of(start(&job)?)?),
         (_, None) => Ok(cost(&job, &Usage::of(start(&job)?)?)),
         (_, Some(plan)) => {
             for _ in 0..=LEAD_DOUBLINGS {
@@ -107,6 +111,22 @@ fn cost(job: &Job, usage: &Usage) -> Sample {
             .insert(Metric::BytesPerTimer, bytes as f64 / usage.reply.ops as f64);
     }
     sample
+}
+
+fn paced(job: &Job, usage: &Usage) -> Result<Sample> {
+    let timings = read_words(&job.outcome)?;
+    let undisturbed = || timings.iter().filter(|&&took| took < PREEMPTED_NS);
+    let mean = undisturbed().sum::<i64>() as f64 / undisturbed().count() as f64;
+    let caller = Duration::from_nanos(usage.reply.caller_cpu_ns);
+    let other_threads = usage.per_op(usage.cpu.saturating_sub(caller));
+    let all = histogram::of(timings.iter().map(|&took| took as u64));
+    Ok(Sample {
+        histograms: vec![(Latency::Replace, all)],
+        ..Sample::of([
+            (Metric::CallNs, mean),
+            (Metric::CpuNs, mean + other_threads),
+        ])
+    })
 }
 
 fn replayed(job: &Job, plan: &Plan, usage: &Usage) -> Result<Sample> {

@@ -9,6 +9,7 @@ mod selection;
 mod spinners;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
@@ -37,7 +38,7 @@ pub fn run(cli: &Cli) -> Result<Results> {
     let mut notes = Vec::new();
     if let Some(need) = http::missing()
         && cases
-            .extract_if(.., |case, _| case.workload == Workload::Http)
+            .extract_if(.., |case, _| case.workload.is_http())
             .count()
             > 0
     {
@@ -65,6 +66,7 @@ pub fn run(cli: &Cli) -> Result<Results> {
             cases: BTreeMap::new(),
             notes,
             failures: Vec::new(),
+            seconds: BTreeMap::new(),
         },
     };
     for round in 0..scale.rounds {
@@ -72,8 +74,10 @@ pub fn run(cli: &Cli) -> Result<Results> {
             eprintln!("Round {} of {}", round + 1, scale.rounds);
         }
         for (&case, subjects) in &mut cases {
+            let started = Instant::now();
             let assignment = Assignment::new(case, round, scale, &load, scratch.path())?;
             runner.run_case(&assignment, subjects)?;
+            *runner.results.seconds.entry(case).or_default() += started.elapsed().as_secs_f64();
             // No subject always goes first, or always follows the same case.
             subjects.rotate_left(1);
         }

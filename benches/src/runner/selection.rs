@@ -18,26 +18,32 @@ pub fn cases(cli: &Cli) -> BTreeMap<Case, Vec<Subject>> {
         workloads.push(Workload::Load);
     }
     if workloads.is_empty() {
-        workloads = Workload::value_variants().to_vec();
+        let all = Workload::value_variants().iter();
+        workloads.extend(all.filter(|workload| workload.is_usual()));
     }
     let mut cases = BTreeMap::new();
     for workload in workloads {
-        let subjects = Subject::value_variants().iter().copied();
-        let subjects: Vec<_> = subjects.filter(|&s| is_chosen(cli, workload, s)).collect();
         for threads in workload.thread_counts(&cli.threads, crate::cores()) {
-            cases.insert(Case { workload, threads }, subjects.clone());
+            let case = Case { workload, threads };
+            cases.insert(case, subjects(cli, case));
         }
     }
     cases
 }
 
-fn is_chosen(cli: &Cli, workload: Workload, subject: Subject) -> bool {
-    let wanted = if cli.subject.is_empty() {
-        workload.usually_includes(subject)
+fn subjects(cli: &Cli, Case { workload, threads }: Case) -> Vec<Subject> {
+    let may_run = |subject: &Subject| workload.suits(*subject) && !cli.skip.contains(subject);
+    let mut subjects = Subject::value_variants().to_vec();
+    subjects.retain(may_run);
+    if cli.subject.is_empty() {
+        subjects.retain(|&subject| workload.usually_includes(subject, threads));
+    } else if subjects.iter().any(|subject| cli.subject.contains(subject)) {
+        // A net figure needs its baseline, so that runs without being named.
+        subjects.retain(|subject| cli.subject.contains(subject) || *subject == Subject::NoTimer);
     } else {
-        cli.subject.contains(&subject)
-    };
-    wanted && workload.suits(subject) && !cli.skip.contains(&subject)
+        subjects.clear();
+    }
+    subjects
 }
 
 pub fn load(flags: &LoadFlags, scale: &Scale) -> Load {

@@ -1,28 +1,36 @@
-//! Every Rust subject behind one trait, dispatched at compile time.
+//! Every Rust subject behind the traits that the workloads call, dispatched at compile time.
 
 mod closures;
 #[cfg(feature = "peers")]
 mod delay_queue;
+mod idle;
+mod no_timer;
 #[cfg(feature = "peers")]
 mod peers;
 mod probe;
 mod ring;
 mod sleeps;
 mod slots;
+mod timeouts;
+mod wheels;
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-pub use closures::Closures;
+pub use closures::{ById, Closures};
 #[cfg(feature = "peers")]
 pub use delay_queue::Queue;
+pub use idle::Idle;
+pub use no_timer::NoTimer;
 #[cfg(feature = "peers")]
 pub use peers::{AsyncIo, Tokio, pingora};
 pub use probe::{Probe, Stage};
-pub use ring::{BATCH, Pattern, Ring, TIMEOUT, random_delay};
+pub use ring::{BATCH, Pattern, Ring, TIMEOUT, random_delay, random_index};
 pub use sleeps::{Sleeper, Sleeps};
 pub use slots::{Slot, Slots};
+pub use timeouts::Timeouts;
+pub use wheels::OwnedWheel;
 
 /// One task's access to a subject.
 pub trait Timers: Send + 'static {
@@ -39,6 +47,12 @@ pub trait Timers: Send + 'static {
     fn cancel(&mut self, slot: Slot<'_, Self::Handle>);
 
     fn reset(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration);
+
+    /// Puts off an armed timer as cheaply as the subject can while it stays armed.
+    #[inline]
+    fn touch(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration) {
+        self.reset(slot, delay);
+    }
 
     /// Fires what is due, for a subject that needs its owner to do that.
     fn drive(&mut self, _cx: &mut Context<'_>) {}

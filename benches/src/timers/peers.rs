@@ -3,11 +3,14 @@
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use super::Sleeper;
+use super::{Sleeper, Timeouts};
 
 /// Whichever timer the current tokio runtime was built with.
-#[derive(Debug)]
-pub struct Tokio;
+#[derive(Clone, Debug)]
+pub struct Tokio {
+    /// Whether that is the alternative timer, whose reset starts a new timer with no waker.
+    pub alternative: bool,
+}
 
 impl Sleeper for Tokio {
     type Sleep = tokio::time::Sleep;
@@ -15,6 +18,10 @@ impl Sleeper for Tokio {
     #[inline]
     fn after(&self, delay: Duration) -> Self::Sleep {
         tokio::time::sleep(delay)
+    }
+
+    fn reset_keeps_waker(&self) -> bool {
+        !self.alternative
     }
 
     #[inline]
@@ -25,6 +32,24 @@ impl Sleeper for Tokio {
     #[inline]
     fn reset(&self, sleep: Pin<&mut Self::Sleep>, delay: Duration) {
         sleep.reset(tokio::time::Instant::now() + delay);
+    }
+}
+
+impl Timeouts for Tokio {
+    type Outcome<T> = Result<T, tokio::time::error::Elapsed>;
+
+    #[inline]
+    fn timeout<F: Future + Send>(
+        &self,
+        limit: Duration,
+        future: F,
+    ) -> impl Future<Output = Self::Outcome<F::Output>> + Send {
+        tokio::time::timeout(limit, future)
+    }
+
+    #[inline]
+    fn in_time<T>(outcome: Self::Outcome<T>) -> Option<T> {
+        outcome.ok()
     }
 }
 

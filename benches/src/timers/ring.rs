@@ -18,6 +18,7 @@ pub enum Pattern {
     Churn,
     Window,
     Reset,
+    Touch,
     Mixed,
     Swing,
     Burst,
@@ -96,6 +97,9 @@ impl<T: Timers> Ring<T> {
             Pattern::Reset => (0..BATCH).for_each(|_| {
                 timers.reset(slots.at(random_index(rng, count)), timeout);
             }),
+            Pattern::Touch => (0..BATCH).for_each(|_| {
+                timers.touch(slots.at(random_index(rng, count)), timeout);
+            }),
             Pattern::Mixed => (0..BATCH).for_each(|_| {
                 let index = random_index(rng, count);
                 timers.cancel(slots.at(index));
@@ -125,7 +129,7 @@ fn below(bits: u32, bound: u64) -> u64 {
 }
 
 #[inline]
-fn random_index(rng: &mut Rng, count: usize) -> usize {
+pub fn random_index(rng: &mut Rng, count: usize) -> usize {
     below(rng.u32(..), count as u64) as usize
 }
 

@@ -11,6 +11,11 @@ pub trait Sleeper: Send + 'static {
 
     fn after(&self, delay: Duration) -> Self::Sleep;
 
+    /// Whether a sleep that is reset stays armed, and keeps its waker, without another poll.
+    fn reset_keeps_waker(&self) -> bool {
+        false
+    }
+
     fn at(&self, deadline: Instant) -> Self::Sleep {
         self.after(deadline.saturating_duration_since(Instant::now()))
     }
@@ -70,6 +75,16 @@ impl<S: Sleeper> Timers for Sleeps<S> {
         );
         is_ready(slot, &self.waker);
     }
+
+    #[inline]
+    fn touch(&mut self, slot: Slot<'_, S::Sleep>, delay: Duration) {
+        if self.sleeper.reset_keeps_waker() {
+            let sleep = slot.as_pin_mut().expect("the slot is armed");
+            self.sleeper.reset(sleep, delay);
+        } else {
+            self.reset(slot, delay);
+        }
+    }
 }
 
 impl Sleeper for shardwheel::Timer {
@@ -78,6 +93,10 @@ impl Sleeper for shardwheel::Timer {
     #[inline]
     fn after(&self, delay: Duration) -> Self::Sleep {
         self.sleep(delay)
+    }
+
+    fn reset_keeps_waker(&self) -> bool {
+        true
     }
 
     #[inline]

@@ -28,7 +28,7 @@ pub fn curves(results: &Results) -> Result<Vec<Plot>> {
             });
             let curves: Vec<Curve> = curves.collect();
             if !curves.is_empty() {
-                let title = format!("{case}: {}", name(latency));
+                let title = format!("{}: {}", case.label(), name(latency));
                 let name = format!("{}-{}", case.slug(), name(latency));
                 plots.push(Plot::draw(name, SIZE, |area| paint(area, &title, &curves))?);
             }
@@ -88,7 +88,7 @@ fn paint(area: &Area, title: &str, curves: &[Curve]) -> Result<()> {
         let y = 45 + 20 * row as i32;
         let style = TextStyle::from(LABEL).pos(Pos::new(HPos::Left, VPos::Center));
         legend.draw(&PathElement::new([(2, y), (20, y)], pen))?;
-        legend.draw(&Text::new(subject.to_string(), (26, y), style))?;
+        legend.draw(&Text::new(subject.label(), (26, y), style))?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use plotters::prelude::*;
 
 use crate::catalog::Subject;
 
-pub use bars::{bars, overview};
+pub use bars::bars;
 pub use curves::curves;
 
 const TITLE: (&str, u32) = ("sans-serif", 18);
@@ -41,11 +41,15 @@ impl Plot {
 
 fn colour(subject: Subject) -> RGBColor {
     match subject {
+        Subject::NoTimer => RGBColor(200, 200, 200),
         Subject::Shardwheel => RGBColor(200, 30, 45),
         Subject::ShardwheelSleep => RGBColor(245, 130, 30),
+        Subject::ShardwheelId => RGBColor(225, 130, 135),
+        Subject::ShardwheelIdle | Subject::ShardwheelWheel => RGBColor(200, 30, 45),
         Subject::Tokio => RGBColor(30, 90, 180),
         Subject::TokioAlt => RGBColor(130, 175, 230),
         Subject::DelayQueue => RGBColor(135, 95, 185),
+        Subject::Nexus => RGBColor(95, 120, 60),
         Subject::Pingora => RGBColor(140, 100, 75),
         Subject::AsyncIo => RGBColor(55, 150, 75),
         Subject::Netty => RGBColor(50, 50, 50),

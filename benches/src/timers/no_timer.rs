@@ -1,0 +1,40 @@
+//! The baseline of a net figure: every call is there, and does nothing.
+
+use std::time::{Duration, Instant};
+
+use super::{Probe, Slot, Timeouts, Timers};
+
+#[derive(Clone, Debug)]
+pub struct NoTimer;
+
+impl Timers for NoTimer {
+    type Handle = ();
+
+    #[inline]
+    fn arm(&mut self, _slot: Slot<'_, ()>, _delay: Duration) {}
+
+    fn arm_probe(&mut self, _slot: Slot<'_, ()>, _deadline: Instant, _probe: &'static Probe) {}
+
+    #[inline]
+    fn cancel(&mut self, _slot: Slot<'_, ()>) {}
+
+    fn reset(&mut self, _slot: Slot<'_, ()>, _delay: Duration) {}
+}
+
+impl Timeouts for NoTimer {
+    type Outcome<T> = T;
+
+    #[inline]
+    fn timeout<F: Future + Send>(
+        &self,
+        _limit: Duration,
+        future: F,
+    ) -> impl Future<Output = F::Output> + Send {
+        future
+    }
+
+    #[inline]
+    fn in_time<T>(outcome: T) -> Option<T> {
+        Some(outcome)
+    }
+}
