@@ -39,7 +39,9 @@ async fn stalling<F: Future>(future: F, mut stalls: impl Iterator<Item = Instant
     let mut future = std::pin::pin!(future);
     poll_fn(|cx| {
         let outcome = future.as_mut().poll(cx);
-        stalls.next().map(pass);
+        if let Some(end) = stalls.next() {
+            pass(end);
+        }
         outcome
     })
     .await
