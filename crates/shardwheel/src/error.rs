@@ -76,7 +76,8 @@ pub(crate) enum Refusal {
 
 /// A refused task, and the reason.
 ///
-/// It is `Sync` even if the task is not, so `?` can turn it into a boxed error.
+/// It is `Sync` even if the task is not, so `?` can turn it into a boxed error. It converts to an
+/// [`io::Error`] too.
 pub struct ScheduleError<F> {
     refusal: Refusal,
     task: Exclusive<F>,
@@ -128,6 +129,21 @@ impl<F> fmt::Display for ScheduleError<F> {
 }
 
 impl<F> Error for ScheduleError<F> {}
+
+impl<F> From<ScheduleError<F>> for io::Error {
+    /// Drops the task, and keeps the reason as a `ScheduleError<()>`.
+    ///
+    /// A full engine is [`QuotaExceeded`](io::ErrorKind::QuotaExceeded), an invalid repeat
+    /// [`InvalidInput`](io::ErrorKind::InvalidInput), and shutdown [`Other`](io::ErrorKind::Other).
+    fn from(error: ScheduleError<F>) -> Self {
+        let kind = match error.kind() {
+            ScheduleErrorKind::Full => io::ErrorKind::QuotaExceeded,
+            ScheduleErrorKind::InvalidRepeat => io::ErrorKind::InvalidInput,
+            ScheduleErrorKind::ShutDown => io::ErrorKind::Other,
+        };
+        Self::new(kind, ScheduleError::new(error.refusal, ()))
+    }
+}
 
 /// The engine has shut down, so a [`Sleep`](crate::Sleep) will never complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

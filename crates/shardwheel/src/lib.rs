@@ -76,7 +76,7 @@ pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown}
 pub use executor::Job;
 #[doc(hidden)]
 pub use future::TimeoutSleep;
-pub use future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
+pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout};
 pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
+
 use crate::clock::{Clock, Nanos, Tick};
 
 /// What a fixed-rate repeat or an [`Interval`](crate::Interval) does after falling behind.
@@ -55,6 +57,7 @@ impl MissedTickBehavior {
 pub struct Repeat {
     period: Duration,
     first: Duration,
+    jitter: Duration,
     times: Option<u64>,
     fixed_rate: bool,
     missed: MissedTickBehavior,
@@ -66,6 +69,7 @@ impl Repeat {
         Self {
             period,
             first: period,
+            jitter: Duration::ZERO,
             times: None,
             fixed_rate: false,
             missed: MissedTickBehavior::Burst,
@@ -104,6 +108,26 @@ impl Repeat {
         }
     }
 
+    /// Puts each run off by a fresh random time from zero to `up_to`, so that repeats which start
+    /// together do not stay together.
+    ///
+    /// A fixed rate counts each draw from its grid, which does not drift. A run that a `reset` has
+    /// moved is not put off. Under manual time the draws are the same each time the program runs.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// // Once between 10 and 12 s, once between 20 and 22 s, and so on.
+    /// let health_check =
+    ///     shardwheel::Repeat::fixed_rate(Duration::from_secs(10)).jitter(Duration::from_secs(2));
+    /// ```
+    pub const fn jitter(self, up_to: Duration) -> Self {
+        Self {
+            jitter: up_to,
+            ..self
+        }
+    }
+
     /// What makes the plan impossible, if anything does.
     pub(crate) fn fault(&self) -> Option<&'static str> {
         if self.period.is_zero() {
@@ -117,20 +141,31 @@ impl Repeat {
 /// A plan in progress.
 pub(crate) struct Cadence {
     plan: Repeat,
-    /// The exact time of the next run, and the tick that it was armed for.
+    /// The exact time of the next run before jitter, and the tick that it was armed for.
     due: Nanos,
     pub(crate) tick: Tick,
+    /// Absent if the plan has no jitter.
+    random: Option<Rng>,
 }
 
 impl Cadence {
     pub(crate) fn start(plan: Repeat, clock: &Clock) -> Self {
-        let due = clock.now() + Nanos::of(plan.first);
-        let tick = if plan.first.is_zero() {
-            clock.current_tick()
-        } else {
-            clock.tick_at(due)
+        let mut cadence = Self {
+            plan,
+            due: clock.now() + Nanos::of(plan.first),
+            tick: Tick::NEVER,
+            random: (!plan.jitter.is_zero()).then(|| Rng::with_seed(clock.seed())),
         };
-        Self { plan, due, tick }
+        cadence.tick = match cadence.draw_jitter() {
+            Nanos::ZERO if plan.first.is_zero() => clock.current_tick(),
+            jitter => clock.tick_at(cadence.due + jitter),
+        };
+        cadence
+    }
+
+    fn draw_jitter(&mut self) -> Nanos {
+        let Nanos(most) = Nanos::of(self.plan.jitter);
+        Nanos(self.random.as_mut().map_or(0, |it| it.u64(..=most)))
     }
 
     /// Makes the run that came due on `tick`. Returns the next run's tick, if there is a next:
@@ -155,7 +190,9 @@ impl Cadence {
         } else {
             clock.now() + period
         };
-        self.tick = clock.ticks.ceil(self.due);
+        // Jitter longer than the period can draw a time before this run's. Waiting for this run
+        // must not count as falling behind, which would move the grid.
+        self.tick = clock.ticks.ceil(self.due + self.draw_jitter()).max(tick);
         self.plan.times = self.plan.times.map(|left| left - 1);
         (again && self.plan.times != Some(0)).then_some(self.tick)
     }

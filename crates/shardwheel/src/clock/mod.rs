@@ -4,6 +4,7 @@ mod estimate;
 mod ticks;
 mod units;
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 pub(crate) use estimate::Estimate;
@@ -30,6 +31,8 @@ enum Source {
         now: Gauge,
         /// The first tick that a new deadline may have.
         first_open_tick: Gauge,
+        /// How many seeds have been handed out. Any thread may write this one.
+        seeds: Gauge,
     },
 }
 
@@ -46,6 +49,7 @@ impl Clock {
             Source::Manual {
                 now,
                 first_open_tick,
+                seeds: Gauge::new(0),
             },
         )
     }
@@ -57,6 +61,15 @@ impl Clock {
 
     pub(crate) fn is_manual(&self) -> bool {
         matches!(self.source, Source::Manual { .. })
+    }
+
+    /// A new seed for jitter. A manual clock gives the same series each time the program runs.
+    pub(crate) fn seed(&self) -> u64 {
+        match &self.source {
+            // The instant tells apart the children of a `fork`, which share the random state.
+            Source::System { .. } => RandomState::new().hash_one(Instant::now()),
+            Source::Manual { seeds, .. } => seeds.fetch_add(1, Relaxed),
+        }
     }
 
     /// The precise time.

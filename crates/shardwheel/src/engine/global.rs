@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::future::{IdleTimeout, Interval, Sleep, Timeout};
+use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
 use crate::timer::Timer;
 
 static GLOBAL: OnceLock<Engine> = OnceLock::new();
@@ -115,4 +115,11 @@ pub fn interval(period: Duration) -> Interval {
 #[track_caller]
 pub fn interval_at(start: Instant, period: Duration) -> Interval {
     global().interval_at(start, period)
+}
+
+impl<T> Default for DelayQueue<T> {
+    /// An empty queue on the [`global`] engine.
+    fn default() -> Self {
+        Self::new(global())
+    }
 }

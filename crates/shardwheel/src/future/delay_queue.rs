@@ -8,12 +8,30 @@ use std::time::{Duration, Instant};
 use super::Sleep;
 use crate::clock::{Estimate, Nanos, Tick};
 use crate::timer::Timer;
-use crate::wheel::{Key, Wheel};
+use crate::wheel::{Deadline, Key, Wheel};
+
+/// How many values an emptied queue keeps room for, so that small bursts allocate nothing.
+const KEEP: usize = 1024;
+
+/// A value that has come out of a [`DelayQueue`], from [`DelayQueue::poll_entry`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expired<T> {
+    /// The key that it had, which is now stale.
+    pub key: Key,
+    /// Its deadline, as [`DelayQueue::deadline`] gave it.
+    pub deadline: Instant,
+    /// The value itself.
+    pub value: T,
+}
 
 /// A queue that yields each value once its deadline has come, in tick order.
 ///
 /// It is a private [`Wheel`] behind one [`Sleep`], so a million deadlines cost the engine one
 /// timer and need no closures. With the `futures-core` feature it is also a `Stream`.
+///
+/// Values that are due on one tick come out in the order in which they were inserted or last reset.
+/// After a spike the queue gives its memory back, a little with each value that leaves.
 ///
 /// ```
 /// use std::time::Duration;
@@ -45,7 +63,7 @@ impl<T> DelayQueue<T> {
     pub fn new(timer: &Timer) -> Self {
         let clock = &timer.shared.clock;
         let mut queue = Self {
-            wheel: Wheel::with_grid(clock.ticks, 64),
+            wheel: Wheel::keeping(clock.ticks, 64, KEEP),
             sleep: timer.sleep(Duration::MAX),
             alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
@@ -58,14 +76,14 @@ impl<T> DelayQueue<T> {
 
     /// Adds `value`, to come out `delay` from now.
     pub fn insert(&mut self, value: T, delay: Duration) -> Key {
-        let tick = self.tick_after(delay);
-        self.wheel.insert_tick(value, tick)
+        let deadline = self.expect_after(delay);
+        self.wheel.insert_deadline(value, deadline)
     }
 
     /// Adds `value`, to come out at `deadline`.
     pub fn insert_at(&mut self, value: T, deadline: Instant) -> Key {
-        let tick = self.tick_of(deadline);
-        self.wheel.insert_tick(value, tick)
+        let deadline = self.expect_at(deadline);
+        self.wheel.insert_deadline(value, deadline)
     }
 
     /// Takes a value out early. `None` if it has come out or been removed already.
@@ -79,14 +97,49 @@ impl<T> DelayQueue<T> {
 
     /// Moves a value's deadline to `delay` from now. False if the key is stale.
     pub fn reset(&mut self, key: Key, delay: Duration) -> bool {
-        let tick = self.tick_after(delay);
-        self.wheel.reset_tick(key, tick)
+        let deadline = self.expect_after(delay);
+        self.wheel.reset_deadline(key, deadline)
     }
 
     /// Moves a value's deadline to `deadline`. False if the key is stale.
     pub fn reset_at(&mut self, key: Key, deadline: Instant) -> bool {
-        let tick = self.tick_of(deadline);
-        self.wheel.reset_tick(key, tick)
+        let deadline = self.expect_at(deadline);
+        self.wheel.reset_deadline(key, deadline)
+    }
+
+    /// The key of the value that will come out next, due or not. `None` if the queue is empty.
+    ///
+    /// It costs what [`Wheel::peek`] does.
+    #[must_use]
+    pub fn peek(&self) -> Option<Key> {
+        self.wheel.peek()
+    }
+
+    /// The value that `key` names. `None` if the key is stale.
+    #[must_use]
+    pub fn get(&self, key: Key) -> Option<&T> {
+        self.wheel.get(key)
+    }
+
+    /// A value's deadline, as [`Sleep::deadline`] gives one. `None` if the key is stale.
+    ///
+    /// A deadline before the engine's start reads as that start.
+    #[must_use]
+    pub fn deadline(&self, key: Key) -> Option<Instant> {
+        self.wheel.deadline(key)
+    }
+
+    /// Drops every value, which makes every key stale. A waiting task is woken, to get `None`.
+    pub fn clear(&mut self) {
+        if !self.is_empty() {
+            self.wake();
+        }
+        self.wheel.clear();
+    }
+
+    /// Frees at once the memory that the present values do not need. Their keys stay good.
+    pub fn shrink_to_fit(&mut self) {
+        self.wheel.shrink_to_fit();
     }
 
     /// How many values the queue holds.
@@ -108,16 +161,44 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// As [`Sleep`] does, if it has to wait after shutdown.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        self.poll_due(cx).map(|due| due.map(|(_, _, value)| value))
+    }
+
+    /// As [`Self::poll_expired`], with the value's key and deadline.
+    ///
+    /// ```
+    /// use std::time::{Duration, Instant};
+    ///
+    /// let mut retries = shardwheel::DelayQueue::default();
+    /// let at = Instant::now() + Duration::from_millis(5);
+    /// let key = retries.insert_at("call 1", at);
+    ///
+    /// let next = std::future::poll_fn(|cx| retries.poll_entry(cx));
+    /// let expired = futures::executor::block_on(next).unwrap();
+    /// assert_eq!((expired.key, expired.deadline, expired.value), (key, at, "call 1"));
+    /// ```
+    ///
+    /// # Panics
+    /// As [`Sleep`] does, if it has to wait after shutdown.
+    pub fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        let due = ready!(self.poll_due(cx));
+        Poll::Ready(due.map(|(key, deadline, value)| Expired {
+            key,
+            deadline: deadline.instant(self.wheel.ticks()),
+            value,
+        }))
+    }
+
+    fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Key, Deadline, T)>> {
         loop {
-            if let Some(value) = self.wheel.pop_tick(self.reached) {
-                return Poll::Ready(Some(value));
+            if let Some(due) = self.wheel.pop_entry(self.reached) {
+                return Poll::Ready(Some(due));
             }
             let clock = &self.sleep.shared().clock;
             let now = clock.ticks.floor(clock.now());
-            if std::mem::replace(&mut self.reached, now) != now
-                && let Some(value) = self.wheel.pop_tick(now)
-            {
-                return Poll::Ready(Some(value));
+            let has_moved = std::mem::replace(&mut self.reached, now) != now;
+            if let Some(due) = has_moved.then(|| self.wheel.pop_entry(now)).flatten() {
+                return Poll::Ready(Some(due));
             }
             self.waiting
                 .get_or_insert_with(|| cx.waker().clone())
@@ -133,32 +214,29 @@ impl<T> DelayQueue<T> {
         }
     }
 
-    fn tick_after(&mut self, delay: Duration) -> Tick {
+    fn expect_after(&mut self, delay: Duration) -> Deadline {
         let clock = &self.sleep.shared().clock;
-        let tick = match Nanos::of(delay) {
-            Nanos::ZERO => clock.ticks.floor(clock.now()),
-            delay => clock
-                .ticks
-                .ceil(clock.upper_bound(&mut self.estimate, || ()) + delay),
+        let deadline = match Nanos::of(delay) {
+            Nanos::ZERO => Deadline::at_once(clock.now()),
+            delay => Deadline::at(clock.upper_bound(&mut self.estimate, || ()) + delay),
         };
-        self.expect(tick)
+        self.expect(deadline)
     }
 
-    fn tick_of(&mut self, deadline: Instant) -> Tick {
-        let ticks = &self.sleep.shared().clock.ticks;
-        self.expect(ticks.ceil(ticks.time_of(deadline)))
+    fn expect_at(&mut self, deadline: Instant) -> Deadline {
+        self.expect(Deadline::at(self.wheel.ticks().time_of(deadline)))
     }
 
-    /// Sees to it that a waiting task polls again by `tick`, which it returns.
-    fn expect(&mut self, tick: Tick) -> Tick {
+    /// Sees to it that a waiting task polls again by `deadline`, which it returns.
+    fn expect(&mut self, deadline: Deadline) -> Deadline {
+        let tick = deadline.tick(self.wheel.ticks());
         if self.is_empty() {
             self.wake();
         } else if tick < self.alarm && self.waiting.is_some() {
             self.alarm = tick;
-            self.sleep
-                .reset(self.sleep.shared().clock.ticks.instant_of_tick(tick));
+            self.sleep.reset(self.wheel.ticks().instant_of_tick(tick));
         }
-        tick
+        deadline
     }
 
     fn wake(&mut self) {

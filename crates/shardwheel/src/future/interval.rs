@@ -1,5 +1,6 @@
 //! Ticks at a fixed rate.
 
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -9,9 +10,17 @@ use crate::clock::Nanos;
 use crate::repeat::MissedTickBehavior;
 use crate::timer::Timer;
 
+/// How many ticks in a row may be ready before an interval yields. It lets a short backlog through
+/// in one go, and still lets other tasks and timeouts run if the interval never catches up.
+const MOST_IN_A_ROW: u8 = 32;
+
 /// Ticks one period apart, on a grid that never drifts, from [`Timer::interval`].
 ///
 /// With the `futures-core` feature it is also an endless `Stream` of its ticks.
+///
+/// An interval that is behind always has a tick ready, so a loop round it would never let its
+/// thread do anything else. On a real clock it therefore yields now and then: it wakes its task and
+/// returns `Pending` once.
 ///
 /// ```
 /// use std::time::Duration;
@@ -28,6 +37,8 @@ pub struct Interval {
     sleep: Sleep,
     period: Duration,
     missed: MissedTickBehavior,
+    /// Ticks taken since the last poll that was pending.
+    in_a_row: u8,
 }
 
 impl Timer {
@@ -52,6 +63,7 @@ impl Timer {
             sleep: self.sleep_until(start),
             period,
             missed,
+            in_a_row: 0,
         }
     }
 }
@@ -72,8 +84,16 @@ impl Interval {
     /// # Panics
     /// As [`Sleep`] does, after shutdown.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
+        let in_a_row = mem::take(&mut self.in_a_row);
         ready!(Pin::new(&mut self.sleep).poll(cx));
+        if in_a_row == MOST_IN_A_ROW {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let (due, clock) = (self.sleep.deadline(), &self.sleep.shared().clock);
+        if !clock.is_manual() {
+            self.in_a_row = in_a_row + 1;
+        }
         let (ticks, now) = (&clock.ticks, clock.instant());
         // No engine tick precedes the engine's start.
         let due_on = match ticks.time_of(due) {
@@ -91,13 +111,29 @@ impl Interval {
 
     /// Makes the next tick one period from now.
     pub fn reset(&mut self) {
+        self.reset_after(self.period);
+    }
+
+    /// Makes the next tick come `delay` from now. Later ones follow a period apart.
+    pub fn reset_after(&mut self, delay: Duration) {
         let now = self.sleep.shared().clock.instant();
-        self.reset_at(now + Nanos::of(self.period).duration());
+        self.reset_at(now + Nanos::of(delay).duration());
+    }
+
+    /// Makes the next tick come at once. Later ones follow a period apart.
+    pub fn reset_immediately(&mut self) {
+        self.reset_after(Duration::ZERO);
     }
 
     /// Makes the next tick come at `deadline`. Later ones follow a period apart.
     pub fn reset_at(&mut self, deadline: Instant) {
         self.sleep.reset(deadline);
+    }
+
+    /// The instant that the next tick is scheduled for. It is in the past if that tick is ready.
+    #[must_use]
+    pub fn deadline(&self) -> Instant {
+        self.sleep.deadline()
     }
 
     /// The time between ticks.

@@ -7,7 +7,7 @@ mod sleep;
 mod timeout;
 mod timeout_sleep;
 
-pub use delay_queue::DelayQueue;
+pub use delay_queue::{DelayQueue, Expired};
 pub use idle::IdleTimeout;
 pub use interval::Interval;
 pub use sleep::Sleep;

@@ -42,8 +42,10 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Frees `words`, and lets the system have the memory even if the allocator holds on to it.
-pub(crate) fn free_words(mut words: Vec<u32>) {
-    // SAFETY: the range is this vector's own buffer, and any bit pattern is a `u32`.
-    unsafe { discard(words.as_mut_ptr().cast(), size_of_val(&*words)) };
+/// Drops `items`, and lets the system have the memory even if the allocator holds on to it.
+pub(crate) fn free<T>(mut items: Vec<T>) {
+    items.clear();
+    let buffer = items.spare_capacity_mut();
+    // SAFETY: the range is this vector's own buffer, which holds nothing.
+    unsafe { discard(buffer.as_mut_ptr().cast(), size_of_val(buffer)) };
 }

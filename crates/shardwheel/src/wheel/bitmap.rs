@@ -15,12 +15,23 @@ impl Bitmap {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.summary.iter().all(|&word| word == 0)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.words.fill(0);
+        self.summary.fill(0);
+    }
+
+    #[inline]
     pub(super) fn insert(&mut self, index: usize) {
         let word = index / 64;
         self.words[word] |= 1 << (index % 64);
         self.summary[word / 64] |= 1 << (word % 64);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, index: usize) {
         let word = index / 64;
         self.words[word] &= !(1 << (index % 64));
@@ -31,7 +42,7 @@ impl Bitmap {
 
     /// The first member at or after `from`, wrapping round at the end.
     pub(super) fn next_from(&self, from: usize) -> Option<usize> {
-        let rest = self.words[from / 64] >> (from % 64);
+        let rest = self.words.get(from / 64)? >> (from % 64);
         if rest != 0 {
             return Some(from + rest.trailing_zeros() as usize);
         }

@@ -1,45 +1,26 @@
 //! The public wheel: values of any type, named by keys.
+//!
+//! Values of one tick come out first in, first out. They may be on several levels at once, but the
+//! higher ones are always the older: a new value goes to the back of its slot on the lowest level
+//! that reaches it, and the levels reach further as time passes. A cascade keeps this true by moving
+//! a slot's *last* value to the *front* of a slot exactly one level down.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::levels::Levels;
+use super::deadline::Deadline;
+use super::list::List;
+use super::nodes::{Key, Links, NONE, Nodes, Place, Taken};
+use super::overdue::Overdue;
+use super::rings::{Rings, Slot, SlotId};
 use crate::clock::{Nanos, Tick, Ticks};
-
-/// Names a value in the [`Wheel`] or [`DelayQueue`](crate::DelayQueue) that issued it.
-///
-/// Once the value has been removed or has expired, the key matches nothing there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    index: u32,
-    generation: u32,
-}
-
-impl Key {
-    /// The part of the key that is enough for an owner who knows that the value is still there.
-    #[allow(dead_code, reason = "for ports")]
-    pub(crate) fn index(self) -> u32 {
-        self.index
-    }
-}
-
-struct Node<T> {
-    value: Option<T>,
-    tick: u64,
-    /// Its place in the levels, or `UNFILED`.
-    place: u32,
-    generation: u32,
-}
-
-/// No key has place zero, which is a segment's header.
-const UNFILED: u32 = 0;
 
 /// A hierarchical timing wheel for an event loop of your own, with no threads and no clock.
 ///
 /// Insertion, removal and expiry take constant time, at any distance. A value is due on the first
-/// tick boundary at or after its deadline. A deadline more than 100 years after the origin means
-/// never. Like a `Vec`, the wheel keeps its capacity as it empties.
+/// tick boundary at or after its deadline, and values that are due on one tick come out in the
+/// order in which they were inserted or last reset. A deadline more than 100 years after the origin
+/// means never. Like a `Vec`, the wheel keeps its capacity until [`Self::shrink_to_fit`].
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -55,12 +36,12 @@ const UNFILED: u32 = 0;
 /// ```
 pub struct Wheel<T> {
     ticks: Ticks,
-    levels: Levels,
-    /// Nodes filed for a tick that the levels had already passed, by tick.
-    overdue: BTreeSet<(u64, u32)>,
-    nodes: Vec<Node<T>>,
-    vacant: Vec<u32>,
-    len: usize,
+    nodes: Nodes<T>,
+    rings: Rings<List>,
+    overdue: Overdue,
+    never: List,
+    /// The slot of the cursor's tick, once every value of that tick has come down into it.
+    due: Option<SlotId>,
     /// The last tick whose share of cascading has been done.
     cascaded: u64,
 }
@@ -74,17 +55,25 @@ impl<T> Wheel<T> {
     #[track_caller]
     pub fn new(origin: Instant, tick: Duration) -> Self {
         assert!(!tick.is_zero(), "a wheel's tick must not be zero");
-        Self::with_grid(Ticks::new(origin, tick), 64)
+        Self::keeping(Ticks::new(origin, tick), 64, usize::MAX)
     }
 
+    /// A wheel that gives memory back after a spike. It keeps room for a large batch, so that
+    /// filling and emptying it over and over allocates nothing.
+    #[allow(dead_code, reason = "for ports")]
     pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
+        Self::keeping(ticks, size, 16_384)
+    }
+
+    /// A wheel of `size` slots per level, which as it empties frees all but room for `keep` values.
+    pub(crate) fn keeping(ticks: Ticks, size: usize, keep: usize) -> Self {
         Self {
             ticks,
-            levels: Levels::new(size, ticks.length().0),
-            overdue: BTreeSet::new(),
-            nodes: Vec::new(),
-            vacant: Vec::new(),
-            len: 0,
+            nodes: Nodes::new(keep),
+            rings: Rings::new(size, ticks.length().0),
+            overdue: Overdue::new(keep),
+            never: List::default(),
+            due: None,
             cascaded: Tick::NEVER.0,
         }
     }
@@ -93,23 +82,29 @@ impl<T> Wheel<T> {
     ///
     /// # Panics
     /// If the wheel already holds four billion values.
+    #[inline]
     pub fn insert_at(&mut self, value: T, at: Instant) -> Key {
-        self.insert_tick(value, self.ticks.ceil(self.ticks.time_of(at)))
+        self.insert_deadline(value, Deadline::at(self.ticks.time_of(at)))
     }
 
     /// Takes a value out before it expires. `None` if the key is stale.
+    #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.unfile(key).then(|| self.vacate(key.index))?
+        let taken = self.nodes.remove(key)?;
+        self.unfile(taken.links);
+        Some(taken.value)
     }
 
     /// Moves a value's deadline to `at`. False if the key is stale.
+    #[inline]
     pub fn reset_at(&mut self, key: Key, at: Instant) -> bool {
-        self.reset_tick(key, self.ticks.ceil(self.ticks.time_of(at)))
+        self.reset_deadline(key, Deadline::at(self.ticks.time_of(at)))
     }
 
     /// Takes out a value that is due at `now`, from the earliest tick.
     ///
     /// Call it until it returns `None`. After that, [`Self::next_wakeup`] is later than `now`.
+    #[inline]
     pub fn pop_expired(&mut self, now: Instant) -> Option<T> {
         let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
         self.pop_tick(self.ticks.floor(now.min(Nanos::HORIZON)))
@@ -125,123 +120,235 @@ impl<T> Wheel<T> {
         self.ticks.origin().checked_add(wakeup)
     }
 
+    /// The key of the value that will come out next, due or not. `None` if the wheel is empty.
+    ///
+    /// It takes constant time if deadlines were given in order, as with one fixed delay. Otherwise
+    /// it may search the values that are due at about the same time as the first.
+    ///
+    /// ```
+    /// use std::time::{Duration, Instant};
+    ///
+    /// let start = Instant::now();
+    /// let mut wheel = shardwheel::Wheel::new(start, Duration::from_millis(10));
+    /// wheel.insert_at("later", start + Duration::from_secs(60));
+    /// wheel.insert_at("sooner", start + Duration::from_secs(30));
+    ///
+    /// let next = wheel.peek().unwrap();
+    /// assert_eq!(wheel.get(next), Some(&"sooner"));
+    /// assert_eq!(wheel.deadline(next), Some(start + Duration::from_secs(30)));
+    /// ```
+    #[must_use]
+    pub fn peek(&self) -> Option<Key> {
+        let first = self.overdue.first().or_else(|| self.first_in_a_slot());
+        (self.nodes).key(first.map_or(self.never.head, |(_, index)| index))
+    }
+
+    /// The value that `key` names. `None` if the key is stale.
+    #[must_use]
+    pub fn get(&self, key: Key) -> Option<&T> {
+        self.nodes.get(key)?.value()
+    }
+
+    /// A value's deadline, not rounded to a tick. `None` if the key is stale.
+    ///
+    /// One before the origin reads as the origin, and one that means never as an instant just over
+    /// 100 years after it.
+    #[must_use]
+    pub fn deadline(&self, key: Key) -> Option<Instant> {
+        Some(self.nodes.get(key)?.deadline.instant(&self.ticks))
+    }
+
     /// How many values the wheel holds.
     #[must_use]
     pub fn len(&self) -> usize {
-        self.len
+        self.nodes.len()
     }
 
     /// Whether the wheel holds no value.
     #[must_use]
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
-    pub(crate) fn insert_tick(&mut self, value: T, Tick(tick): Tick) -> Key {
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            let index = u32::try_from(self.nodes.len());
-            self.nodes.push(Node {
-                value: None,
-                tick,
-                place: UNFILED,
-                generation: 0,
-            });
-            index.expect("a wheel holds at most four billion timers")
-        });
-        let node = &mut self.nodes[index as usize];
-        node.value = Some(value);
-        let generation = node.generation;
-        self.len += 1;
-        self.file(index, tick);
-        Key { index, generation }
+    /// Drops every value, which makes every key stale.
+    pub fn clear(&mut self) {
+        self.rings.clear();
+        self.overdue.clear();
+        self.never = List::default();
+        self.nodes.clear();
+    }
+
+    /// Frees the memory that the present values do not need. Their keys stay good.
+    pub fn shrink_to_fit(&mut self) {
+        self.rings.shrink_to_fit();
+        self.overdue.shrink_to_fit();
+        self.nodes.shrink_to_fit();
+    }
+
+    #[inline]
+    pub(crate) fn ticks(&self) -> &Ticks {
+        &self.ticks
+    }
+
+    #[allow(dead_code, reason = "for ports")]
+    #[inline]
+    pub(crate) fn insert_tick(&mut self, value: T, tick: Tick) -> Key {
+        self.insert(value, Deadline::at(self.ticks.start(tick)), tick)
+    }
+
+    #[inline(always)]
+    pub(crate) fn insert_deadline(&mut self, value: T, deadline: Deadline) -> Key {
+        self.insert(value, deadline, deadline.tick(&self.ticks))
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, value: T, deadline: Deadline, tick: Tick) -> Key {
+        let index = self.nodes.reserve();
+        let links = self.file(index, tick);
+        self.nodes.insert(value, deadline, links)
     }
 
     /// Takes out whichever value now has this [`Key::index`].
     #[allow(dead_code, reason = "for ports")]
+    #[inline]
     pub(crate) fn remove_index(&mut self, index: u32) -> Option<T> {
-        let generation = self.nodes.get(index as usize)?.generation;
-        self.remove(Key { index, generation })
+        self.take(index).map(|taken| taken.value)
     }
 
-    pub(crate) fn reset_tick(&mut self, key: Key, Tick(tick): Tick) -> bool {
-        let found = self.unfile(key);
-        if found {
-            self.file(key.index, tick);
-        }
-        found
+    #[inline]
+    pub(crate) fn reset_deadline(&mut self, key: Key, deadline: Deadline) -> bool {
+        let Some(node) = self.nodes.get(key) else {
+            return false;
+        };
+        self.unfile(node.links);
+        let links = self.file(key.index(), deadline.tick(&self.ticks));
+        let node = &mut self.nodes[key.index()];
+        (node.deadline, node.links) = (deadline, links);
+        true
     }
 
-    pub(crate) fn pop_tick(&mut self, Tick(now): Tick) -> Option<T> {
-        if let Some(&(tick, index)) = self.overdue.first() {
-            if tick > now {
-                return None;
-            }
-            self.overdue.pop_first();
-            return self.vacate(index);
+    #[inline]
+    pub(crate) fn pop_tick(&mut self, now: Tick) -> Option<T> {
+        self.pop_entry(now).map(|(_, _, value)| value)
+    }
+
+    /// Takes out the first value, with its key and deadline, if it is due by tick `now`.
+    #[inline]
+    pub(crate) fn pop_entry(&mut self, Tick(now): Tick) -> Option<(Key, Deadline, T)> {
+        let (tick, index) = match self.overdue.first().or_else(|| self.first_due()) {
+            Some(first) => first,
+            None => self.advance(now)?,
+        };
+        if tick > now {
+            return None;
         }
-        while let Some(slot) = self.levels.advance(now) {
-            while let Some(index) = self.levels.pop(slot) {
-                match self.nodes[index as usize].tick {
-                    tick if tick > self.levels.cursor() => self.file(index, tick),
-                    _ => return self.vacate(index),
-                }
+        let taken = self.take(index)?;
+        Some((taken.key, taken.deadline, taken.value))
+    }
+
+    pub(crate) fn next_tick(&self) -> Option<Tick> {
+        let overdue = self.overdue.first().map(|(tick, _)| tick);
+        overdue.or_else(|| self.rings.next_wakeup()).map(Tick)
+    }
+
+    /// The tick and index of the first value in the slot that is being emptied.
+    #[inline]
+    fn first_due(&self) -> Option<(u64, u32)> {
+        let slot = self.rings.slot(self.due?)?;
+        Some((self.rings.cursor(), slot.contents.head))
+    }
+
+    /// Moves the cursor to the first value that is due by `now`, and returns its tick and index.
+    /// If there is none, it moves to `now` and does that tick's share of cascading.
+    #[inline(never)]
+    fn advance(&mut self, now: u64) -> Option<(u64, u32)> {
+        self.due = None;
+        while let Some(slot) = self.rings.advance(now) {
+            if slot.level() == 0 {
+                self.due = Some(slot);
+                return self.first_due();
             }
+            self.move_down(slot, u32::MAX);
         }
-        if self.cascaded != self.levels.cursor()
-            && let Some((slot, share)) = self.levels.cascade()
-        {
-            self.cascaded = self.levels.cursor();
-            for _ in 0..share {
-                let Some(index) = self.levels.pop(slot) else {
-                    break;
-                };
-                self.file(index, self.nodes[index as usize].tick);
-            }
+        if self.cascaded != self.rings.cursor() {
+            let (slot, share) = self.rings.cascade()?;
+            self.cascaded = self.rings.cursor();
+            self.move_down(slot, share);
         }
         None
     }
 
-    pub(crate) fn next_tick(&self) -> Option<Tick> {
-        let overdue = self.overdue.first().map(|&(tick, _)| tick);
-        overdue.or_else(|| self.levels.next_wakeup()).map(Tick)
-    }
-
-    fn file(&mut self, index: u32, tick: u64) {
-        let node = &mut self.nodes[index as usize];
-        node.tick = tick;
-        node.place = UNFILED;
-        if tick < self.levels.cursor() {
-            self.overdue.insert((tick, index));
-        } else if tick != Tick::NEVER.0 {
-            node.place = self.levels.insert(index, tick);
+    fn move_down(&mut self, from: SlotId, most: u32) {
+        for _ in 0..most {
+            let Some(list) = self.rings.leave(from) else {
+                return;
+            };
+            let index = list.tail;
+            let node = &self.nodes[index];
+            let (Tick(tick), links) = (node.deadline.tick(&self.ticks), node.links);
+            list.remove(&mut self.nodes, links);
+            let (id, Slot { contents, earliest }) = self.rings.enter_below(from, tick);
+            let links =
+                contents.push_front(&mut self.nodes, index, [tick, *earliest], Place::Slot(id));
+            self.nodes[index].links = links;
         }
     }
 
-    /// Takes the node that `key` names out of wherever it is filed. False if there is none.
-    fn unfile(&mut self, key: Key) -> bool {
-        let node = self.nodes.get(key.index as usize);
-        let Some(node) = node.filter(|it| it.generation == key.generation && it.value.is_some())
-        else {
-            return false;
+    /// The tick and index of the first value of all the slots.
+    fn first_in_a_slot(&self) -> Option<(u64, u32)> {
+        let tick_of = |index| self.nodes[index].deadline.tick(&self.ticks).0;
+        let mut first = (Tick::NEVER.0, NONE);
+        for Slot { contents, earliest } in self.rings.first_slots() {
+            if *earliest > first.0 {
+                continue;
+            }
+            let candidates = if contents.is_sorted() { 1 } else { usize::MAX };
+            let indices = contents.iter(&self.nodes).take(candidates);
+            let least = (indices.map(|it| (tick_of(it), it))).min_by_key(|&(tick, _)| tick);
+            // On a tie the higher level wins, since its values are the older.
+            first = least.filter(|it| it.0 <= first.0).unwrap_or(first);
+        }
+        (first.1 != NONE).then_some(first)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, index: u32) -> Option<Taken<T>> {
+        let taken = self.nodes.remove_index(index)?;
+        self.unfile(taken.links);
+        Some(taken)
+    }
+
+    /// Makes a place for the node at `index`, and returns the links that it must be given.
+    #[inline(always)]
+    fn file(&mut self, index: u32, Tick(tick): Tick) -> Links {
+        if tick < self.rings.cursor() || tick == Tick::NEVER.0 {
+            return self.file_without_a_slot(index, tick);
+        }
+        let (id, slot) = self.rings.enter(tick);
+        (slot.contents).push_back(&mut self.nodes, index, tick, Place::Slot(id))
+    }
+
+    #[inline(never)]
+    fn file_without_a_slot(&mut self, index: u32, tick: u64) -> Links {
+        if tick == Tick::NEVER.0 {
+            return (self.never).push_back(&mut self.nodes, index, tick, Place::Never);
+        }
+        Links {
+            place: self.overdue.insert(&mut self.nodes, index, tick),
+            prev: NONE,
+            next: NONE,
+        }
+    }
+
+    /// Takes the node that had these links out of its place.
+    #[inline(always)]
+    fn unfile(&mut self, links: Links) {
+        let list = match links.place {
+            Place::Slot(id) => self.rings.leave(id).expect("the slot holds this node"),
+            Place::Never => &mut self.never,
+            Place::Overdue(position) => return self.overdue.remove(&mut self.nodes, position),
         };
-        let place = node.place;
-        if place == UNFILED {
-            self.overdue.remove(&(node.tick, key.index));
-        } else if let Some(moved) = self.levels.remove(place) {
-            self.nodes[moved as usize].place = place;
-        }
-        true
-    }
-
-    fn vacate(&mut self, index: u32) -> Option<T> {
-        let node = &mut self.nodes[index as usize];
-        // A node whose generations have run out is left unused, so no old key can match it.
-        if let Some(next) = node.generation.checked_add(1) {
-            node.generation = next;
-            self.vacant.push(index);
-        }
-        self.len -= 1;
-        node.value.take()
+        list.remove(&mut self.nodes, links);
     }
 }
 
@@ -249,7 +356,7 @@ impl<T> fmt::Debug for Wheel<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Wheel")
             .field("tick", &self.ticks.length().duration())
-            .field("len", &self.len)
+            .field("len", &self.len())
             .finish_non_exhaustive()
     }
 }

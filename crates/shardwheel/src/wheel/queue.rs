@@ -149,7 +149,7 @@ impl Arena {
         if self.may_have_empty_block {
             let mut blocks = self.blocks.iter_mut().skip(1);
             match blocks.find(|block| block.used == 0 && !block.words.is_empty()) {
-                Some(block) => os::free_words(mem::take(block).words),
+                Some(block) => os::free(mem::take(block).words),
                 None => self.may_have_empty_block = false,
             }
         }

@@ -5,6 +5,7 @@
 
 mod counting;
 mod flood;
+mod queue;
 mod reclaim;
 #[cfg(target_os = "linux")]
 mod resident;

@@ -164,3 +164,95 @@ fn shutdown_wakes_the_waiting_task_whose_poll_then_panics() {
     let message = panic_of(|| it.queue.poll_expired(&mut it.waiter.context()));
     assert_mentions(message, &["shutdown"]);
 }
+
+#[test]
+fn values_with_one_delay_come_out_in_the_order_that_they_went_in() {
+    // Promise 19. The delay is long enough, and the values many enough, for a gradual cascade.
+    let (mut it, mut keys, mut out) = (Consumer::new(), Vec::new(), Vec::new());
+    assert_eq!(it.drain(), []);
+    for value in 0..30_000 {
+        keys.push(it.queue.insert(value, secs(90)));
+        if value % 3 == 2 {
+            assert_eq!(it.queue.remove(keys[value as usize - 1]), Some(value - 1));
+        }
+        if value % 5 == 0 {
+            out.extend(it.run(20));
+        }
+    }
+    out.extend(it.run(90_010));
+    assert_eq!(out, Vec::from_iter((0..30_000).filter(|it| it % 3 != 1)));
+}
+
+#[test]
+fn ties_come_out_in_the_order_of_their_last_insertion_or_reset_however_far_off_that_was() {
+    let mut it = Consumer::new();
+    let (due, mut keys) = (it.sim.start + 16 * HOUR, Vec::new());
+    for value in 0..24 {
+        // Within the tick, a later value has an earlier deadline.
+        keys.push(it.queue.insert_at(value, due - micros(value)));
+        it.sim.advance((due - it.sim.timer.now()) / 2);
+        assert_eq!((it.drain(), it.queue.peek()), (vec![], Some(keys[0])));
+    }
+    assert!(it.queue.reset_at(keys[0], due) && it.queue.reset_at(keys[5], due));
+    assert_eq!(it.queue.peek(), Some(keys[1]));
+    let expected = (1..5).chain(6..24).chain([0, 5]);
+    assert_eq!(it.run(10), Vec::from_iter(expected));
+}
+
+#[test]
+fn an_entry_has_the_key_and_the_deadline_that_the_value_had() {
+    let mut it = Consumer::new();
+    it.sim.advance(ms(3));
+    let keys = [0, 14, 9_001].map(|delay| (delay, it.queue.insert(delay, ms(delay))));
+    it.sim.advance(HOUR);
+    for (value, key) in keys {
+        let deadline = it.sim.start + ms(3 + value);
+        assert_eq!(
+            (it.queue.peek(), it.queue.get(key)),
+            (Some(key), Some(&value))
+        );
+        assert_eq!(it.queue.deadline(key), Some(deadline));
+        let Poll::Ready(Some(entry)) = it.queue.poll_entry(&mut it.waiter.context()) else {
+            panic!("{value} is due");
+        };
+        assert_eq!(
+            (entry.key, entry.deadline, entry.value),
+            (key, deadline, value)
+        );
+        assert_eq!((it.queue.get(key), it.queue.deadline(key)), (None, None));
+    }
+    let last = it.queue.poll_entry(&mut it.waiter.context());
+    assert_eq!((last, it.queue.peek()), (Poll::Ready(None), None));
+}
+
+#[test]
+fn a_value_that_is_never_due_is_peeked_last() {
+    let mut it = Consumer::new();
+    let never = it.queue.insert(1, std::time::Duration::MAX);
+    let far = it.queue.insert(2, CENTURY);
+    assert_eq!(
+        (it.queue.peek(), it.queue.remove(far)),
+        (Some(far), Some(2))
+    );
+    assert_eq!(it.queue.peek(), Some(never));
+    assert_eq!(
+        it.queue.deadline(never),
+        Some(it.sim.start + CENTURY + NANO)
+    );
+}
+
+#[test]
+fn clearing_wakes_the_waiting_task_and_leaves_a_queue_that_works() {
+    let mut it = Consumer::new();
+    let old = it.queue.insert(1, ms(10));
+    assert!(it.poll().is_pending());
+    it.queue.clear();
+    assert_eq!(
+        (it.waiter.wakes.take().len(), it.poll()),
+        (1, Poll::Ready(None))
+    );
+    it.queue.insert(2, ms(20));
+    it.queue.shrink_to_fit();
+    assert_eq!(it.queue.remove(old), None);
+    assert_eq!((it.run(19), it.run(1)), (vec![], vec![2]));
+}

@@ -1,8 +1,8 @@
-//! Intervals, under manual time.
+//! Intervals.
 
 use std::pin::pin;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardwheel::Interval;
 use shardwheel::MissedTickBehavior::{self, Burst, Delay, Skip};
@@ -138,4 +138,52 @@ fn ticking_after_shutdown_panics() {
     let mut interval = started(&sim, ms(100), Burst);
     drop(sim);
     assert_mentions(panic_of(|| poll(&mut pin!(interval.tick()))), &["shutdown"]);
+}
+
+#[test]
+fn a_reset_may_be_after_any_delay_or_none() {
+    let (mut sim, waiter) = (Sim::new(), Waiter::new());
+    let mut interval = started(&sim, ms(100), Burst);
+    assert_eq!(interval.deadline(), sim.start + ms(100));
+    interval.reset_after(ms(7));
+    assert_eq!(interval.deadline(), sim.start + ms(7));
+    for at in [7, 107].map(ms) {
+        assert_eq!(next(&mut sim, &mut interval), (at, vec![at]));
+    }
+    interval.reset_after(Duration::MAX);
+    assert!(interval.poll_tick(&mut waiter.context()).is_pending());
+    assert!(!sim.engine.advance_to_next());
+    sim.advance(micros(500));
+    interval.reset_immediately();
+    sim.advance(ZERO);
+    assert_eq!(waiter.wakes.count(), 1);
+    assert_eq!(ticks(&sim, &mut interval), [micros(107_500)]);
+    assert_eq!(interval.deadline(), sim.start + micros(207_500));
+}
+
+#[test]
+fn an_interval_that_is_behind_yields_on_a_real_clock_and_loses_no_tick() {
+    let (waiter, start) = (Waiter::new(), Instant::now());
+    let mut interval = shardwheel::interval_at(start, NANO);
+    pass(start + ms(1));
+    let mut taken = 0;
+    for yields in 1..=10 {
+        while let Poll::Ready(at) = interval.poll_tick(&mut waiter.context()) {
+            assert_eq!(at, start + NANO * taken);
+            taken += 1;
+            assert!(taken <= 1000, "it never yielded");
+        }
+        assert_eq!(
+            (taken as usize, waiter.wakes.count()),
+            (32 * yields, yields)
+        );
+    }
+}
+
+#[test]
+fn under_manual_time_every_missed_tick_is_ready_at_once() {
+    let mut sim = Sim::new();
+    let mut interval = started(&sim, ms(1), Burst);
+    sim.advance(ms(900));
+    assert_eq!(ticks(&sim, &mut interval).len(), 900);
 }

@@ -18,6 +18,8 @@ mod idle;
 mod idle_timeouts;
 mod ids;
 mod intervals;
+mod io_errors;
+mod jitter;
 #[cfg(feature = "hdrhistogram")]
 mod lateness;
 mod limit;

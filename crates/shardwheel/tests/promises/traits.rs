@@ -24,7 +24,7 @@ type Closure = Box<dyn FnOnce() + Send>;
 
 implement!([Debug + Send + Sync + 'static]:
     Builder, Engine, Timer, TimerHandle, TimerGuard, Sleep, Interval, Timeout<Ready<u8>>,
-    IdleTimeout, Stats, ShardStats, Pinning,
+    IdleTimeout, Wheel<u8>, DelayQueue<u8>, Expired<u8>, Stats, ShardStats, Pinning,
 );
 implement!([Debug + Send + 'static]:
     ManualEngine, Job, Unfired, ShutdownReport, DelayQueue<Closure>, Wheel<Closure>,
@@ -35,10 +35,10 @@ implement!([Error + Send + Sync + 'static]:
 );
 implement!([Debug + Copy + Eq + Send + Sync]: ScheduleErrorKind, MissedTickBehavior, Repeat);
 implement!([Debug + Copy + Eq + Hash + Send + Sync]: TimerId, Key);
-implement!([Default]: MissedTickBehavior, Pinning);
+implement!([Default]: MissedTickBehavior, Pinning, DelayQueue<Closure>);
 implement!([Clone]: Timer);
 implement!([Deref<Target = TimerHandle>]: TimerGuard);
-implement!([Into<io::Error>]: Elapsed);
+implement!([Into<io::Error>]: Elapsed, ScheduleError<Closure>);
 implement!([Future<Output = ()> + Unpin]: Sleep, IdleTimeout);
 implement!([Future<Output = Result<u8, Elapsed>> + Unpin]: Timeout<Ready<u8>>);
 implement!([Unpin]: Interval, DelayQueue<std::marker::PhantomPinned>);

@@ -103,3 +103,51 @@ fn following_next_wakeup_reaches_every_value_on_its_tick() {
     }
     assert!(wheel.is_empty());
 }
+
+#[test]
+fn no_key_from_before_a_clear_or_a_shrink_names_another_value() {
+    // Promise 19.
+    let ((mut wheel, start), mut stale) = (wheel(), Vec::new());
+    for round in 0..6 {
+        let keys = Vec::from_iter((0..10_000).map(|value| wheel.insert_at(value, start + HOUR)));
+        assert!(stale.iter().all(|&key| wheel.get(key).is_none()));
+        if round % 2 == 0 {
+            wheel.clear();
+        } else {
+            assert_eq!(drain(&mut wheel, start + HOUR).len(), 10_000);
+            wheel.shrink_to_fit();
+        }
+        assert_eq!((wheel.peek(), wheel.next_wakeup()), (None, None));
+        stale.extend(keys);
+    }
+}
+
+#[test]
+fn shrinking_keeps_live_keys_good_and_their_values_in_order() {
+    let (mut wheel, start) = wheel();
+    let keys = Vec::from_iter((0..10_000).map(|value| wheel.insert_at(value, start + HOUR)));
+    for value in (0..10_000).filter(|it| it % 1000 != 999) {
+        assert_eq!(wheel.remove(keys[value]), Some(value));
+    }
+    wheel.shrink_to_fit();
+    assert_eq!(wheel.remove(keys[999]), Some(999));
+    assert!(wheel.reset_at(keys[1999], start + HOUR));
+    for value in 10_000..15_000 {
+        wheel.insert_at(value, start + HOUR);
+    }
+    assert_eq!(wheel.get(keys[2999]), wheel.get(wheel.peek().unwrap()));
+    let expected = (2999..10_000).step_by(1000).chain([1999]);
+    let expected = Vec::from_iter(expected.chain(10_000..15_000));
+    assert_eq!(drain(&mut wheel, start + HOUR), expected);
+}
+
+#[test]
+fn a_destructor_that_panics_in_clear_leaves_an_empty_wheel() {
+    let ((mut wheel, start), drops) = (wheel(), Counter::new());
+    let key = wheel.insert_at(on_drop(|| panic!("in drop")), start);
+    wheel.insert_at(drops.token(), start + HOUR);
+    assert_mentions(panic_of(|| wheel.clear()), &["in drop"]);
+    assert_eq!((wheel.len(), wheel.peek(), drops.count()), (0, None, 1));
+    wheel.insert_at(drops.token(), start);
+    assert!(wheel.remove(key).is_none() && wheel.pop_expired(start).is_some());
+}

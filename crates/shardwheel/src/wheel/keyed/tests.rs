@@ -6,178 +6,219 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::wheel::CASCADE_STEP;
+use crate::wheel::rings::Contents;
+use crate::wheel::steps::{Step, step};
 
-#[derive(Clone, Debug)]
-enum Step {
-    Insert { offset: i64, copies: usize },
-    Remove(usize),
-    Reset(usize, i64),
-    Advance(u64),
-    FollowWakeup,
-}
-
-/// Distances of every order of magnitude, so that every level is used.
-fn distance() -> impl Strategy<Value = u64> {
-    let bits = prop_oneof![4 => 0..10u32, 1 => 0..50u32];
-    (bits, any::<u64>()).prop_map(|(bits, n)| n % (2 << bits))
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    let offset = || prop_oneof![9 => distance().prop_map(|it| it as i64), 1 => -100..0i64];
-    let copies = prop_oneof![9 => Just(1), 1 => 1..150usize];
-    prop_oneof![
-        4 => (offset(), copies).prop_map(|(offset, copies)| Step::Insert { offset, copies }),
-        2 => any::<usize>().prop_map(Step::Remove),
-        2 => (any::<usize>(), offset()).prop_map(|(which, to)| Step::Reset(which, to)),
-        1 => distance().prop_map(Step::Advance),
-        2 => Just(Step::FollowWakeup),
-    ]
-}
-
+/// It keeps room for few values, so that shrinking is tried too.
 fn wheel_of<T>(size: usize, tick_nanos: u64) -> Wheel<T> {
     let ticks = Ticks::new(Instant::now(), Duration::from_nanos(tick_nanos));
-    Wheel::with_grid(ticks, size)
+    Wheel::keeping(ticks, size, 16)
 }
 
 fn check<T>(wheel: &Wheel<T>) {
-    wheel.levels.check(|index| {
-        let node = &wheel.nodes[index as usize];
-        (node.tick, node.place)
-    });
+    let ticks_in = |place, list: &List| {
+        let (mut prev, mut ticks) = (NONE, Vec::new());
+        for index in list.iter(&wheel.nodes) {
+            let node = &wheel.nodes[index];
+            assert_eq!((node.links.place, node.links.prev), (place, prev));
+            ticks.push(node.deadline.tick(&wheel.ticks).0);
+            prev = index;
+        }
+        assert_eq!((list.tail, list.len() as usize), (prev, ticks.len()));
+        assert!(ticks.is_sorted() || !list.is_sorted());
+        ticks
+    };
+    let in_slots = wheel
+        .rings
+        .check(|id, list| ticks_in(Place::Slot(id), list));
+    let never = ticks_in(Place::Never, &wheel.never).len();
+    let overdue = wheel.overdue.check(&wheel.nodes);
+    assert_eq!(in_slots + never + overdue, wheel.len());
+    wheel.nodes.check();
 }
+
+#[derive(Clone, Debug)]
+enum Extra {
+    Nothing,
+    /// Gives a new value the tick of an old one, wherever that has got to.
+    Tie(usize),
+    InsertNever,
+    RemoveAllBut(usize),
+    PopOne,
+    ShrinkToFit,
+    Clear,
+}
+
+fn extra() -> impl Strategy<Value = Extra> {
+    prop_oneof![
+        30 => Just(Extra::Nothing),
+        50 => any::<usize>().prop_map(Extra::Tie),
+        3 => Just(Extra::InsertNever),
+        4 => (2..40usize).prop_map(Extra::RemoveAllBut),
+        8 => Just(Extra::PopOne),
+        4 => Just(Extra::ShrinkToFit),
+        1 => Just(Extra::Clear),
+    ]
+}
+
+/// A wheel with ticks of 1 ns, whose values are numbered, and what it should hold.
+struct Model {
+    wheel: Wheel<usize>,
+    keys: Vec<Key>,
+    /// Each live value's tick and time of filing, which is the order that they must come out in.
+    live: BTreeMap<usize, (u64, u64)>,
+    filings: u64,
+}
+
+impl Model {
+    fn instant(&self, tick: u64) -> Instant {
+        self.wheel.ticks.instant(Nanos(tick))
+    }
+
+    fn note(&mut self, id: usize, tick: u64) {
+        self.filings += 1;
+        self.live.insert(id, (tick, self.filings));
+    }
+
+    fn insert(&mut self, tick: u64) {
+        let id = self.keys.len();
+        self.keys.push(self.wheel.insert_at(id, self.instant(tick)));
+        self.note(id, tick);
+    }
+
+    fn remove(&mut self, id: usize) {
+        let expected = self.live.remove(&id).map(|_| id);
+        assert_eq!(self.wheel.remove(self.keys[id]), expected);
+    }
+
+    fn first(&self) -> Option<(usize, u64)> {
+        let first = self.live.iter().min_by_key(|(_, order)| **order);
+        first.map(|(&id, &(tick, _))| (id, tick))
+    }
+
+    fn pop(&mut self, now: u64) -> bool {
+        let due = self.first().filter(|it| it.1 <= now).map(|it| it.0);
+        assert_eq!(self.wheel.pop_expired(self.instant(now)), due);
+        due.is_some_and(|id| self.live.remove(&id).is_some())
+    }
+
+    fn check(&self) {
+        let Self { wheel, live, .. } = self;
+        check(wheel);
+        assert_eq!(
+            (wheel.len(), wheel.is_empty()),
+            (live.len(), live.is_empty())
+        );
+        assert_eq!(wheel.peek(), self.first().map(|(id, _)| self.keys[id]));
+        let earliest = self.first().filter(|it| it.1 != NEVER);
+        assert_eq!(wheel.next_wakeup().is_some(), earliest.is_some());
+        assert!(wheel.next_wakeup() <= earliest.map(|it| self.instant(it.1)));
+    }
+}
+
+const NEVER: u64 = Nanos::HORIZON.0 + 1;
 
 proptest! {
     #[test]
-    fn agrees_with_a_sorted_map(bits in 1..8u32, steps in prop::collection::vec(step(), 1..150)) {
-        let mut wheel = wheel_of(1 << bits, 1);
-        let mut keys = Vec::new();
-        let mut live = BTreeMap::new();
-        let mut now = 0u64;
-        for step in steps {
+    fn agrees_with_a_sorted_map(
+        bits in 1..8u32,
+        steps in prop::collection::vec((step(), extra()), 1..150),
+    ) {
+        let (wheel, mut now) = (wheel_of(1 << bits, 1), 0u64);
+        let mut it = Model { wheel, keys: Vec::new(), live: BTreeMap::new(), filings: 0 };
+        it.insert(0);
+        for (step, extra) in steps {
             match step {
                 Step::Insert { offset, copies } => for copy in 0..copies {
-                    let tick = now.saturating_add_signed(offset) + copy as u64 % 7;
-                    live.insert(keys.len(), tick);
-                    keys.push(wheel.insert_at(keys.len(), wheel.ticks.instant(Nanos(tick))));
+                    it.insert(now.saturating_add_signed(offset) + copy as u64 % 7);
                 },
-                Step::Remove(_) | Step::Reset(..) if keys.is_empty() => {}
-                Step::Remove(which) => {
-                    let id = which % keys.len();
-                    prop_assert_eq!(wheel.remove(keys[id]), live.remove(&id).map(|_| id));
-                }
+                Step::Remove(which) => it.remove(which % it.keys.len()),
                 Step::Reset(which, offset) => {
-                    let (id, tick) = (which % keys.len(), now.saturating_add_signed(offset));
-                    let was_live = live.get_mut(&id).map(|it| *it = tick).is_some();
-                    prop_assert_eq!(wheel.reset_at(keys[id], wheel.ticks.instant(Nanos(tick))), was_live);
+                    let (id, tick) = (which % it.keys.len(), now.saturating_add_signed(offset));
+                    let was_live = it.live.contains_key(&id);
+                    prop_assert_eq!(it.wheel.reset_at(it.keys[id], it.instant(tick)), was_live);
+                    if was_live {
+                        it.note(id, tick);
+                    }
                 }
                 Step::Advance(_) | Step::FollowWakeup => {
                     now = match step {
                         Step::Advance(by) => now + by,
-                        _ => now.max(wheel.next_tick().map_or(0, |it| it.0)),
+                        _ => now.max(it.wheel.next_tick().map_or(0, |it| it.0)),
                     };
-                    while let Some(id) = wheel.pop_expired(wheel.ticks.instant(Nanos(now))) {
-                        let earliest = live.values().min().copied();
-                        prop_assert_eq!(live.remove(&id), earliest);
-                        prop_assert!(earliest <= Some(now));
-                    }
-                    prop_assert!(live.values().all(|&tick| tick > now));
-                    prop_assert!(wheel.next_tick().is_none_or(|tick| tick.0 > now));
+                    while it.pop(now) {}
+                    prop_assert!(it.wheel.next_tick().is_none_or(|tick| tick.0 > now));
                 }
             }
-            check(&wheel);
-            prop_assert_eq!((wheel.len(), wheel.is_empty()), (live.len(), live.is_empty()));
-            let earliest = live.values().min().map(|&tick| wheel.ticks.instant(Nanos(tick)));
-            prop_assert_eq!(wheel.next_wakeup().is_some(), earliest.is_some());
-            prop_assert!(wheel.next_wakeup() <= earliest);
+            match extra {
+                Extra::Nothing => {}
+                Extra::Tie(which) => {
+                    let other = it.live.values().nth(which % it.live.len().max(1));
+                    it.insert(other.map_or(now, |&(tick, _)| tick));
+                }
+                Extra::InsertNever => it.insert(NEVER),
+                Extra::RemoveAllBut(every) => {
+                    let ids = Vec::from_iter(it.live.keys().copied());
+                    ids.into_iter().filter(|id| id % every != 0).for_each(|id| it.remove(id));
+                }
+                Extra::PopOne => {
+                    now = now.max(it.first().filter(|it| it.1 != NEVER).map_or(0, |it| it.1));
+                    it.pop(now);
+                }
+                Extra::ShrinkToFit => {
+                    it.wheel.shrink_to_fit();
+                    prop_assert!(it.wheel.nodes.check().0 <= 2 * it.live.len());
+                }
+                Extra::Clear => {
+                    it.wheel.clear();
+                    it.live.clear();
+                }
+            }
+            it.check();
+        }
+        for (id, &key) in it.keys.iter().enumerate() {
+            let deadline = it.live.get(&id).map(|&(tick, _)| it.instant(tick));
+            prop_assert_eq!(it.wheel.deadline(key), deadline);
+            prop_assert_eq!(it.wheel.get(key), deadline.and(Some(&id)));
         }
     }
 }
 
-/// Follows the wake-ups to the end. Returns each one's tick and how many nodes it re-filed.
-fn follow(wheel: &mut Wheel<()>) -> Vec<(u64, usize)> {
-    let places = |wheel: &Wheel<()>| wheel.nodes.iter().map(|it| it.place).collect::<Vec<_>>();
-    let mut log = Vec::new();
-    while let Some(Tick(tick)) = wheel.next_tick() {
-        let before = places(wheel);
-        while wheel.pop_tick(Tick(tick)).is_some() {}
-        let moved = before.iter().zip(places(wheel)).filter(|(a, b)| *a != b);
-        log.push((tick, moved.count()));
-    }
-    log
-}
-
 #[test]
-fn a_lone_timer_costs_one_wakeup() {
-    let mut wheel = wheel_of(2, 1_000);
-    wheel.insert_tick((), Tick(350_000));
-    assert_eq!(follow(&mut wheel), [(350_000, 0)]);
-}
-
-#[test]
-fn a_long_slot_moves_down_just_in_time_a_step_at_a_time() {
-    // A tick of 1 µs is paced at two keys, so twenty keys need ten ticks.
+fn a_long_slot_moves_down_a_step_at_a_time_and_later_ties_stay_behind_it() {
+    // A tick of 1 µs is paced at two values, so twenty need ten ticks.
     let mut wheel = wheel_of(64, 1_000);
-    for _ in 0..20 {
-        wheel.insert_tick((), Tick(650));
+    let keys = Vec::from_iter((0..20).map(|value| wheel.insert_tick(value, Tick(650))));
+    for (steps, now) in (1..).zip([630, 632, 634, 636]) {
+        assert_eq!(wheel.next_tick(), Some(Tick(now)));
+        assert_eq!(wheel.pop_tick(Tick(now)), None);
+        let is_down = |key: &&Key| matches!(wheel.nodes[key.index()].links.place, Place::Slot(id) if id.level() == 0);
+        let down = keys.iter().filter(is_down).count();
+        assert_eq!(down, steps * CASCADE_STEP as usize);
+        wheel.insert_tick(19 + steps, Tick(650));
+        assert_eq!(wheel.peek(), Some(keys[0]));
     }
-    let step = CASCADE_STEP as usize;
-    let expected = [630, 632, 634, 636, 650].map(|tick| (tick, step));
-    assert_eq!(follow(&mut wheel), expected);
+    assert!(std::iter::from_fn(|| wheel.pop_tick(Tick(650))).eq(0..24));
 }
 
 #[test]
-fn a_slot_too_long_for_the_pace_is_spread_over_the_slot_before() {
-    let mut wheel = wheel_of(8, 1_000);
-    for _ in 0..80 {
-        wheel.insert_tick((), Tick(40));
-    }
-    let log = follow(&mut wheel);
-    assert_eq!(
-        log[..7],
-        [32, 33, 34, 35, 36, 37, 38].map(|tick| (tick, 10))
-    );
-}
-
-#[test]
-fn a_long_slot_starts_moving_though_a_short_one_is_ahead_of_it() {
-    let mut wheel = wheel_of(8, 1_000);
-    wheel.insert_tick((), Tick(39));
-    for _ in 0..80 {
-        wheel.insert_tick((), Tick(40));
-    }
-    assert_eq!(follow(&mut wheel)[0].0, 32);
-}
-
-#[test]
-fn keys_are_popped_in_groups_and_empty_blocks_are_trimmed() {
-    let mut levels = Levels::new(8, 1);
-    (0..20_000).for_each(|key| _ = levels.insert(key, 3));
-    assert!(levels.len() == 20_000 && !levels.has_slack());
-    let (slot, mut keys) = (levels.advance(9).unwrap(), vec![0; 19_998]);
-    assert!(
-        levels
-            .pop_many(slot, &mut keys)
-            .iter()
-            .copied()
-            .eq(0..19_998)
-    );
-    assert_eq!(levels.pop_many(slot, &mut keys), [19_998, 19_999]);
-    assert!(levels.has_slack() && levels.trim() && !levels.trim());
-    levels.rewind(1);
-    assert_eq!((levels.cursor(), levels.len()), (1, 0));
-}
-
-#[test]
-fn a_node_whose_generations_run_out_is_retired() {
+fn the_array_shrinks_a_step_at_a_time_round_a_survivor_that_keeps_its_index() {
     let mut wheel = wheel_of(8, 1);
-    let first = wheel.insert_tick('a', Tick(5));
-    wheel.remove(first);
-    wheel.nodes[0].generation = u32::MAX;
-    let last = wheel.insert_tick('b', Tick(5));
-    assert_eq!(wheel.remove(last), Some('b'));
-    wheel.insert_tick('c', Tick(5));
-    assert_eq!((wheel.remove(first), wheel.remove(last)), (None, None));
-    assert_eq!(wheel.len(), 1);
+    let mut keys = Vec::from_iter((0..2_000).map(|value| wheel.insert_tick(value, Tick(9))));
+    let (survivor, mut end) = (keys.pop().unwrap(), 2_000);
+    for key in keys {
+        wheel.remove_index(key.index()).unwrap();
+        let before = std::mem::replace(&mut end, wheel.nodes.check().0);
+        assert!(before - end <= 128);
+    }
+    assert!(matches!(wheel.nodes.check(), (..=32, 1)));
+    for value in 0..2_000 {
+        assert_ne!(wheel.insert_tick(value, Tick(9)).index(), survivor.index());
+    }
+    assert_eq!(wheel.nodes.check(), (2_001, 0));
+    assert_eq!(wheel.peek(), Some(survivor));
+    assert_eq!(wheel.remove_index(survivor.index()), Some(1_999));
+    assert_eq!(wheel.remove_index(survivor.index()), None);
 }
 
 #[test]
@@ -186,7 +227,7 @@ fn an_earlier_now_expires_nothing_early() {
     assert_eq!(wheel.pop_tick(Tick(100)), None);
     wheel.insert_tick('a', Tick(50));
     wheel.insert_tick('b', Tick(100));
-    assert_eq!(wheel.overdue.len(), 1);
+    assert_eq!(wheel.overdue.check(&wheel.nodes), 1);
     assert_eq!(format!("{wheel:?}"), "Wheel { tick: 1ns, len: 2, .. }");
     assert_eq!(wheel.pop_tick(Tick(49)), None);
     assert_eq!(

@@ -1,0 +1,113 @@
+//! A slot of a [`Wheel`](super::Wheel): a doubly linked list through its nodes.
+//!
+//! These methods change the list and a node's neighbours. The node's own links are the caller's to
+//! read or write, since it has the node in hand already.
+
+use std::iter;
+
+use super::nodes::{Links, NONE, Nodes, Place};
+use super::rings::Contents;
+
+/// No tick in a slot is as late as this.
+const UNSORTED: u64 = u64::MAX;
+
+#[derive(Clone)]
+pub(super) struct List {
+    pub(super) head: u32,
+    pub(super) tail: u32,
+    len: u32,
+    /// A tick that no node's exceeds, or [`UNSORTED`] if the ticks may be out of order.
+    latest: u64,
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self {
+            head: NONE,
+            tail: NONE,
+            len: 0,
+            latest: 0,
+        }
+    }
+}
+
+impl Contents for List {
+    /// A tick's oldest values are the highest, and must come down before any of that tick go out.
+    const HIGHEST_FIRST: bool = true;
+
+    #[inline]
+    fn len(&self) -> u32 {
+        self.len
+    }
+}
+
+impl List {
+    /// Whether the nodes are known to be in tick order, as those with one constant delay are.
+    pub(super) fn is_sorted(&self) -> bool {
+        self.latest != UNSORTED
+    }
+
+    /// Appends the node at `index`, and returns the links that it must be given.
+    #[inline(always)]
+    pub(super) fn push_back<T>(
+        &mut self,
+        nodes: &mut Nodes<T>,
+        index: u32,
+        tick: u64,
+        place: Place,
+    ) -> Links {
+        let (prev, next) = (self.tail, NONE);
+        if prev == NONE {
+            (self.head, self.latest) = (index, tick);
+        } else {
+            nodes[prev].links.next = index;
+            self.latest = if tick < self.latest { UNSORTED } else { tick };
+        }
+        self.tail = index;
+        self.len += 1;
+        Links { place, prev, next }
+    }
+
+    /// As [`Self::push_back`], at the front. No tick in the list is before `earliest`.
+    #[inline(always)]
+    pub(super) fn push_front<T>(
+        &mut self,
+        nodes: &mut Nodes<T>,
+        index: u32,
+        [tick, earliest]: [u64; 2],
+        place: Place,
+    ) -> Links {
+        let (prev, next) = (NONE, self.head);
+        if next == NONE {
+            (self.tail, self.latest) = (index, tick);
+        } else {
+            nodes[next].links.prev = index;
+            if tick > earliest {
+                self.latest = UNSORTED;
+            }
+        }
+        self.head = index;
+        self.len += 1;
+        Links { place, prev, next }
+    }
+
+    /// Closes the gap that the node with these links leaves.
+    #[inline(always)]
+    pub(super) fn remove<T>(&mut self, nodes: &mut Nodes<T>, Links { prev, next, .. }: Links) {
+        match prev {
+            NONE => self.head = next,
+            _ => nodes[prev].links.next = next,
+        }
+        match next {
+            NONE => self.tail = prev,
+            _ => nodes[next].links.prev = prev,
+        }
+        self.len -= 1;
+    }
+
+    /// The nodes' indices, from the front.
+    pub(super) fn iter<T>(&self, nodes: &Nodes<T>) -> impl Iterator<Item = u32> {
+        let some = |index| (index != NONE).then_some(index);
+        iter::successors(some(self.head), move |&it| some(nodes[it].links.next))
+    }
+}

@@ -1,0 +1,291 @@
+//! Levels of slots, and the cascade from one to the next.
+//!
+//! With `size` slots per level, a slot of level `n` spans `size`ⁿ ticks. Each level is a ring of
+//! *twice* `size` slots: it covers the slot above that the cursor is in, and the following one.
+//! So that following slot can be moved down a little at a time before it is needed, and a million
+//! timers in it never hold up one tick. The move starts as late as its length allows, because most
+//! timers are cancelled first.
+//!
+//! This type only says which slot to fill or empty. Its owner moves the timers.
+
+use super::bitmap::Bitmap;
+
+/// How many timers are moved down at once. A slot with no more than this waits until it is needed.
+pub(crate) const CASCADE_STEP: u32 = if cfg!(test) { 4 } else { 512 };
+
+/// The pace of a cascade: one timer per this many nanoseconds, a few percent of a core.
+const CASCADE_PACE: u64 = 500;
+
+/// A level and an index in its ring.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SlotId(pub(super) u32);
+
+impl SlotId {
+    #[inline]
+    fn new(level: usize, index: usize) -> Self {
+        Self((index * 64 + level) as u32)
+    }
+
+    #[inline]
+    pub(super) fn level(self) -> usize {
+        self.0 as usize % 64
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0 as usize / 64
+    }
+}
+
+/// The timers in one slot.
+pub(super) trait Contents: Clone + Default {
+    /// Whether, of slots that start on the same tick, the highest is reached first or the lowest.
+    const HIGHEST_FIRST: bool;
+
+    fn len(&self) -> u32;
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Slot<C> {
+    pub(super) contents: C,
+    /// The least tick filed here since the slot was last empty.
+    pub(super) earliest: u64,
+}
+
+/// It has no slots until it is first used.
+struct Level<C> {
+    slots: Box<[Slot<C>]>,
+    occupied: Bitmap,
+}
+
+impl<C: Contents> Level<C> {
+    fn new(len: usize) -> Self {
+        Self {
+            slots: vec![Slot::default(); len].into(),
+            occupied: Bitmap::new(len),
+        }
+    }
+}
+
+pub(super) struct Rings<C> {
+    /// The base-two logarithm of the slots per level.
+    bits: u32,
+    /// One less than the slots in a ring.
+    mask: u64,
+    /// No occupied slot starts before this tick.
+    cursor: u64,
+    levels: Vec<Level<C>>,
+    timers_per_tick: u64,
+}
+
+impl<C: Contents> Rings<C> {
+    /// `size` is a power of two, from 2 to 65,536. Ticks must be below 2⁶².
+    pub(super) fn new(size: usize, tick_nanos: u64) -> Self {
+        Self {
+            bits: size.ilog2(),
+            mask: 2 * size as u64 - 1,
+            cursor: 0,
+            levels: Vec::new(),
+            timers_per_tick: tick_nanos.div_ceil(CASCADE_PACE),
+        }
+    }
+
+    #[inline]
+    pub(super) fn cursor(&self) -> u64 {
+        self.cursor
+    }
+
+    /// Moves the cursor in either direction. Every slot must be empty.
+    pub(super) fn rewind(&mut self, cursor: u64) {
+        self.cursor = cursor;
+    }
+
+    /// Forgets the contents of every slot.
+    pub(super) fn clear(&mut self) {
+        for level in &mut self.levels {
+            level.slots.fill(Slot::default());
+            level.occupied.clear();
+        }
+    }
+
+    /// Frees the levels that hold nothing.
+    pub(super) fn shrink_to_fit(&mut self) {
+        for level in &mut self.levels {
+            if level.occupied.is_empty() {
+                *level = Level::new(0);
+            }
+        }
+    }
+
+    /// The number of the slot of `level` that contains `tick`, counted from tick zero.
+    #[inline]
+    fn number(&self, level: usize, tick: u64) -> u64 {
+        tick >> (level as u32 * self.bits)
+    }
+
+    fn start(&self, level: usize, number: u64) -> u64 {
+        number << (level as u32 * self.bits)
+    }
+
+    #[inline]
+    fn index(&self, number: u64) -> usize {
+        (number & self.mask) as usize
+    }
+
+    fn id(&self, level: usize, number: u64) -> SlotId {
+        SlotId::new(level, self.index(number))
+    }
+
+    /// The slot, if it is occupied.
+    #[inline]
+    pub(super) fn slot(&self, id: SlotId) -> Option<&Slot<C>> {
+        let slot = self.levels.get(id.level())?.slots.get(id.index())?;
+        (slot.contents.len() != 0).then_some(slot)
+    }
+
+    /// The slot for `tick` on the lowest level that reaches it. The caller adds one timer to it.
+    ///
+    /// `tick` must not be before the cursor.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
+        let (mut depth, mut number, mut current) = (0, tick, self.cursor >> self.bits);
+        while (number >> self.bits) - current > 1 {
+            depth += 1;
+            number >>= self.bits;
+            current >>= self.bits;
+        }
+        self.enter_at(depth, number, tick)
+    }
+
+    /// As [`Self::enter`], but exactly one level below `above`, a slot that is moving down.
+    #[inline(always)]
+    pub(super) fn enter_below(&mut self, above: SlotId, tick: u64) -> (SlotId, &mut Slot<C>) {
+        let depth = above.level() - 1;
+        self.enter_at(depth, self.number(depth, tick), tick)
+    }
+
+    #[inline(always)]
+    fn enter_at(&mut self, depth: usize, number: u64, tick: u64) -> (SlotId, &mut Slot<C>) {
+        let index = self.index(number);
+        let is_made = (self.levels.get(depth)).is_some_and(|level| index < level.slots.len());
+        let level = if is_made {
+            &mut self.levels[depth]
+        } else {
+            self.make_level(depth)
+        };
+        let slot = &mut level.slots[index];
+        if slot.contents.len() == 0 {
+            level.occupied.insert(index);
+            slot.earliest = tick;
+        } else if tick < slot.earliest {
+            slot.earliest = tick;
+        }
+        (SlotId::new(depth, index), slot)
+    }
+
+    #[cold]
+    fn make_level(&mut self, depth: usize) -> &mut Level<C> {
+        let count = self.levels.len().max(depth + 1);
+        self.levels.resize_with(count, || Level::new(0));
+        self.levels[depth] = Level::new(2 << self.bits);
+        &mut self.levels[depth]
+    }
+
+    /// The contents of a slot, unless it is empty. The caller takes one timer out of them.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, id: SlotId) -> Option<&mut C> {
+        let level = self.levels.get_mut(id.level())?;
+        let contents = &mut level.slots.get_mut(id.index())?.contents;
+        match contents.len() {
+            0 => return None,
+            1 => level.occupied.remove(id.index()),
+            _ => {}
+        }
+        Some(contents)
+    }
+
+    /// The number of the first occupied slot of each level that has one.
+    fn first_occupied(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.levels.iter().enumerate().filter_map(|(depth, level)| {
+            let current = self.number(depth, self.cursor);
+            let from = self.index(current);
+            let found = level.occupied.next_from(from)?;
+            let distance = self.index(found.wrapping_sub(from) as u64);
+            Some((depth, current + distance as u64))
+        })
+    }
+
+    /// The first occupied slot of each level that has one, from the lowest level up.
+    pub(super) fn first_slots(&self) -> impl Iterator<Item = &Slot<C>> {
+        self.first_occupied()
+            .filter_map(|(level, number)| self.slot(self.id(level, number)))
+    }
+
+    /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.
+    ///
+    /// The owner empties that slot, and files again the timers that are not due at the cursor.
+    pub(super) fn advance(&mut self, now: u64) -> Option<SlotId> {
+        let first = self
+            .first_occupied()
+            .map(|(level, number)| (self.start(level, number), level, number))
+            .min_by_key(|&(start, level, _)| (start, if C::HIGHEST_FIRST { !level } else { level }))
+            .filter(|&(start, ..)| start <= now);
+        self.cursor = self.cursor.max(first.map_or(now, |(start, ..)| start));
+        first.map(|(_, level, number)| self.id(level, number))
+    }
+
+    /// The tick from which a long upper slot should be moving down.
+    fn cascade_start(&self, level: usize, number: u64) -> Option<u64> {
+        let len = self.slot(self.id(level, number))?.contents.len();
+        (level != 0 && len > CASCADE_STEP).then(|| {
+            let lead = u64::from(len).div_ceil(self.timers_per_tick);
+            self.start(level, number) - lead.min(self.start(level, 1))
+        })
+    }
+
+    /// A slot that should be moving down now, and how many of its timers this tick owes.
+    pub(super) fn cascade(&self) -> Option<(SlotId, u32)> {
+        (1..self.levels.len()).find_map(|level| {
+            let next = self.number(level, self.cursor) + 1;
+            if self.cascade_start(level, next)? > self.cursor {
+                return None;
+            }
+            let id = self.id(level, next);
+            let ticks_left = self.start(level, next) - self.cursor;
+            let share = u64::from(self.slot(id)?.contents.len()).div_ceil(ticks_left);
+            Some((id, CASCADE_STEP.max(share as u32)))
+        })
+    }
+
+    /// The next tick with work to do. It is never after the earliest tick filed.
+    pub(super) fn next_wakeup(&self) -> Option<u64> {
+        let per_level = self.first_occupied().filter_map(|(level, number)| {
+            let earliest = self.slot(self.id(level, number))?.earliest;
+            let cascades = (number..=number + 1).filter_map(|it| self.cascade_start(level, it));
+            Some(cascades.fold(earliest, |wake, it| wake.min(it.max(self.cursor + 1))))
+        });
+        per_level.min()
+    }
+
+    /// Checks every invariant, given the ticks in each slot. Returns how many timers there are.
+    #[cfg(test)]
+    pub(super) fn check(&self, ticks_in: impl Fn(SlotId, &C) -> Vec<u64>) -> usize {
+        let mut len = 0;
+        for (depth, level) in self.levels.iter().enumerate() {
+            for (index, slot) in level.slots.iter().enumerate() {
+                let marked = level.occupied.next_from(index) == Some(index);
+                assert_eq!(marked, slot.contents.len() != 0);
+                let id = SlotId::new(depth, index);
+                for tick in ticks_in(id, &slot.contents) {
+                    let [number, current] = [tick, self.cursor].map(|it| self.number(depth, it));
+                    assert_eq!(self.id(depth, number), id);
+                    assert!(self.cursor <= self.start(depth, number));
+                    assert!(self.cursor <= slot.earliest && slot.earliest <= tick);
+                    assert!(number >> self.bits <= (current >> self.bits) + 1);
+                    len += 1;
+                }
+            }
+        }
+        len
+    }
+}
