@@ -11,8 +11,8 @@ use crate::repeat::MissedTickBehavior;
 use crate::timer::Timer;
 
 /// How many ticks in a row may be ready before an interval yields. It lets a short backlog through
-/// in one go, and still lets other tasks and timeouts run if the interval never catches up.
-const MOST_IN_A_ROW: u8 = 32;
+/// in one go. It is small because a timeout round the loop needs several polls to give up.
+const MOST_IN_A_ROW: u8 = 8;
 
 /// Ticks one period apart, on a grid that never drifts, from [`Timer::interval`].
 ///

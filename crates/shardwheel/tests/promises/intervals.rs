@@ -175,7 +175,7 @@ fn an_interval_that_is_behind_yields_on_a_real_clock_and_loses_no_tick() {
         }
         assert_eq!(
             (taken as usize, waiter.wakes.count()),
-            (32 * yields, yields)
+            (8 * yields, yields)
         );
     }
 }
