@@ -16,11 +16,14 @@
 //! # }
 //! ```
 
+pub mod delay_queue;
 pub mod error;
 mod interval;
 mod sleep;
 mod timeout;
 
+#[doc(inline)]
+pub use delay_queue::DelayQueue;
 pub use interval::{Interval, interval, interval_at};
 pub use sleep::{Sleep, sleep, sleep_until};
 pub use timeout::{FutureExt, Timeout, timeout, timeout_at};

@@ -1,0 +1,332 @@
+//! Values that come out when their deadlines come.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+pub use shardwheel::Key;
+use shardwheel::Wheel;
+
+use super::{Duration, Instant, Sleep, after, sleep_until};
+
+const TICK: Duration = Duration::from_millis(1);
+
+const STALE_KEY: &str = "invalid key: its value has come out of the queue or been removed";
+
+/// A queue that yields each value once its deadline has come, as tokio-util's does.
+///
+/// Deadlines are rounded up to whole milliseconds from the queue's creation. Values that are due
+/// together come out in the order in which they were inserted or last reset. It is also a `Stream`.
+///
+/// ```
+/// use futures::StreamExt;
+/// use shardwheel_tokio::time::{DelayQueue, Duration};
+///
+/// # #[tokio::main] async fn main() {
+/// let mut deadlines = DelayQueue::new();
+/// let answered = deadlines.insert("call 1", Duration::from_millis(5));
+/// deadlines.insert("call 2", Duration::from_millis(10));
+/// deadlines.remove(&answered);
+///
+/// assert_eq!(deadlines.next().await.unwrap().into_inner(), "call 2");
+/// assert!(deadlines.next().await.is_none());
+/// # }
+/// ```
+// The core crate's queue is tied to one timer from the start. This one has only a wheel until it is
+// polled, so that it can be made outside a runtime, and can follow a clock that is paused later.
+pub struct DelayQueue<T> {
+    wheel: Wheel<T>,
+    /// Where the wheel's ticks count from.
+    origin: Instant,
+    /// Values that are due by this instant may come out. It moves only when `alarm` completes.
+    reached: Instant,
+    /// While a task waits, this is set for no later than the earliest value.
+    alarm: Option<Sleep>,
+    /// The task that last found nothing to take.
+    waiting: Option<Waker>,
+    /// The capacity that was last asked for.
+    reserved: usize,
+}
+
+/// A value that has left a [`DelayQueue`].
+#[derive(Debug)]
+pub struct Expired<T> {
+    value: T,
+    deadline: Instant,
+    key: Key,
+}
+
+impl<T> DelayQueue<T> {
+    /// An empty queue. It needs no runtime until it is polled.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::with_capacity(0)
+    }
+
+    /// An empty queue whose [`Self::capacity`] is `capacity`.
+    #[must_use]
+    pub fn with_capacity(capacity: usize) -> Self {
+        let now = Instant::now();
+        Self {
+            wheel: Wheel::new(now.into_std(), TICK),
+            origin: now,
+            reached: now,
+            alarm: None,
+            waiting: None,
+            reserved: capacity,
+        }
+    }
+
+    /// Adds `value`, to come out `timeout` from now. More than 30 years counts as 30.
+    pub fn insert(&mut self, value: T, timeout: Duration) -> Key {
+        self.insert_at(value, after(timeout))
+    }
+
+    /// Adds `value`, to come out at `when`.
+    pub fn insert_at(&mut self, value: T, when: Instant) -> Key {
+        let due = self.round_up(when);
+        let key = self.wheel.insert_at(value, due.into_std());
+        self.wake_by(due);
+        key
+    }
+
+    /// Moves a value's deadline to `timeout` from now.
+    ///
+    /// # Panics
+    /// If the value has come out or been removed already.
+    #[track_caller]
+    pub fn reset(&mut self, key: &Key, timeout: Duration) {
+        self.reset_at(key, after(timeout));
+    }
+
+    /// Moves a value's deadline to `when`.
+    ///
+    /// # Panics
+    /// If the value has come out or been removed already.
+    #[track_caller]
+    pub fn reset_at(&mut self, key: &Key, when: Instant) {
+        let due = self.round_up(when);
+        assert!(self.wheel.reset_at(*key, due.into_std()), "{STALE_KEY}");
+        self.wake_by(due);
+    }
+
+    /// Takes a value out early.
+    ///
+    /// # Panics
+    /// If the value has come out or been removed already. [`Self::try_remove`] does not.
+    #[track_caller]
+    pub fn remove(&mut self, key: &Key) -> Expired<T> {
+        self.try_remove(key).expect(STALE_KEY)
+    }
+
+    /// Takes a value out early. `None` if it has come out or been removed already.
+    pub fn try_remove(&mut self, key: &Key) -> Option<Expired<T>> {
+        let removed = self.take(*key, |wheel| wheel.remove(*key))?;
+        if self.is_empty() {
+            self.drop_alarm();
+        }
+        Some(removed)
+    }
+
+    /// Drops every value.
+    pub fn clear(&mut self) {
+        if !self.is_empty() {
+            self.drop_alarm();
+        }
+        self.wheel.clear();
+    }
+
+    /// When a value is due.
+    ///
+    /// # Panics
+    /// If the value has come out or been removed already.
+    #[must_use]
+    #[track_caller]
+    pub fn deadline(&self, key: &Key) -> Instant {
+        self.wheel.deadline(*key).expect(STALE_KEY).into()
+    }
+
+    /// The key of the value that will come out next, whether or not it is due.
+    #[must_use]
+    pub fn peek(&self) -> Option<Key> {
+        self.wheel.peek()
+    }
+
+    /// How many values the queue holds.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.wheel.len()
+    }
+
+    /// Whether the queue holds no value.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.wheel.is_empty()
+    }
+
+    /// The number of values that the queue holds, or the room last asked for if that is more.
+    ///
+    /// The queue takes and returns memory as it goes, so asking for room allocates nothing.
+    #[must_use]
+    pub fn capacity(&self) -> usize {
+        self.reserved.max(self.len())
+    }
+
+    /// Raises [`Self::capacity`] to at least `additional` more than the queue holds.
+    pub fn reserve(&mut self, additional: usize) {
+        self.reserved = self.reserved.max(self.len().saturating_add(additional));
+    }
+
+    /// Returns the memory that the queue does not need. Keys stay good.
+    pub fn shrink_to_fit(&mut self) {
+        self.reserved = 0;
+        self.wheel.shrink_to_fit();
+    }
+
+    /// The same as [`Self::shrink_to_fit`].
+    pub fn compact(&mut self) {
+        self.shrink_to_fit();
+    }
+
+    /// Takes out a value that is due. `Ready(None)` if the queue is empty.
+    ///
+    /// The queue stays usable after `None`, and the next insertion wakes the task that saw it.
+    ///
+    /// # Panics
+    /// If it has to wait outside a tokio runtime, or in one that has no time driver.
+    pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        loop {
+            if let Some(expired) = self.pop() {
+                return Poll::Ready(Some(expired));
+            }
+            match &mut self.waiting {
+                Some(waker) => waker.clone_from(cx.waker()),
+                None => self.waiting = Some(cx.waker().clone()),
+            }
+            let Some(alarm) = self.set_alarm() else {
+                return Poll::Ready(None);
+            };
+            ready!(Pin::new(&mut *alarm).poll(cx));
+            self.reached = alarm.deadline();
+            self.alarm = None;
+        }
+    }
+
+    fn pop(&mut self) -> Option<Expired<T>> {
+        let reached = self.reached.into_std();
+        // Finding the earliest value may take a search, which a poll that finds nothing is spared.
+        if self.wheel.next_wakeup()? > reached {
+            return None;
+        }
+        self.take(self.wheel.peek()?, |wheel| wheel.pop_expired(reached))
+    }
+
+    /// Describes the value that `key` names, and that `take` takes out of the wheel.
+    fn take(
+        &mut self,
+        key: Key,
+        take: impl FnOnce(&mut Wheel<T>) -> Option<T>,
+    ) -> Option<Expired<T>> {
+        Some(Expired {
+            deadline: self.wheel.deadline(key)?.into(),
+            value: take(&mut self.wheel)?,
+            key,
+        })
+    }
+
+    /// The alarm, set for no later than the earliest value. `None` if the queue is empty.
+    fn set_alarm(&mut self) -> Option<&mut Sleep> {
+        if let Some(alarm) = &mut self.alarm {
+            // The value that it was set for may have been removed or put off.
+            let nothing_before = self.wheel.next_wakeup().map(Instant::from_std);
+            if let Some(later) = nothing_before.filter(|&at| at > alarm.deadline()) {
+                Pin::new(alarm).reset(later);
+            }
+        } else {
+            self.alarm = Some(sleep_until(self.deadline(&self.peek()?)));
+        }
+        self.alarm.as_mut()
+    }
+
+    /// The first tick at or after `when`.
+    fn round_up(&self, when: Instant) -> Instant {
+        let (tick, nanos) = (TICK.subsec_nanos(), (when - self.origin).subsec_nanos());
+        let rest = Duration::from_nanos((nanos.next_multiple_of(tick) - nanos).into());
+        when.checked_add(rest).unwrap_or(when)
+    }
+
+    /// Sees to it that a waiting task polls again by `due`.
+    fn wake_by(&mut self, due: Instant) {
+        match &mut self.alarm {
+            Some(alarm) if alarm.deadline() <= due => {}
+            Some(alarm) => {
+                Pin::new(&mut *alarm).reset(due);
+                if alarm.is_elapsed() {
+                    self.drop_alarm();
+                }
+            }
+            None => self.drop_alarm(),
+        }
+    }
+
+    /// Leaves it to the waiting task, which is woken, to set the alarm afresh.
+    fn drop_alarm(&mut self) {
+        self.alarm = None;
+        if let Some(waker) = self.waiting.take() {
+            waker.wake();
+        }
+    }
+}
+
+impl<T> Default for DelayQueue<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The values are never pinned.
+impl<T> Unpin for DelayQueue<T> {}
+
+impl<T> futures_core::Stream for DelayQueue<T> {
+    type Item = Expired<T>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        self.get_mut().poll_expired(cx)
+    }
+}
+
+impl<T> fmt::Debug for DelayQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DelayQueue")
+            .field("len", &self.len())
+            .field("alarm", &self.alarm)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> Expired<T> {
+    /// The value.
+    pub fn get_ref(&self) -> &T {
+        &self.value
+    }
+
+    /// The value.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+
+    /// The value.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+
+    /// When the value was due.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// The key that the value had.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+}
