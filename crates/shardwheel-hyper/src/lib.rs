@@ -13,11 +13,15 @@
 //! http.timer(HyperTimer::default()).header_read_timeout(Duration::from_secs(5));
 //! ```
 //!
+//! [`IdleShutdown`] closes a server's connection once it has had no request in flight for a while.
+//!
 //! `axum::serve` takes no timer, so an axum server needs its own accept loop. The `axum_server`
 //! example has one.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
+
+mod idle;
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -25,6 +29,8 @@ use std::time::{Duration, Instant};
 
 use hyper::rt;
 use shardwheel::{TimeoutSleep, Timer};
+
+pub use idle::{IdleConnection, IdleService, IdleShutdown, InFlight};
 
 /// A [`hyper::rt::Timer`] on a shardwheel engine.
 ///

@@ -7,6 +7,7 @@ use shardwheel::Timer;
 use tower::Layer;
 
 use crate::Timeout;
+use crate::engine::EngineChoice;
 
 /// Wraps services in a [`Timeout`].
 ///
@@ -16,7 +17,7 @@ use crate::Timeout;
 #[must_use]
 pub struct TimeoutLayer<T = Duration> {
     timeout: T,
-    timer: Option<Timer>,
+    engine: EngineChoice,
 }
 
 impl TimeoutLayer {
@@ -24,7 +25,7 @@ impl TimeoutLayer {
     pub const fn new(timeout: Duration) -> Self {
         Self {
             timeout,
-            timer: None,
+            engine: EngineChoice::GLOBAL,
         }
     }
 }
@@ -57,7 +58,7 @@ impl<T> TimeoutLayer<T> {
     {
         Self {
             timeout,
-            timer: None,
+            engine: EngineChoice::GLOBAL,
         }
     }
 
@@ -72,7 +73,7 @@ impl<T> TimeoutLayer<T> {
     /// # Ok::<(), shardwheel::BuildError>(())
     /// ```
     pub fn timer(mut self, timer: Timer) -> Self {
-        self.timer = Some(timer);
+        self.engine = timer.into();
         self
     }
 }
@@ -81,14 +82,14 @@ impl<S, T: Clone> Layer<S> for TimeoutLayer<T> {
     type Service = Timeout<S, T>;
 
     fn layer(&self, inner: S) -> Timeout<S, T> {
-        Timeout::from_parts(inner, self.timeout.clone(), self.timer.clone())
+        Timeout::from_parts(inner, self.timeout.clone(), self.engine.clone())
     }
 }
 
 impl<T> fmt::Debug for TimeoutLayer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TimeoutLayer")
-            .field("timer", &self.timer)
+            .field("engine", &self.engine)
             .finish_non_exhaustive()
     }
 }

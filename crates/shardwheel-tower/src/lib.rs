@@ -18,13 +18,20 @@
 //! ```
 //!
 //! tower keeps that error behind a feature that depends on tokio, so tokio is compiled. It is never
-//! called: any executor will do. This crate has no features, so no other crate in a build can
-//! change which error a handler sees.
+//! called: any executor will do. No feature of this crate changes which error a handler sees.
+//!
+//! # Features
+//!
+//! - `http`, off by default: the `http` module, with a timeout that answers with a status, and limits
+//!   on the bodies of requests and responses.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod engine;
 mod future;
+#[cfg(feature = "http")]
+pub mod http;
 mod layer;
 mod service;
 

@@ -4,10 +4,10 @@ use std::fmt;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use shardwheel::{TimeoutSleep, Timer};
 use tower::{BoxError, Service};
 
 use crate::ResponseFuture;
+use crate::engine::EngineChoice;
 
 /// A service whose responses have a time limit, from [`Timeout::new`] or a
 /// [`TimeoutLayer`](crate::TimeoutLayer).
@@ -41,24 +41,22 @@ use crate::ResponseFuture;
 pub struct Timeout<S, T = Duration> {
     inner: S,
     timeout: T,
-    /// `None` is the global engine. It then starts only when a request needs it, and servers that
-    /// clone a service per request share no reference count.
-    timer: Option<Timer>,
+    engine: EngineChoice,
 }
 
 impl<S> Timeout<S> {
     /// Gives every request to `inner` `timeout` to finish, on the global engine.
     pub const fn new(inner: S, timeout: Duration) -> Self {
-        Self::from_parts(inner, timeout, None)
+        Self::from_parts(inner, timeout, EngineChoice::GLOBAL)
     }
 }
 
 impl<S, T> Timeout<S, T> {
-    pub(crate) const fn from_parts(inner: S, timeout: T, timer: Option<Timer>) -> Self {
+    pub(crate) const fn from_parts(inner: S, timeout: T, engine: EngineChoice) -> Self {
         Self {
             inner,
             timeout,
-            timer,
+            engine,
         }
     }
 
@@ -81,8 +79,7 @@ impl<S, T> Timeout<S, T> {
     where
         S: Service<R>,
     {
-        let timer = || self.timer.as_ref().unwrap_or_else(|| shardwheel::global());
-        let sleep = limit.map(|limit| TimeoutSleep::after(timer(), limit));
+        let sleep = limit.map(|limit| self.engine.sleep(limit));
         ResponseFuture::new(self.inner.call(request), sleep)
     }
 }
@@ -127,7 +124,7 @@ impl<S: fmt::Debug, T> fmt::Debug for Timeout<S, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Timeout")
             .field("inner", &self.inner)
-            .field("timer", &self.timer)
+            .field("engine", &self.engine)
             .finish_non_exhaustive()
     }
 }

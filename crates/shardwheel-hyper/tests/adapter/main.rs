@@ -2,6 +2,7 @@
 
 mod http1;
 mod http2;
+mod idle;
 mod reset;
 mod stalls;
 mod support;

@@ -15,7 +15,7 @@ use tower::timeout::error::Elapsed;
 use tower::{BoxError, Layer, Service, service_fn};
 
 const LIMIT: Duration = Duration::from_secs(10);
-const TICK: Duration = Duration::from_millis(1);
+pub const TICK: Duration = Duration::from_millis(1);
 
 type Outcome = Result<(), BoxError>;
 
@@ -26,7 +26,13 @@ fn fixed() -> (ManualEngine, TimeoutLayer) {
 }
 
 #[derive(Default)]
-struct Woken(AtomicBool);
+pub struct Woken(AtomicBool);
+
+impl Woken {
+    pub fn is_set(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
 
 impl Wake for Woken {
     fn wake(self: Arc<Self>) {
@@ -35,7 +41,7 @@ impl Wake for Woken {
 }
 
 /// Polls a response that must be pending, and gives the flag that its waker sets.
-fn wait_on(response: &mut (impl Future + Unpin)) -> Arc<Woken> {
+pub fn wait_on(response: &mut (impl Future + Unpin)) -> Arc<Woken> {
     let woken = Arc::<Woken>::default();
     let waker = Waker::from(Arc::clone(&woken));
     assert!(
@@ -59,7 +65,7 @@ fn a_slow_request_fails_with_towers_elapsed_counting_from_call() {
     engine.advance(LIMIT - TICK);
     let woken = wait_on(&mut response);
     engine.advance(TICK);
-    assert!(woken.0.load(SeqCst));
+    assert!(woken.is_set());
     assert!(error_of(response).is::<Elapsed>());
 }
 
@@ -102,7 +108,7 @@ fn shutdown_fails_waiting_requests_without_a_false_timeout() {
     let mut response = slow.call(());
     let woken = wait_on(&mut response);
     drop(engine);
-    assert!(woken.0.load(SeqCst));
+    assert!(woken.is_set());
     assert!(error_of(response).is::<ShutDown>());
     assert!(error_of(slow.call(())).is::<ShutDown>());
 

@@ -108,6 +108,13 @@ impl TimeoutSleep {
         }
     }
 
+    /// As [`Timer::now`].
+    #[inline]
+    #[must_use]
+    pub fn now(&self) -> Instant {
+        self.sleep.shared().clock.instant()
+    }
+
     /// As [`Sleep::reset`].
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {

@@ -1,0 +1,80 @@
+//! Closing a server's connection once it has had no request in flight for a while.
+//!
+//! A limit on the socket cannot do this: it would also end a connection whose one request is slow.
+//! So the service counts the requests, and the connection's task looks at the count.
+
+mod activity;
+mod connection;
+mod service;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shardwheel::Timer;
+
+use activity::Activity;
+pub use connection::IdleConnection;
+pub use service::{IdleService, InFlight};
+
+/// Shuts one connection down, gracefully, once it has had no request in flight for a while.
+///
+/// Make one for each connection, give hyper the service from [`track`](Self::track), and await
+/// the future from [`watch`](Self::watch). It works for HTTP/1 and HTTP/2, with hyper's builders
+/// and hyper-util's.
+///
+/// ```
+/// use std::convert::Infallible;
+/// use std::time::Duration;
+/// use hyper::server::conn::http1;
+/// use hyper::service::service_fn;
+/// use hyper_util::rt::TokioIo;
+/// use shardwheel_hyper::IdleShutdown;
+///
+/// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+/// # let (_silent_client, socket) = tokio::io::duplex(64);
+/// let hello = service_fn(async |_| Ok::<_, Infallible>(hyper::Response::new(String::new())));
+///
+/// let idle = IdleShutdown::new(shardwheel::global(), Duration::from_millis(20));
+/// let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), idle.track(hello));
+/// idle.watch(connection, |connection| connection.graceful_shutdown()).await?;
+/// # Ok::<(), hyper::Error>(())
+/// # }).unwrap();
+/// ```
+///
+/// A request is in flight from when hyper has read its head until hyper has taken the last of its
+/// response's body, or has dropped it. So a slow request or a long stream is left alone. HTTP/2
+/// pings do not count as requests.
+///
+/// A graceful shutdown needs the peer's help: it must answer a ping, or read the end of a response.
+/// If the limit passes a second time, with no request in flight and nothing happening on the
+/// connection, the peer is taken for dead and the future ends. That is never done to a connection
+/// that has had a `CONNECT` request, whose tunnel may still be open.
+#[derive(Debug)]
+#[must_use = "it does nothing unless it watches a connection"]
+pub struct IdleShutdown {
+    activity: Arc<Activity>,
+    limit: Duration,
+}
+
+impl IdleShutdown {
+    /// For a connection that begins now, and may be idle for `limit`.
+    pub fn new(timer: &Timer, limit: Duration) -> Self {
+        Self {
+            activity: Arc::new(Activity::new(timer.clone())),
+            limit,
+        }
+    }
+
+    /// Wraps the connection's service, to count its requests.
+    pub fn track<S>(&self, service: S) -> IdleService<S> {
+        IdleService::new(service, Arc::clone(&self.activity))
+    }
+
+    /// Wraps the connection, to call `graceful_shutdown` on it when it has been idle for the limit.
+    ///
+    /// hyper's connections share no trait for that, so pass `|it| it.graceful_shutdown()`.
+    pub fn watch<C>(self, connection: C, graceful_shutdown: fn(Pin<&mut C>)) -> IdleConnection<C> {
+        IdleConnection::new(connection, graceful_shutdown, self.activity, self.limit)
+    }
+}

@@ -1,0 +1,183 @@
+//! A body with two limits and one timer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use http_body::{Body, Frame, SizeHint};
+use shardwheel::TimeoutSleep;
+use tower::BoxError;
+
+use super::error::{Limit, TimeoutError};
+use crate::engine::EngineChoice;
+
+/// What both body layers are configured with.
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) frame: Duration,
+    pub(super) total: Option<Duration>,
+    pub(super) engine: EngineChoice,
+}
+
+impl Settings {
+    pub(super) const fn new(frame: Duration) -> Self {
+        Self {
+            frame,
+            total: None,
+            engine: EngineChoice::GLOBAL,
+        }
+    }
+
+    /// The limits for one body. They hold a sleep and no `Timer`, whose clones share a count.
+    pub(super) fn limits(&self) -> Limits {
+        Limits {
+            sleep: self.engine.sleep(Duration::MAX),
+            sleep_is_for: None,
+            frame: self.frame,
+            total: self.total,
+            end: None,
+            is_waiting: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Deadline {
+    at: Instant,
+    limit: Limit,
+}
+
+#[derive(Debug)]
+pub(super) struct Limits {
+    sleep: TimeoutSleep,
+    sleep_is_for: Option<Deadline>,
+    frame: Duration,
+    total: Option<Duration>,
+    /// The deadline for the whole body, if it has one.
+    end: Option<Deadline>,
+    /// Whether the reader has found the body pending since its last frame.
+    is_waiting: bool,
+}
+
+impl Limits {
+    /// `None` if it is too far off for an `Instant`, which means never.
+    fn deadline(&self, after: Duration, limit: fn(Duration) -> Limit) -> Option<Deadline> {
+        let at = self.sleep.now().checked_add(after)?;
+        let limit = limit(after);
+        Some(Deadline { at, limit })
+    }
+
+    /// Ready if the body, which has no frame yet, has run out of time.
+    fn poll_while_pending(&mut self, cx: &mut Context<'_>) -> Poll<BoxError> {
+        let deadline = if self.is_waiting {
+            self.sleep_is_for
+        } else {
+            self.is_waiting = true;
+            let both = [self.end, self.deadline(self.frame, Limit::Frame)];
+            both.into_iter().flatten().min_by_key(|it| it.at)
+        };
+        self.poll_until(deadline, cx)
+    }
+
+    /// Ready if the body, which has given a frame and has more, has run out of time. One that is
+    /// always ready must end too.
+    fn poll_after_frame(&mut self, cx: &mut Context<'_>) -> Poll<BoxError> {
+        self.is_waiting = false;
+        let passed = self.end.filter(|end| end.at <= self.sleep.now());
+        self.poll_until(passed, cx)
+    }
+
+    fn poll_until(&mut self, deadline: Option<Deadline>, cx: &mut Context<'_>) -> Poll<BoxError> {
+        let is_new = std::mem::replace(&mut self.sleep_is_for, deadline) != deadline;
+        let Some(Deadline { at, limit }) = deadline else {
+            return Poll::Pending;
+        };
+        if is_new {
+            self.sleep.reset(at);
+        }
+        Poll::Ready(match ready!(self.sleep.poll_elapsed(cx)) {
+            Ok(()) => TimeoutError(limit).into(),
+            Err(shut_down) => shut_down.into(),
+        })
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A body with a limit between frames, and perhaps one in total, from a
+    /// [`RequestBodyTimeoutLayer`](super::RequestBodyTimeoutLayer) or a
+    /// [`ResponseBodyTimeoutLayer`](super::ResponseBodyTimeoutLayer).
+    ///
+    /// The limit between frames counts only while the reader waits, so a slow reader does not trip
+    /// it. The total counts all the time. Both share one timer, which is armed only when the reader
+    /// has to wait. A body that nobody polls cannot fail, so limit the socket's writes as well.
+    ///
+    /// # Errors
+    /// It fails with one of these, boxed:
+    ///
+    /// - The inner body's error.
+    /// - [`TimeoutError`], if a limit ran out.
+    /// - [`ShutDown`](shardwheel::ShutDown), if it has to wait after the engine has shut down.
+    #[derive(Debug)]
+    pub struct TimeoutBody<B> {
+        #[pin]
+        body: B,
+        // `None` for an empty body, as most requests have.
+        limits: Option<Limits>,
+    }
+}
+
+impl<B: Body> TimeoutBody<B> {
+    /// The total counts from now.
+    pub(super) fn new(body: B, limits: impl FnOnce() -> Limits) -> Self {
+        let limits = (!body.is_end_stream()).then(|| {
+            let mut limits = limits();
+            limits.end = limits
+                .total
+                .and_then(|it| limits.deadline(it, Limit::Total));
+            limits
+        });
+        Self { body, limits }
+    }
+}
+
+impl<B: Default> Default for TimeoutBody<B> {
+    /// The default body with no limits, for a [`Timeout`](super::Timeout) further out to answer with.
+    fn default() -> Self {
+        Self {
+            body: B::default(),
+            limits: None,
+        }
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Body for TimeoutBody<B> {
+    type Data = B::Data;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
+        let mut this = self.project();
+        let frame = this.body.as_mut().poll_frame(cx).map_err(Into::into);
+        let failure = match (&frame, this.limits) {
+            (Poll::Pending, Some(limits)) => limits.poll_while_pending(cx),
+            (Poll::Ready(Some(Ok(_))), Some(limits)) if !this.body.is_end_stream() => {
+                limits.poll_after_frame(cx)
+            }
+            _ => Poll::Pending,
+        };
+        match failure {
+            Poll::Ready(error) => Poll::Ready(Some(Err(error))),
+            Poll::Pending => frame,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,101 @@
+//! Limiting the bodies of responses.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Response;
+use http_body::Body;
+use shardwheel::Timer;
+use tower::{Layer, Service};
+
+use super::body::{Limits, Settings, TimeoutBody};
+
+/// Makes each response's body a [`TimeoutBody`], in a server or a client. The [module](super) has
+/// an example.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ResponseBodyTimeoutLayer(Settings);
+
+impl ResponseBodyTimeoutLayer {
+    /// Lets the body's reader wait `timeout` for each frame. [`Duration::MAX`] means no limit.
+    pub const fn new(timeout: Duration) -> Self {
+        Self(Settings::new(timeout))
+    }
+
+    /// Also limits the whole body, from the response's head. That cuts off a long stream.
+    pub const fn total(mut self, timeout: Duration) -> Self {
+        self.0.total = Some(timeout);
+        self
+    }
+
+    /// Uses `timer`'s engine, and its manual clock if it has one. It does not keep it running.
+    pub fn timer(mut self, timer: Timer) -> Self {
+        self.0.engine = timer.into();
+        self
+    }
+}
+
+impl<S> Layer<S> for ResponseBodyTimeoutLayer {
+    type Service = ResponseBodyTimeout<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let settings = self.0.clone();
+        ResponseBodyTimeout { inner, settings }
+    }
+}
+
+/// A service whose responses' bodies have time limits, from a [`ResponseBodyTimeoutLayer`].
+#[derive(Clone, Debug)]
+pub struct ResponseBodyTimeout<S> {
+    inner: S,
+    settings: Settings,
+}
+
+impl<S, Request, B> Service<Request> for ResponseBodyTimeout<S>
+where
+    S: Service<Request, Response = Response<B>>,
+    B: Body,
+{
+    type Response = Response<TimeoutBody<B>>;
+    type Error = S::Error;
+    type Future = ResponseBodyTimeoutFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        ResponseBodyTimeoutFuture {
+            response: self.inner.call(request),
+            limits: Some(self.settings.limits()),
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// The response of a [`ResponseBodyTimeout`].
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless you `.await` or poll them"]
+    pub struct ResponseBodyTimeoutFuture<F> {
+        #[pin]
+        response: F,
+        limits: Option<Limits>,
+    }
+}
+
+impl<F, B, E> Future for ResponseBodyTimeoutFuture<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Body,
+{
+    type Output = Result<Response<TimeoutBody<B>>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        this.response.poll(cx).map_ok(|response| {
+            let limits = this.limits.take().expect("polled after it completed");
+            response.map(|body| TimeoutBody::new(body, || limits))
+        })
+    }
+}
