@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::Sleep;
+use super::timeout_sleep::{Grace, panic_on_shutdown};
 use crate::clock::Nanos;
 use crate::error::ShutDown;
 use crate::raw::{EngineRef, ThreadContext};
@@ -20,6 +21,9 @@ use crate::timer::Timer;
 ///
 /// It is the cheapest way to time out a connection that has gone quiet: [`Self::touch`] writes
 /// only this value's own memory. In exchange, the task may be woken once per limit for nothing.
+///
+/// On a real clock it lets a stalled executor catch up before it completes, as a
+/// [`Timeout`](crate::Timeout) does, so bytes that came in time are read first.
 ///
 /// ```
 /// use std::time::Duration;
@@ -52,6 +56,7 @@ pub struct IdleTimeout {
     /// The time that `sleep` is set for.
     alarm: Nanos,
     sleep: Sleep,
+    grace: Grace,
 }
 
 impl Timer {
@@ -68,6 +73,7 @@ impl Timer {
             limit,
             alarm,
             sleep: self.sleep_until(self.shared.clock.ticks.instant(alarm)),
+            grace: Grace::new(limit.duration()),
         }
     }
 }
@@ -95,6 +101,7 @@ impl IdleTimeout {
         if deadline < self.alarm {
             self.alarm = deadline;
             self.sleep.reset(self.deadline());
+            self.grace = self.grace.sooner(limit);
         }
     }
 
@@ -111,11 +118,11 @@ impl IdleTimeout {
     /// If the engine shut down before the timeout completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        ready!(self.sleep.poll_elapsed(cx))?;
+        let mut outcome = ready!(self.sleep.poll_elapsed(cx));
         if self.catch_up() {
-            return self.sleep.poll_elapsed(cx);
+            outcome = ready!(self.sleep.poll_elapsed(cx));
         }
-        Poll::Ready(Ok(()))
+        self.grace.poll(&mut self.sleep, outcome, cx)
     }
 
     /// Moves a sleep that has completed to the real deadline. False if it was there already.
@@ -125,6 +132,7 @@ impl IdleTimeout {
         if has_moved {
             self.alarm = deadline;
             self.sleep.reset_idle(self.deadline());
+            self.grace = Grace::new(self.limit.duration());
         }
         has_moved
     }
@@ -135,11 +143,8 @@ impl Future for IdleTimeout {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        ready!(Pin::new(&mut self.sleep).poll(cx));
-        if self.catch_up() {
-            return Pin::new(&mut self.sleep).poll(cx);
-        }
-        Poll::Ready(())
+        let outcome = ready!(self.poll_elapsed(cx));
+        panic_on_shutdown(outcome, &mut self.sleep, cx)
     }
 }
 

@@ -36,7 +36,7 @@ const MOST_CHECKS: u8 = 5;
 
 /// The checks made since the deadline.
 #[derive(Clone, Copy, Debug, Default)]
-struct Checks {
+pub(super) struct Checks {
     count: u8,
     last_was_prompt: bool,
 }
@@ -53,8 +53,9 @@ impl Checks {
     }
 }
 
+/// How far a timeout is with its checks.
 #[derive(Clone, Copy, Debug)]
-enum Step {
+pub(super) enum Grace {
     /// Waiting for the deadline.
     Waiting,
     /// In the middle of a check.
@@ -66,16 +67,66 @@ enum Step {
     Elapsed,
 }
 
-impl Step {
-    /// A zero limit asks for a single poll, so it waits for no tick.
+impl Grace {
+    /// For a new deadline. A zero limit asks for a single poll, so it waits for no tick.
     #[inline]
-    fn first(limit: Duration) -> Self {
+    pub(super) fn new(limit: Duration) -> Self {
         if limit.is_zero() {
             Self::Unchecked
         } else {
             Self::Waiting
         }
     }
+
+    /// For a deadline that a shorter limit has moved earlier. The checks made so far still count.
+    pub(super) fn sooner(self, limit: Duration) -> Self {
+        if limit.is_zero() {
+            Self::Unchecked
+        } else {
+            self
+        }
+    }
+
+    /// Takes the next steps, given that `sleep` has ended with `outcome`. It may set `sleep` again.
+    #[cold]
+    pub(super) fn poll(
+        &mut self,
+        sleep: &mut Sleep,
+        mut outcome: Result<(), ShutDown>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), ShutDown>> {
+        loop {
+            let checks = match *self {
+                Self::Unchecked => return Poll::Ready(outcome),
+                Self::Waiting if outcome.is_err() || sleep.shared().clock.is_manual() => {
+                    return Poll::Ready(outcome);
+                }
+                Self::Waiting => Checks::default(),
+                Self::Paused(checks) if outcome.is_ok() => checks,
+                Self::Yielded(checks) => {
+                    *self = checks
+                        .and(is_prompt(sleep))
+                        .map_or(Self::Elapsed, Self::Paused);
+                    if let Self::Paused(_) = self {
+                        sleep.reset_after(PAUSE);
+                        outcome = ready!(sleep.poll_elapsed(cx));
+                    }
+                    continue;
+                }
+                // A shutdown between checks ends them. The deadline came first, so it is no error.
+                Self::Paused(_) | Self::Elapsed => return Poll::Ready(Ok(())),
+            };
+            *self = Self::Yielded(checks);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+    }
+}
+
+fn is_prompt(sleep: &Sleep) -> bool {
+    let clock = &sleep.shared().clock;
+    let tick = clock.ticks.ceil(clock.ticks.time_of(sleep.deadline()));
+    clock.instant() <= clock.ticks.instant_of_tick(tick) + PROMPT
 }
 
 /// A [`Sleep`] that completes only once its task has had a fair chance to see a result that came by
@@ -86,7 +137,7 @@ impl Step {
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct TimeoutSleep {
     sleep: Sleep,
-    step: Step,
+    grace: Grace,
 }
 
 impl TimeoutSleep {
@@ -95,7 +146,7 @@ impl TimeoutSleep {
     pub fn after(timer: &Timer, limit: Duration) -> Self {
         Self {
             sleep: timer.sleep(limit),
-            step: Step::first(limit),
+            grace: Grace::new(limit),
         }
     }
 
@@ -104,7 +155,7 @@ impl TimeoutSleep {
     pub fn at(timer: &Timer, deadline: Instant) -> Self {
         Self {
             sleep: timer.sleep_until(deadline),
-            step: Step::Waiting,
+            grace: Grace::Waiting,
         }
     }
 
@@ -119,7 +170,7 @@ impl TimeoutSleep {
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         self.sleep.reset(deadline);
-        self.step = Step::Waiting;
+        self.grace = Grace::Waiting;
     }
 
     /// As [`Sleep::poll_elapsed`].
@@ -129,47 +180,7 @@ impl TimeoutSleep {
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
         let outcome = ready!(self.sleep.poll_elapsed(cx));
-        self.check(outcome, cx)
-    }
-
-    /// Takes the next steps, given that the sleep has ended with `outcome`.
-    #[cold]
-    fn check(
-        &mut self,
-        mut outcome: Result<(), ShutDown>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), ShutDown>> {
-        loop {
-            let checks = match self.step {
-                Step::Unchecked => return Poll::Ready(outcome),
-                Step::Waiting if outcome.is_err() || self.sleep.shared().clock.is_manual() => {
-                    return Poll::Ready(outcome);
-                }
-                Step::Waiting => Checks::default(),
-                Step::Paused(checks) if outcome.is_ok() => checks,
-                Step::Yielded(checks) => {
-                    self.step = checks
-                        .and(self.is_prompt())
-                        .map_or(Step::Elapsed, Step::Paused);
-                    if let Step::Paused(_) = self.step {
-                        self.sleep.reset_after(PAUSE);
-                        outcome = ready!(self.sleep.poll_elapsed(cx));
-                    }
-                    continue;
-                }
-                // A shutdown between checks ends them. The deadline came first, so it is no error.
-                Step::Paused(_) | Step::Elapsed => return Poll::Ready(Ok(())),
-            };
-            self.step = Step::Yielded(checks);
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-    }
-
-    fn is_prompt(&self) -> bool {
-        let clock = &self.sleep.shared().clock;
-        let tick = clock.ticks.ceil(clock.ticks.time_of(self.sleep.deadline()));
-        clock.instant() <= clock.ticks.instant_of_tick(tick) + PROMPT
+        self.grace.poll(&mut self.sleep, outcome, cx)
     }
 }
 
@@ -178,12 +189,18 @@ impl Future for TimeoutSleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        match ready!(self.poll_elapsed(cx)) {
-            Ok(()) => Poll::Ready(()),
-            // The sleep has the panic that explains a shutdown.
-            Err(_) => Pin::new(&mut self.sleep).poll(cx),
-        }
+        let outcome = ready!(self.poll_elapsed(cx));
+        panic_on_shutdown(outcome, &mut self.sleep, cx)
     }
+}
+
+/// Leaves an error to `sleep`, which has the panic that explains it.
+pub(super) fn panic_on_shutdown(
+    outcome: Result<(), ShutDown>,
+    sleep: &mut Sleep,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
+    outcome.map_or_else(|_| Pin::new(sleep).poll(cx), Poll::Ready)
 }
 
 #[cfg(test)]

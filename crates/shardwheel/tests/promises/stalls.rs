@@ -2,11 +2,12 @@
 
 use std::future::{pending, poll_fn};
 use std::net::UdpSocket;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{Either, join_all, select};
 use futures::stream::FuturesUnordered;
 use shardwheel::{Engine, timeout, timeout_at};
 use tokio::runtime::Builder;
@@ -36,7 +37,7 @@ fn unseen_reply() -> impl Future<Output = usize> {
 
 /// Polls `future`, and after each of its first polls blocks the thread as `stalls` says.
 async fn stalling<F: Future>(future: F, mut stalls: impl Iterator<Item = Instant>) -> F::Output {
-    let mut future = std::pin::pin!(future);
+    let mut future = pin!(future);
     poll_fn(|cx| {
         let outcome = future.as_mut().poll(cx);
         if let Some(end) = stalls.next() {
@@ -78,6 +79,23 @@ fn a_reply_that_came_in_time_wins_if_the_first_poll_is_after_the_deadline() {
         let read = timeout(LIMIT, unseen_reply());
         pass(Instant::now() + 2 * LIMIT);
         assert_eq!(read.await, Ok(1));
+    });
+}
+
+#[test]
+fn an_idle_timeout_lets_a_reply_that_came_in_time_be_read_each_time_and_then_completes() {
+    run(async {
+        let mut idle = shardwheel::idle_timeout(LIMIT);
+        for _ in 0..8 {
+            let end = idle.deadline() + ms(2);
+            let read = pin!(unseen_reply());
+            let first = stalling(select(read, &mut idle), [end].into_iter()).await;
+            assert!(matches!(first, Either::Left(_)));
+            idle.touch();
+        }
+        let deadline = idle.deadline();
+        (&mut idle).await;
+        assert!(Instant::now() >= deadline && poll(&mut idle).is_ready());
     });
 }
 
