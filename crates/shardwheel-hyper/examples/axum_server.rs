@@ -17,18 +17,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::error_handling::HandleErrorLayer;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use shardwheel_hyper::HyperTimer;
-use shardwheel_tower::TimeoutLayer;
+use shardwheel_tower::http::{TimeoutError, TimeoutLayer};
 use tokio::net::TcpListener;
-use tower::timeout::error::Elapsed;
-use tower::{BoxError, ServiceBuilder};
 
 /// hyper also closes a keep-alive connection that sends no request for this long.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,14 +37,13 @@ static HEADER_TIMEOUTS: AtomicU64 = AtomicU64::new(0);
 static REQUEST_TIMEOUTS: AtomicU64 = AtomicU64::new(0);
 
 fn app() -> Router {
-    let timeout = ServiceBuilder::new()
-        .layer(HandleErrorLayer::new(failed))
-        .layer(TimeoutLayer::new(REQUEST_TIMEOUT));
+    let timeout = TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, REQUEST_TIMEOUT);
     Router::new()
         .route("/", get(|| async { "hello\n" }))
         .route("/sleep/{millis}", get(sleep))
         .route("/stats", get(stats))
         .layer(timeout)
+        .layer(map_response(count_timeouts))
 }
 
 async fn sleep(Path(millis): Path<u64>) -> String {
@@ -65,14 +63,11 @@ async fn stats() -> String {
     )
 }
 
-async fn failed(error: BoxError) -> (StatusCode, String) {
-    let status = if error.is::<Elapsed>() {
+async fn count_timeouts(response: Response) -> Response {
+    if response.extensions().get::<TimeoutError>().is_some() {
         REQUEST_TIMEOUTS.fetch_add(1, Relaxed);
-        StatusCode::REQUEST_TIMEOUT
-    } else {
-        StatusCode::INTERNAL_SERVER_ERROR
-    };
-    (status, format!("{error}\n"))
+    }
+    response
 }
 
 /// The accept loop that stands in for `axum::serve`, which takes no timer.

@@ -26,7 +26,7 @@ read -r -t 60 _ _ url <&3
 
 expect "a quick request" "$(get /)" 'hello 200'
 expect "a slow request" "$(get /sleep/10)" 'slept 10 ms 200'
-expect "a request timeout" "$(get /sleep/600000)" 'request timed out 408'
+expect "a request timeout" "$(get /sleep/600000)" 408
 
 # `read` gives 1 at the end of the stream, and over 128 if it gives up waiting.
 exec 4<>"/dev/tcp/127.0.0.1/${url##*:}"
