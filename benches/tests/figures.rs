@@ -77,6 +77,26 @@ fn a_ratio_is_the_quotient_of_two_printed_medians() {
             "| churn | closures | - | 0.250 |"
         ]
     );
+    assert_eq!(
+        printed(&results, "losses").unwrap(),
+        ["| none | - | - | - |"]
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_losses_are_those_of_ours_that_cost_more_than_the_best_peer() {
+    let cells = [
+        (Subject::Shardwheel, [40.0; 3]),
+        (Subject::ShardwheelSleep, [100.0; 3]),
+        (Subject::Tokio, [200.0; 3]),
+        (Subject::Go, [50.0; 3]),
+    ];
+    let results = results(Workload::Fill, Metric::CpuNs, &cells);
+    assert_eq!(
+        printed(&results, "losses").unwrap(),
+        ["| fill | Sleep | Go | 0.500 |"]
+    );
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use super::Workload;
+
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Scale {
     pub quick: bool,
     pub rounds: usize,
+    /// Runs of paced and rpc in each round. A net figure is a small difference, so it needs more.
+    pub net_runs: usize,
     /// Live timers per thread in the cost loops, and tasks in the larger heartbeats.
     pub live: usize,
     /// Timers in a fill, an expiry or a herd, and beside a loaded server.
@@ -13,7 +17,7 @@ pub struct Scale {
     pub warm_up: Duration,
     pub jvm_warm_up: Duration,
     pub cost_span: Duration,
-    /// How long paced and rpc run. A net figure is a small difference, so it needs longer.
+    /// How long paced and rpc run.
     pub program_span: Duration,
     pub heartbeat_period: Duration,
     pub heartbeat_span: Duration,
@@ -28,28 +32,34 @@ pub struct Scale {
 }
 
 impl Scale {
+    pub fn runs_per_round(&self, workload: Workload) -> usize {
+        if workload.is_net() { self.net_runs } else { 1 }
+    }
+
     pub const FULL: Scale = Scale {
         quick: false,
         rounds: 5,
+        net_runs: 3,
         live: 100_000,
         many: 1_000_000,
         warm_up: Duration::from_millis(40),
         jvm_warm_up: Duration::from_millis(400),
         cost_span: Duration::from_millis(120),
-        program_span: Duration::from_millis(500),
+        program_span: Duration::from_millis(200),
         heartbeat_period: Duration::from_millis(500),
         heartbeat_span: Duration::from_secs(1),
         expiry_span: Duration::from_secs(1),
         sparse_span: Duration::from_millis(600),
         load_span: Duration::from_secs(1),
         stall_span: Duration::from_millis(500),
-        idle_span: Duration::from_secs(3),
+        idle_span: Duration::from_secs(2),
         http_span: Duration::from_secs(1),
     };
 
     pub const QUICK: Scale = Scale {
         quick: true,
         rounds: 1,
+        net_runs: 1,
         live: 10_000,
         many: 50_000,
         warm_up: Duration::from_millis(5),

@@ -9,10 +9,14 @@ pub enum Subject {
     NoTimer,
     /// shardwheel's closures
     Shardwheel,
+    /// shardwheel's closures on a port, which the tokio runtime runs
+    ShardwheelPort,
     /// shardwheel's closures, cancelled by id and not by handle
     ShardwheelId,
     /// shardwheel's Sleep and Timeout futures
     ShardwheelSleep,
+    /// shardwheel-tokio's Sleep and Timeout
+    ShardwheelTokio,
     /// shardwheel's IdleTimeout
     ShardwheelIdle,
     /// shardwheel's Wheel, with no engine
@@ -52,14 +56,17 @@ impl Subject {
         matches!(self, Self::Netty | Self::Jdk)
     }
 
-    /// Whether it runs tasks itself, rather than waking a future.
+    /// Whether it runs tasks on threads of its own, where they may block.
     pub fn runs_tasks(self) -> bool {
         matches!(self, Self::Shardwheel | Self::Go) || self.is_jvm()
     }
 
     /// Whether it offers a tokio task both a sleep and a timeout.
     pub fn has_timeouts(self) -> bool {
-        matches!(self, Self::ShardwheelSleep | Self::Tokio | Self::TokioAlt)
+        matches!(
+            self,
+            Self::ShardwheelSleep | Self::ShardwheelTokio | Self::Tokio | Self::TokioAlt
+        )
     }
 
     /// Its name in tables and plots.
@@ -67,8 +74,10 @@ impl Subject {
         match self {
             Self::NoTimer => "no timer",
             Self::Shardwheel => "closures",
+            Self::ShardwheelPort => "on a port",
             Self::ShardwheelId => "by id",
             Self::ShardwheelSleep => "Sleep",
+            Self::ShardwheelTokio => "shardwheel-tokio",
             Self::ShardwheelIdle => "IdleTimeout",
             Self::ShardwheelWheel => "Wheel",
             Self::Tokio => "tokio",

@@ -69,7 +69,7 @@ pub enum Workload {
     Blocked,
     /// Timers armed and cancelled at a set rate, with every call timed
     Load,
-    /// One timer 350 s away, for 3 s
+    /// One timer 350 s away, for 2 s
     Idle,
 }
 
@@ -85,7 +85,7 @@ impl Workload {
         }
         match self {
             Self::Paced | Self::Heartbeats | Self::HeartbeatsMany => {
-                subject.has_timeouts() || subject == S::Shardwheel
+                subject.has_timeouts() || matches!(subject, S::Shardwheel | S::ShardwheelPort)
             }
             Self::Rpc | Self::Http | Self::HttpLoaded | Self::Touch => subject.has_timeouts(),
             Self::WheelWindow | Self::WheelReset | Self::WheelDrain => subject == S::DelayQueue,
@@ -97,16 +97,24 @@ impl Workload {
 
     /// Whether the subject runs it without being named. This keeps a full run short.
     pub fn usually_includes(self, subject: Subject, threads: usize) -> bool {
-        use Subject::{AsyncIo, Go, Netty, Tokio, TokioAlt};
-        if subject == Subject::ShardwheelId {
-            return matches!(self, Self::Churn | Self::Window) && threads == 1;
+        use Subject::{AsyncIo, Go, Jdk, Netty, Pingora, Tokio, TokioAlt};
+        // Our other ways of calling the engine run the loops only where they differ most.
+        match subject {
+            _ if self.is_program() || self == Self::Touch => return true,
+            Subject::ShardwheelId => {
+                return matches!(self, Self::Churn | Self::Window) && threads == 1;
+            }
+            Subject::ShardwheelPort => return self == Self::Expiry,
+            Subject::ShardwheelTokio => return matches!(self, Self::Window | Self::Reset),
+            _ => {}
         }
         let peers: &[Subject] = match self {
             Self::Churn | Self::Reset if threads > 1 => &[Tokio, TokioAlt],
             Self::Burst | Self::Crowd | Self::WindowBusy => &[Tokio, TokioAlt],
-            Self::FillHuge | Self::MassExpiry | Self::Cascade => &[Tokio],
+            Self::FillHuge | Self::SparseBusy | Self::MassExpiry | Self::Cascade => &[Tokio],
             Self::SparseFine => &[AsyncIo],
-            Self::SparseBusy => &[Tokio, AsyncIo, Netty],
+            Self::Expiry => &[Tokio, Pingora, AsyncIo, Netty],
+            Self::Sparse => &[Tokio, Pingora, AsyncIo, Netty, Jdk, Go],
             Self::NoSlowTask => &[],
             Self::Blocked => &[Go],
             Self::Load => &[Tokio, Netty],
@@ -147,6 +155,16 @@ impl Workload {
     /// Whether its cost is given net of the same program's without timers.
     pub fn is_net(self) -> bool {
         matches!(self, Self::Paced | Self::Rpc)
+    }
+
+    /// Whether it is a whole program, in which timers are a part of the work.
+    pub fn is_program(self) -> bool {
+        self.is_net() || self.is_heartbeats() || self.is_http()
+    }
+
+    /// Whether it calls an engine as fast as it can. Those workloads are listed together.
+    pub fn is_loop(self) -> bool {
+        (Self::Churn..=Self::FillHuge).contains(&self)
     }
 
     pub fn is_heartbeats(self) -> bool {

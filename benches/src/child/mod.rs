@@ -23,7 +23,7 @@ use crate::job::{Job, Reply, Routine};
 #[cfg(feature = "peers")]
 use crate::timers;
 use crate::timers::{
-    ById, Closures, Idle, NoTimer, OwnedWheel, Pattern, Sleeper, Sleeps, Timeouts, Timers,
+    ById, Closures, DropIn, Idle, NoTimer, OwnedWheel, Pattern, Sleeper, Sleeps, Timeouts, Timers,
 };
 use crew::Crew;
 use programs::{heartbeats, paced, rpc};
@@ -46,11 +46,16 @@ fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
         Subject::NoTimer if job.routine == Routine::Rpc => rpc::run(job, runtime, &NoTimer),
         Subject::NoTimer => on_timers(job, runtime, |_| NoTimer),
         Subject::Shardwheel => on_closures(job, runtime, start_engine(job)?),
+        Subject::ShardwheelPort => on_closures(job, runtime, port_timer(job, runtime)?),
         Subject::ShardwheelId => {
             let timer = start_engine(job)?;
             on_timers(job, runtime, move |_| ById(timer.clone()))
         }
         Subject::ShardwheelSleep => on_futures(job, runtime, start_engine(job)?),
+        Subject::ShardwheelTokio => {
+            start_engine(job)?;
+            on_futures(job, runtime, DropIn)
+        }
         Subject::ShardwheelIdle => {
             let timer = start_engine(job)?;
             on_timers(job, runtime, move |waker| {
@@ -87,6 +92,12 @@ fn serve(job: &Job, runtime: &Runtime) -> Result<Reply> {
             let timer = start_engine(job)?;
             server::run(job, runtime, &timer, HyperTimer::new(timer.clone()))
         }
+        Subject::ShardwheelTokio => server::run(
+            job,
+            runtime,
+            &DropIn,
+            HyperTimer::new(port_timer(job, runtime)?),
+        ),
         Subject::Tokio | Subject::TokioAlt => {
             server::run(job, runtime, &tokio_timer(job), TokioTimer::new())
         }
@@ -147,7 +158,10 @@ fn runtime(job: &Job) -> Result<Runtime> {
         // A server's runtime waits in the I/O driver, which changes what waking it costs.
         builder.enable_io();
     }
-    if matches!(job.subject, Subject::Tokio | Subject::DelayQueue) {
+    if matches!(
+        job.subject,
+        Subject::ShardwheelPort | Subject::ShardwheelTokio | Subject::Tokio | Subject::DelayQueue
+    ) {
         builder.enable_time();
     }
     if job.subject == Subject::TokioAlt {
@@ -176,6 +190,13 @@ fn start_engine(job: &Job) -> Result<Timer> {
         .build()?;
     shardwheel::set_global(engine)?;
     Ok(shardwheel::global().clone())
+}
+
+/// Starts the global engine, and returns its timer that delivers on `runtime`.
+fn port_timer(job: &Job, runtime: &Runtime) -> Result<Timer> {
+    start_engine(job)?;
+    let _context = runtime.enter();
+    Ok(shardwheel_tokio::timer())
 }
 
 /// Tells the runner that `point` is reached, and waits until it has read its meters.

@@ -59,7 +59,7 @@ fn latency(results: &Results, case: Case, cells: &Cells, latency: Latency) -> Ta
 /// How far the rounds disagree, which says how much to trust a median.
 fn spread(results: &Results) -> Table {
     let header = ["workload", "subject", "least", "median", "most"];
-    let caption = "Over the rounds, and before any baseline is subtracted.";
+    let caption = "Over the runs, and before any baseline is subtracted.";
     let mut table = Table {
         labels: 2,
         ..Table::new("spread", "Spread of the costs, CPU ns", caption, &header)

@@ -69,10 +69,15 @@ pub fn programs(results: &Results) -> Vec<Row> {
     net.chain(cpu(results, Workload::is_heartbeats)).collect()
 }
 
+/// The cost of idle timeouts, and of wheels with no engine.
+pub fn parts(results: &Results) -> Vec<Row> {
+    let is_part = |workload: Workload| workload == Workload::Touch || workload.is_for_wheels();
+    cpu(results, is_part)
+}
+
 /// The cost of the loops that call as fast as they can.
 pub fn loops(results: &Results) -> Vec<Row> {
-    let is_loop = |workload| (Workload::Churn..=Workload::FillHuge).contains(&workload);
-    cpu(results, is_loop)
+    cpu(results, Workload::is_loop)
 }
 
 impl Row {

@@ -11,10 +11,9 @@ const RATIO: &str = "The other's figure divided by ours. Below 1, the other wins
 
 pub fn tables(results: &Results) -> Vec<Table> {
     let programs = figures::programs(results);
-    let touch = cpu(results, |workload| workload == Workload::Touch);
-    let wheels = cpu(results, Workload::is_for_wheels);
-    let loops = figures::loops(results);
+    let parts = figures::parts(results);
     let firing = cpu(results, |workload| workload == Workload::Expiry);
+    let loops = [figures::loops(results), firing].concat();
     let metric = |metric| rows(results, |_| true, move |run| run.get(metric));
     vec![
         side_by_side(
@@ -45,24 +44,21 @@ pub fn tables(results: &Results) -> Vec<Table> {
             "parts",
             "Idle timeouts and wheels, CPU ns",
             "Per operation.",
-            &[&touch[..], &wheels].concat(),
+            &parts,
         ),
         ratios(
             "part-ratios",
             "Idle timeouts and wheels, times less CPU",
-            &[touch, wheels].concat(),
+            &parts,
         ),
         side_by_side(
             "loops",
             "Loops, CPU ns",
             "Per operation, deferred work included. An arm and its cancel are one operation.",
-            &[&loops[..], &firing].concat(),
+            &loops,
         ),
-        ratios(
-            "loop-ratios",
-            "Loops, times less CPU",
-            &[loops, firing].concat(),
-        ),
+        ratios("loop-ratios", "Loops, times less CPU", &loops),
+        losses(&[programs, parts, loops].concat()),
         side_by_side(
             "memory",
             "Bytes per timer",
@@ -188,6 +184,31 @@ fn rivals(row: &Row) -> Vec<Subject> {
     let mut rivals: Vec<_> = rivals.into_iter().flatten().collect();
     rivals.dedup();
     rivals
+}
+
+fn losses(rows: &[Row]) -> Table {
+    let header = ["workload", "ours", "best peer", "ratio"];
+    let mut table = Table {
+        labels: 3,
+        ..Table::new("losses", "Where a peer uses less CPU", RATIO, &header)
+    };
+    for row in rows {
+        let Some(peer) = row.best_peer() else {
+            continue;
+        };
+        for &subject in row.figures.keys().filter(|subject| subject.is_ours()) {
+            if row.figures[&peer] < row.figures[&subject] {
+                let labels = [&row.label, subject.label(), peer.label()].map(String::from);
+                let ratio = figure(row.ratio(subject, peer));
+                table.rows.push([&labels[..], &[ratio]].concat());
+            }
+        }
+    }
+    // A page that shows this table needs one even then.
+    if table.rows.is_empty() && rows.iter().any(|row| row.best_peer().is_some()) {
+        table.push("none", [None; 3]);
+    }
+    table
 }
 
 fn http(results: &Results) -> Table {

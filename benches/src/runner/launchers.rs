@@ -15,7 +15,7 @@ const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 /// Where Debian's `libnetty-java` puts them.
 const NETTY_JARS: &str = "/usr/share/java/netty-common.jar:/usr/share/java/jctools-core.jar";
 const JVM_FLAGS: [&str; 7] = [
-    // The heap that makes Netty cheapest: a collector with no concurrent work, and a large young
+    // A heap tuned in Netty's favour: a collector with no concurrent work, and a large young
     // generation in huge pages, faulted in before anything is measured.
     "-XX:+UseParallelGC",
     "-Xms512m",

@@ -56,10 +56,13 @@ pub fn run(cli: &Cli) -> Result<Results> {
         notes.join(" ")
     );
 
+    let runs_per_round = cases
+        .iter()
+        .map(|(case, subjects)| subjects.len() * scale.runs_per_round(case.workload));
     let mut runner = Runner {
         launchers,
         log: IntervalLog::create(&cli.out)?,
-        progress: progress_bar(scale.rounds * cases.values().map(Vec::len).sum::<usize>()),
+        progress: progress_bar(scale.rounds * runs_per_round.sum::<usize>()),
         results: Results {
             scale,
             load,
@@ -76,10 +79,12 @@ pub fn run(cli: &Cli) -> Result<Results> {
         for (&case, subjects) in &mut cases {
             let started = Instant::now();
             let assignment = Assignment::new(case, round, scale, &load, scratch.path())?;
-            runner.run_case(&assignment, subjects)?;
+            for _ in 0..scale.runs_per_round(case.workload) {
+                runner.run_case(&assignment, subjects)?;
+                // No subject always goes first, or always follows the same case.
+                subjects.rotate_left(1);
+            }
             *runner.results.seconds.entry(case).or_default() += started.elapsed().as_secs_f64();
-            // No subject always goes first, or always follows the same case.
-            subjects.rotate_left(1);
         }
     }
     runner.progress.finish_and_clear();

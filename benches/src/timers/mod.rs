@@ -3,6 +3,7 @@
 mod closures;
 #[cfg(feature = "peers")]
 mod delay_queue;
+mod drop_in;
 mod idle;
 mod no_timer;
 #[cfg(feature = "peers")]
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 pub use closures::{ById, Closures};
 #[cfg(feature = "peers")]
 pub use delay_queue::Queue;
+pub use drop_in::DropIn;
 pub use idle::Idle;
 pub use no_timer::NoTimer;
 #[cfg(feature = "peers")]

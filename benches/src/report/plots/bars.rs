@@ -14,8 +14,7 @@ const WIDTH: u32 = 420;
 const NAME_WIDTH: u32 = 120;
 
 pub fn bars(results: &Results) -> Result<Vec<Plot>> {
-    use Workload::{Churn, Mixed, Reset, Touch, Window};
-    let parts = figures::cpu(results, |w| w == Touch || w.is_for_wheels());
+    use Workload::{Churn, Mixed, Reset, Window};
     let (commonest, other_loops): (Vec<_>, Vec<_>) =
         figures::loops(results).into_iter().partition(|row| {
             matches!(row.case.workload, Churn | Window | Reset | Mixed) && row.case.threads == 1
@@ -23,7 +22,7 @@ pub fn bars(results: &Results) -> Result<Vec<Plot>> {
     let memory = figures::rows(results, |_| true, |run| run.get(Metric::BytesPerTimer));
     let plots = [
         ("programs", "CPU ns", figures::programs(results)),
-        ("parts", "CPU ns", parts),
+        ("parts", "CPU ns", figures::parts(results)),
         ("cost", "CPU ns", commonest),
         ("other-loops", "CPU ns", other_loops),
         ("memory", "bytes per timer", memory),

@@ -44,6 +44,8 @@ fn colour(subject: Subject) -> RGBColor {
         Subject::NoTimer => RGBColor(200, 200, 200),
         Subject::Shardwheel => RGBColor(200, 30, 45),
         Subject::ShardwheelSleep => RGBColor(245, 130, 30),
+        Subject::ShardwheelPort => RGBColor(130, 20, 70),
+        Subject::ShardwheelTokio => RGBColor(235, 185, 20),
         Subject::ShardwheelId => RGBColor(225, 130, 135),
         Subject::ShardwheelIdle | Subject::ShardwheelWheel => RGBColor(200, 30, 45),
         Subject::Tokio => RGBColor(30, 90, 180),
