@@ -1,10 +1,10 @@
-//! A sleep, and the proof that it is woken and never completes early.
+//! A sleep, an idle timeout or a queue, and the proof that it is woken and never completes early.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
-use shardwheel::Sleep;
+use shardwheel::{DelayQueue, IdleTimeout, ShutDown, Sleep};
 
 use crate::actor::Actor;
 use crate::ledger::{Book, instant, now, wait_until};
@@ -32,19 +32,69 @@ impl Wake for Flag {
     }
 }
 
+#[derive(Debug)]
+enum Alarm {
+    Sleep(Sleep),
+    Idle(IdleTimeout),
+    /// It holds at most one value.
+    Queue(Box<DelayQueue<()>>),
+}
+
+impl Alarm {
+    fn new(site: &Site, when: &When, rng: &mut Rng) -> Self {
+        let timer = &site.timer;
+        match rng.below(16) {
+            0..3 => Self::Idle(timer.idle_timeout(when.delay)),
+            // After shutdown a queue can only panic.
+            3 if site.is_lasting => {
+                let mut queue = Self::Queue(Box::new(DelayQueue::new(timer)));
+                queue.reset(when);
+                queue
+            }
+            _ if when.as_instant => Self::Sleep(timer.sleep_until(instant(when.time))),
+            _ => Self::Sleep(timer.sleep(when.delay)),
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
+        match self {
+            Self::Sleep(sleep) => sleep.poll_elapsed(cx),
+            Self::Idle(idle) => idle.poll_elapsed(cx),
+            Self::Queue(queue) => queue.poll_expired(cx).map(|_| Ok(())),
+        }
+    }
+
+    fn reset(&mut self, when: &When) {
+        match self {
+            Self::Sleep(sleep) if when.as_instant => sleep.reset(instant(when.time)),
+            Self::Sleep(sleep) => sleep.reset_after(when.delay),
+            Self::Idle(idle) => {
+                idle.touch();
+                idle.set_limit(when.delay);
+            }
+            Self::Queue(queue) => match queue.peek() {
+                Some(key) => assert!(queue.reset(key, when.delay)),
+                None => _ = queue.insert_at((), instant(when.time)),
+            },
+        }
+    }
+}
+
 pub struct Nap {
-    sleep: Sleep,
+    alarm: Alarm,
     deadline: u64,
     flag: Arc<Flag>,
     /// The last poll was pending, so a wake is owed.
     waiting: bool,
 }
 
-fn flag(site: &Arc<Site>, rng: &mut Rng) -> Arc<Flag> {
+fn flag(site: &Arc<Site>, alarm: &Alarm, rng: &mut Rng) -> Arc<Flag> {
+    // A queue may wake its task on the caller's thread, where no engine contains a panic.
+    let may_panic = !matches!(alarm, Alarm::Queue(_));
     Arc::new(Flag {
         book: Arc::clone(&site.book),
         woken: AtomicBool::new(false),
-        panics: rng.one_in(1024),
+        panics: may_panic && rng.one_in(1024),
         meddles: rng.one_in(64).then(|| (Arc::clone(site), rng.next())),
     })
 }
@@ -52,26 +102,24 @@ fn flag(site: &Arc<Site>, rng: &mut Rng) -> Arc<Flag> {
 impl Nap {
     pub fn new(site: &Arc<Site>, rng: &mut Rng) -> Self {
         let when = When::random(rng);
+        let alarm = Alarm::new(site, &when, rng);
         Self {
-            sleep: match when.as_instant {
-                true => site.timer.sleep_until(instant(when.time)),
-                false => site.timer.sleep(when.delay),
-            },
+            flag: flag(site, &alarm, rng),
+            alarm,
             deadline: when.time,
-            flag: flag(site, rng),
             waiting: false,
         }
     }
 
     pub fn change_waker(&mut self, site: &Arc<Site>, rng: &mut Rng) {
-        self.flag = flag(site, rng);
+        self.flag = flag(site, &self.alarm, rng);
         self.poll();
     }
 
     pub fn poll(&mut self) {
         self.flag.woken.store(false, SeqCst);
         let waker = Waker::from(Arc::clone(&self.flag));
-        let outcome = self.sleep.poll_elapsed(&mut Context::from_waker(&waker));
+        let outcome = self.alarm.poll(&mut Context::from_waker(&waker));
         self.waiting = outcome.is_pending();
         match outcome {
             Poll::Ready(Ok(())) => assert!(now() >= self.deadline, "a sleep completed early"),
@@ -82,17 +130,14 @@ impl Nap {
 
     pub fn reset(&mut self, when: &When) {
         self.deadline = when.time;
-        match when.as_instant {
-            true => self.sleep.reset(instant(when.time)),
-            false => self.sleep.reset_after(when.delay),
-        }
+        self.alarm.reset(when);
     }
 
     /// Waits, as a task would, for a sleep that is near or whose engine has stopped.
     pub fn finish(mut self, has_stopped: bool) {
         while self.waiting && (has_stopped || !When::is_far(self.deadline)) {
             let is_woken = || self.flag.woken.load(SeqCst);
-            wait_until(is_woken, || format!("never woken: {:?}", self.sleep));
+            wait_until(is_woken, || format!("never woken: {:?}", self.alarm));
             self.poll();
         }
     }

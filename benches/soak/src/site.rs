@@ -39,6 +39,8 @@ impl<T> Table<T> {
 pub struct Site {
     pub timer: Timer,
     pub max_pending: Option<usize>,
+    /// Its engine is not shut down while anyone uses it.
+    pub is_lasting: bool,
     pub book: Arc<Book>,
     pub handles: Table<Arc<Held>>,
     pub naps: Table<Nap>,
@@ -77,7 +79,11 @@ pub struct Host {
 impl Host {
     /// The engine that lasts for the whole run.
     pub fn lasting() -> Self {
-        Self::build(Engine::builder().tick(Duration::from_micros(100)), None)
+        Self::build(
+            Engine::builder().tick(Duration::from_micros(100)),
+            None,
+            true,
+        )
     }
 
     pub fn random(rng: &mut Rng) -> Self {
@@ -91,10 +97,10 @@ impl Host {
             1 => builder.executor(two_threads()),
             _ => builder.executor_threads(rng.pick(&[1..=1, 0..=3, 2..=64]).clone()),
         };
-        Self::build(builder, *rng.pick(&[None, None, Some(7), Some(500)]))
+        Self::build(builder, *rng.pick(&[None, None, Some(7), Some(500)]), false)
     }
 
-    fn build(mut builder: Builder, max_pending: Option<usize>) -> Self {
+    fn build(mut builder: Builder, max_pending: Option<usize>, is_lasting: bool) -> Self {
         if let Some(max) = max_pending {
             builder = builder.max_pending(max);
         }
@@ -109,6 +115,7 @@ impl Host {
             site: Arc::new(Site {
                 timer: engine.timer().clone(),
                 max_pending,
+                is_lasting,
                 book: Arc::default(),
                 handles: Table::new(),
                 naps: Table::new(),

@@ -150,7 +150,10 @@ fn plan(rhythm: Rhythm, first: Duration, rng: &mut Rng) -> Repeat {
         Some(missed) => Repeat::fixed_rate(period).missed(*missed),
         None => Repeat::fixed_delay(period),
     };
-    plan.first_after(first).times(rhythm.times.into())
+    let jitter = Duration::from_nanos(rng.below(2) * rng.below(NEAR / 2));
+    plan.jitter(jitter)
+        .first_after(first)
+        .times(rhythm.times.into())
 }
 
 fn accept<F>(site: &Site, outcome: Result<TimerHandle, ScheduleError<F>>) -> Option<TimerHandle> {

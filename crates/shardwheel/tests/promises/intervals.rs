@@ -173,10 +173,7 @@ fn an_interval_that_is_behind_yields_on_a_real_clock_and_loses_no_tick() {
             taken += 1;
             assert!(taken <= 1000, "it never yielded");
         }
-        assert_eq!(
-            (taken as usize, waiter.wakes.count()),
-            (8 * yields, yields)
-        );
+        assert_eq!((taken as usize, waiter.wakes.count()), (8 * yields, yields));
     }
 }
 

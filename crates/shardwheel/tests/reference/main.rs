@@ -6,6 +6,7 @@
 //! The seed is fixed. Set `SHARDWHEEL_SEED` for another, and `PROPTEST_CASES` for more scripts.
 
 mod clock;
+mod idle;
 mod queue;
 mod script;
 mod sleeps;
@@ -16,7 +17,7 @@ mod world;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use script::{Op, op, queue_op, script, sleep_op, task_op};
+use script::{Op, idle_op, op, queue_op, script, sleep_op, task_op};
 
 fn check(ops: impl Strategy<Value = Op> + 'static) {
     let seed: u64 = std::env::var("SHARDWHEEL_SEED").map_or(1, |seed| seed.parse().unwrap());
@@ -46,11 +47,18 @@ fn sleeps_timeouts_and_intervals_match_the_reference() {
 }
 
 #[test]
+fn idle_timeouts_match_the_reference() {
+    check(idle_op());
+}
+
+#[test]
 fn a_delay_queue_matches_the_reference() {
     check(queue_op());
 }
 
 #[test]
 fn everything_together_matches_the_reference() {
-    check(proptest::prop_oneof![4 => task_op(op()), 2 => sleep_op(), 1 => queue_op()]);
+    check(
+        proptest::prop_oneof![4 => task_op(op()), 2 => sleep_op(), 1 => idle_op(), 1 => queue_op()],
+    );
 }

@@ -53,6 +53,7 @@ pub struct Plan {
     pub first: Option<Span>,
     /// `None` for a fixed delay.
     pub rate: Option<MissedTickBehavior>,
+    pub jitter: Option<Span>,
     pub times: Option<u64>,
     /// The run that returns `Break`, so that a jump of years ends.
     pub breaks: u64,
@@ -85,8 +86,20 @@ pub enum QueueOp {
     Insert(When),
     Remove(Pick),
     Reset(Pick, When),
-    Poll,
+    Poll { entry: bool },
+    Clear,
+    ShrinkToFit,
     Replace,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum IdleOp {
+    New(Span),
+    Touch(Pick),
+    SetLimit(Pick, Span),
+    /// With one of two wakers.
+    Poll(Pick, usize),
+    Drop(Pick),
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +108,7 @@ pub enum Op {
     Repeat(Plan, Body),
     Control(Pick, Control),
     Sleep(SleepOp),
+    Idle(IdleOp),
     Queue(QueueOp),
 }
 
@@ -164,13 +178,15 @@ fn plan() -> BoxedStrategy<Plan> {
         span(),
         option::of(span()),
         option::of(missed()),
+        option::weighted(0.3, span()),
         times,
         1..8_u64,
     )
-        .prop_map(|(period, first, rate, times, breaks)| Plan {
+        .prop_map(|(period, first, rate, jitter, times, breaks)| Plan {
             period,
             first,
             rate,
+            jitter,
             times,
             breaks,
         })
@@ -205,17 +221,32 @@ pub fn task_op(inner: BoxedStrategy<Op>) -> BoxedStrategy<Op> {
     .boxed()
 }
 
+fn waker() -> impl Strategy<Value = usize> {
+    prop::bool::weighted(0.2).prop_map(usize::from)
+}
+
 pub fn sleep_op() -> BoxedStrategy<Op> {
-    let waker = prop::bool::weighted(0.2).prop_map(usize::from);
     prop_oneof![
         2 => when().prop_map(SleepOp::Sleep),
         1 => when().prop_map(SleepOp::Timeout),
         1 => (when(), span(), missed()).prop_map(|(a, b, c)| SleepOp::Interval(a, b, c)),
-        10 => (pick(), waker).prop_map(|(pick, waker)| SleepOp::Poll(pick, waker)),
+        10 => (pick(), waker()).prop_map(|(pick, waker)| SleepOp::Poll(pick, waker)),
         4 => (pick(), when()).prop_map(|(pick, when)| SleepOp::Reset(pick, when)),
         2 => pick().prop_map(SleepOp::Drop),
     ]
     .prop_map(Op::Sleep)
+    .boxed()
+}
+
+pub fn idle_op() -> BoxedStrategy<Op> {
+    prop_oneof![
+        2 => span().prop_map(IdleOp::New),
+        5 => pick().prop_map(IdleOp::Touch),
+        3 => (pick(), span()).prop_map(|(pick, limit)| IdleOp::SetLimit(pick, limit)),
+        10 => (pick(), waker()).prop_map(|(pick, waker)| IdleOp::Poll(pick, waker)),
+        1 => pick().prop_map(IdleOp::Drop),
+    ]
+    .prop_map(Op::Idle)
     .boxed()
 }
 
@@ -224,7 +255,8 @@ pub fn queue_op() -> BoxedStrategy<Op> {
         10 => when().prop_map(QueueOp::Insert),
         4 => pick().prop_map(QueueOp::Remove),
         6 => (pick(), when()).prop_map(|(pick, when)| QueueOp::Reset(pick, when)),
-        14 => Just(QueueOp::Poll),
+        14 => any::<bool>().prop_map(|entry| QueueOp::Poll { entry }),
+        1 => select(&[QueueOp::Clear, QueueOp::ShrinkToFit, QueueOp::ShrinkToFit][..]),
         1 => Just(QueueOp::Replace),
     ]
     .prop_map(Op::Queue)

@@ -111,6 +111,8 @@ impl Sleeps {
             if let Real::Sleep(sleep) = &sleeper.real {
                 assert_eq!(sleep.is_elapsed(), sleeper.elapsed);
                 clock.assert_reads(sleep.deadline(), sleeper.deadline);
+            } else if let Real::Interval(interval) = &sleeper.real {
+                clock.assert_reads(interval.deadline(), sleeper.deadline);
             }
         }
     }
@@ -170,10 +172,15 @@ impl Sleeper {
             (Real::Sleep(sleep), Deadline::After(delay)) => sleep.reset_after(delay),
             (Real::Sleep(sleep), Deadline::At(instant)) => sleep.reset(instant),
             (Real::Interval(interval), Deadline::At(instant)) => interval.reset_at(instant),
-            (Real::Interval(interval), Deadline::After(_)) => {
-                interval.reset();
-                deadline = Deadline::After(interval.period());
-            }
+            (Real::Interval(interval), Deadline::After(delay)) => match delay {
+                Duration::ZERO => interval.reset_immediately(),
+                // About half of the other delays.
+                _ if delay.subsec_nanos() % 2 == 0 => {
+                    interval.reset();
+                    deadline = Deadline::After(interval.period());
+                }
+                _ => interval.reset_after(delay),
+            },
             (Real::Timeout(_), _) => return,
         }
         self.retime(clock.exact(deadline), clock);

@@ -48,6 +48,9 @@ struct Cadence {
     /// The next run by the plan: its exact time, and its tick.
     next: (Time, Time),
     reset_in_run: bool,
+    jitter: Time,
+    /// The engine has drawn the next run's jitter, and the reference has yet to learn it.
+    has_drawn: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -138,6 +141,8 @@ impl Tasks {
             runs: 0,
             next: (clock.exact(first), due.tick),
             reset_in_run: false,
+            jitter: plan.jitter.map_or(0, |it| nanos(clock.duration(it))),
+            has_drawn: plan.jitter.is_some(),
         });
         let is_invalid = |it: &Cadence| it.period == 0 || it.plan.times == Some(0);
         let expected = (cadence
@@ -163,6 +168,14 @@ impl Tasks {
 
     pub fn control(&mut self, index: usize, control: Control, timer: &Timer, clock: &Clock) {
         let task = &mut self.all[index];
+        // The reference learns each draw from the handle, so that must stay, and show the draw.
+        let has_jitter = (task.cadence.as_ref()).is_some_and(|it| it.plan.jitter.is_some());
+        let is_running = self.running.is_some_and(|(running, _)| running == index);
+        match control {
+            Control::Drop if has_jitter => return,
+            Control::Reset(_) if has_jitter && is_running => return,
+            _ => {}
+        }
         let was_pending = task.state == State::Pending;
         let cancelled = match (control, task.handle()) {
             (Control::Cancel, handle) => handle.map(TimerHandle::cancel),
@@ -239,18 +252,33 @@ impl Tasks {
         let next = plan.rate.map_or(clock.now + period, |missed| {
             exact + stride(missed, period, (exact, tick), clock.now)
         });
-        cadence.next = (next, clock.ceil(next));
+        cadence.next = (next, clock.ceil(next).max(tick));
         cadence.runs += 1;
         let breaks = cadence.runs >= plan.breaks && !panics;
         if breaks || Some(cadence.runs) == plan.times {
             task.state = State::Expired;
         } else if !cadence.reset_in_run {
             task.due = clock.on(cadence.next.1);
+            cadence.has_drawn = plan.jitter.is_some();
         }
         if breaks {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
+        }
+    }
+
+    /// Promise 19. Takes the engine's word for each new draw, provided that it is in range.
+    pub fn learn_jitter(&mut self, clock: &Clock) {
+        for task in &mut self.all {
+            let reported = task.handle().map(TimerHandle::deadline);
+            let Some(cadence) = task.cadence.as_mut().filter(|it| it.has_drawn) else {
+                continue;
+            };
+            let (tick, (exact, least)) = (clock.ceil(clock.time(reported.unwrap())), cadence.next);
+            let most = clock.ceil(exact + cadence.jitter).max(least);
+            assert!((least..=most).contains(&tick), "jitter is out of range");
+            (cadence.next.1, cadence.has_drawn, task.due) = (tick, false, clock.on(tick));
         }
     }
 
@@ -327,6 +355,9 @@ fn real_plan(plan: Plan, clock: &Clock) -> Repeat {
     });
     if plan.first.is_some() {
         real = real.first_after(first_delay(plan, clock));
+    }
+    if let Some(jitter) = plan.jitter {
+        real = real.jitter(clock.duration(jitter));
     }
     plan.times.map_or(real, |times| real.times(times))
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use shardwheel::{Engine, ManualEngine, Timer};
 
 use crate::clock::{Clock, Deadline, HORIZON, Time, nanos};
+use crate::idle::Idles;
 use crate::queue::Queue;
 use crate::script::{Body, Op, Script, Span, Step};
 use crate::sleeps::Sleeps;
@@ -24,6 +25,7 @@ struct World {
     clock: Clock,
     tasks: Tasks,
     sleeps: Sleeps,
+    idles: Idles,
     queue: Queue,
     panics: u64,
 }
@@ -53,6 +55,7 @@ pub fn play(script: &Script) {
             },
             tasks: Tasks::new(script.max_pending),
             sleeps: Sleeps::default(),
+            idles: Idles::default(),
             queue: Queue::new(&timer),
             panics: 0,
             timer,
@@ -74,7 +77,7 @@ pub fn play(script: &Script) {
     world.tasks.returned(report.unfired, &world.clock);
     world.check();
     assert_eq!(world.next(), None, "shutdown left a sleep unwoken");
-    world.queue.check_woken(&world.clock);
+    world.check_woken();
     script.after_shutdown.iter().for_each(|op| world.apply(op));
 }
 
@@ -98,7 +101,7 @@ fn advance_to_next(engine: &mut ManualEngine, world: &Mutex<World>) {
     };
     let world = lock(world);
     let reached = found.then_some(world.clock.now);
-    if found && world.queue.may_be_armed {
+    if found && (world.queue.may_be_armed || world.idles.may_be_armed) {
         assert!(next.is_none() || reached <= next);
     } else {
         assert_eq!(reached, next);
@@ -122,7 +125,7 @@ fn drive<R>(world: &Mutex<World>, advance: impl FnOnce() -> R) -> Option<R> {
     if outcome.is_some() {
         let is_later = |at| at > world.clock.now;
         assert!(world.next().is_none_or(is_later), "a due timer was left");
-        world.queue.check_woken(&world.clock);
+        world.check_woken();
     } else {
         assert_eq!(world.clock.now, last_run, "the clock stops at a panic");
     }
@@ -168,6 +171,7 @@ impl World {
     fn follow_clock(&mut self) {
         let now = self.clock.time(self.timer.now());
         assert!(now >= self.clock.now, "the clock went backwards");
+        self.tasks.learn_jitter(&self.clock);
         self.clock.now = now;
         self.sleeps.check(&self.clock);
         assert!(self.next().is_none_or(|at| at >= now), "a timer was missed");
@@ -176,6 +180,11 @@ impl World {
     fn check(&mut self) {
         self.tasks.check(&self.timer, &self.clock);
         self.sleeps.check(&self.clock);
+    }
+
+    fn check_woken(&mut self) {
+        self.idles.check_woken(&self.clock);
+        self.queue.check_woken(&self.clock);
     }
 
     fn crowd(&self) {
@@ -209,8 +218,10 @@ impl World {
                 }
             }
             Op::Sleep(op) => self.sleeps.apply(op, timer, clock),
+            Op::Idle(op) => self.idles.apply(op, timer, clock),
             Op::Queue(op) => self.queue.apply(op, timer, clock),
         }
+        self.tasks.learn_jitter(&self.clock);
         self.check();
     }
 }
