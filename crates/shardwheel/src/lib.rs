@@ -43,7 +43,7 @@
 #![warn(missing_docs, unreachable_pub, unused_crate_dependencies)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![cfg_attr(not(test), warn(clippy::disallowed_types))]
-#![cfg_attr(any(test, shardwheel_loom), allow(unused_crate_dependencies))]
+#![cfg_attr(any(test, miri, shardwheel_loom), allow(unused_crate_dependencies))]
 
 // Only `raw`, `os` and `sync` may use unsafe code.
 mod clock;

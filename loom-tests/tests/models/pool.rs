@@ -18,7 +18,7 @@ fn submissions_and_closing_race_a_thread_going_idle() {
         let batches = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
         let runner = spawn(world.add_runner());
         for (done, batch) in batches.into_iter().enumerate() {
-            world.submit(batch);
+            world.hand_over(0, batch);
             latch.wait(done + 1);
         }
         assert_eq!(world.shut_down(|| (runner.join(), crank.close()).1), 0);
@@ -29,8 +29,8 @@ fn submissions_and_closing_race_a_thread_going_idle() {
 #[test]
 fn two_threads_share_one_batch() {
     check(2, &[()], || {
-        let ((world, mut crank), latch) = (World::new(), Latch::default());
-        world.submit(jobs(&world, &mut crank, &latch, 2));
+        let ((world, [mut crank]), latch) = (World::with_pool(2..=2), Latch::default());
+        world.hand_over(0, jobs(&world, &mut crank, &latch, 2));
         let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
         latch.wait(2);
         world.shut_down(|| (runners.map(|thread| thread.join()), crank.close()).1);
@@ -49,7 +49,7 @@ fn the_first_submission_races_the_supervisor_going_to_sleep() {
             world.supervise(|runner| runners.push(spawn(runner)));
             runners.into_iter().map(|thread| thread.join()).count()
         });
-        world.submit(batch);
+        world.hand_over(0, batch);
         latch.wait(1);
         world.shut_down(|| (assert_eq!(supervisor.join(), 1), crank.close()).1);
         world.assert_empty();
@@ -57,7 +57,7 @@ fn the_first_submission_races_the_supervisor_going_to_sleep() {
 }
 
 #[test]
-fn a_worker_that_finds_the_queue_busy_loses_no_job() {
+fn a_workers_pass_races_a_thread_going_idle() {
     check(2, &[()], || {
         let ((world, crank), latch) = (World::new(), Latch::default());
         world.timer.schedule(ms(0), latch.opener()).unwrap();
@@ -67,6 +67,64 @@ fn a_worker_that_finds_the_queue_busy_loses_no_job() {
         assert_eq!(world.shut_down(|| (runner.join(), worker.close()).1), 0);
         world.assert_empty();
     });
+}
+
+#[test]
+fn two_workers_wake_one_listener() {
+    check(2, &[()], || {
+        let ((world, [mut crank, other]), latch) = (World::with_pool(1..=1), Latch::default());
+        let [first, second] = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
+        let runner = spawn(world.add_runner());
+        let worker = world.spawn(|world| world.hand_over(1, second));
+        world.hand_over(0, first);
+        latch.wait(2);
+        worker.join();
+        world.shut_down(|| (runner.join(), crank.close(), other.close()).1);
+        world.assert_empty();
+    });
+}
+
+#[test]
+fn a_batch_with_no_listener_races_the_supervisor_going_to_sleep() {
+    check(3, &[()], || {
+        let ((world, mut crank), latch) = (World::new(), Latch::default());
+        let batch = jobs(&world, &mut crank, &latch, 1);
+        let supervisor = world.spawn(|world| world.rest_supervisor());
+        world.hand_over(0, batch);
+        assert!(supervisor.join()(), "nobody will come for the task");
+        assert_eq!(world.shut_down(|| crank.close()), 1);
+        world.assert_empty();
+    });
+}
+
+/// Whether the second task is in the first one's batch, or sent as the listener leaves for that.
+#[test]
+fn the_supervisor_hears_of_a_task_behind_one_that_blocks() {
+    for one_batch in [true, false] {
+        check(2, &[()], move || {
+            let (world, mut crank) = World::new();
+            let (started, released) = (Latch::default(), Latch::default());
+            let (start, release) = (started.opener(), released.clone());
+            let blocks = move || (start(), release.wait(1)).1;
+            world.timer.schedule(ms(0), blocks).unwrap();
+            let mut first = world.turn(&mut crank);
+            let mut second = jobs(&world, &mut crank, &Latch::default(), 1);
+            if one_batch {
+                first.append(&mut second);
+            }
+            let will_look = world.rest_supervisor();
+            let runner = spawn(world.add_runner());
+            world.hand_over(0, first);
+            world.hand_over(0, second);
+            started.wait(1);
+            assert!(will_look(), "nobody will come for the second task");
+            assert_eq!(
+                world.shut_down(|| (released.open(), runner.join(), crank.close()).2),
+                1
+            );
+            world.assert_empty();
+        });
+    }
 }
 
 /// The reset recreates the very word that the old job was issued for.

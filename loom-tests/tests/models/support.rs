@@ -85,6 +85,13 @@ impl World {
         (Self(Arc::new(rig)), cranks)
     }
 
+    pub fn with_pool<const SHARDS: usize>(
+        threads: std::ops::RangeInclusive<usize>,
+    ) -> (Self, [Crank; SHARDS]) {
+        let (rig, cranks) = Rig::with_pool(SHARDS, None, threads);
+        (Self(Arc::new(rig)), cranks.try_into().ok().unwrap())
+    }
+
     pub fn spawn<T: Send + 'static>(
         &self,
         body: impl FnOnce(&Self) -> T + Send + 'static,

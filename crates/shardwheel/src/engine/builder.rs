@@ -7,10 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::placement::{Pinning, Placement};
+use super::threaded::Priority;
+use super::warnings::Warning;
 use super::{Engine, ManualEngine};
 use crate::error::BuildError;
 use crate::executor::{Executor, Job, OnPanic, OnStart};
 use crate::raw::MAX_SHARDS;
+
+const DEFAULT_THREADS: RangeInclusive<usize> = 1..=512;
 
 /// The settings of an [`Engine`] or a [`ManualEngine`]. The defaults suit a server.
 ///
@@ -36,7 +40,7 @@ pub struct Builder {
     shards: Option<usize>,
     pub(super) pinning: Pinning,
     pub(super) max_pending: Option<usize>,
-    pub(super) executor_threads: RangeInclusive<usize>,
+    pub(super) executor_threads: Option<RangeInclusive<usize>>,
     pub(super) executor: Option<Executor>,
     pub(super) thread_name: String,
     pub(super) on_thread_start: Option<OnStart>,
@@ -51,7 +55,7 @@ impl Default for Builder {
             shards: None,
             pinning: Pinning::Auto,
             max_pending: None,
-            executor_threads: 1..=512,
+            executor_threads: None,
             executor: None,
             thread_name: "shardwheel".to_owned(),
             on_thread_start: None,
@@ -100,11 +104,13 @@ impl Builder {
 
     /// The least and most threads of the built-in pool. The default is `1..=512`.
     ///
-    /// None starts until a task is due. The pool grows while work waits behind blocked threads,
-    /// and those beyond the least retire after 10 s idle.
+    /// A least number that is set here starts when the engine is built; by default no thread does
+    /// until a task is due. The pool grows while tasks wait and more threads help, and those beyond
+    /// the least retire after 10 s idle. If the system refuses one, that is logged, and the pool
+    /// goes on with those that it has.
     pub fn executor_threads(self, executor_threads: RangeInclusive<usize>) -> Self {
         Self {
-            executor_threads,
+            executor_threads: Some(executor_threads),
             ..self
         }
     }
@@ -137,7 +143,7 @@ impl Builder {
     }
 
     /// Runs `hook` on every engine thread before its first work. Building waits for it on the
-    /// workers and the supervisor.
+    /// threads that it starts. Like a task, it runs with the signal mask of the building thread.
     ///
     /// It may change the thread's priority, policy or affinity. A worker is already pinned, so a
     /// thread that the hook spawns there inherits that one core.
@@ -162,11 +168,26 @@ impl Builder {
     /// Starts an engine.
     ///
     /// # Errors
-    /// If a setting is out of range, or the system refuses a thread or a requested core. No thread
-    /// is left behind.
+    /// If a setting is out of range, or the system refuses a worker, the supervisor or a requested
+    /// core. No thread is left behind.
     pub fn build(self) -> Result<Engine, BuildError> {
+        let (engine, warnings) = self.start(Priority::Builder)?;
+        warnings.into_iter().for_each(Warning::log);
+        Ok(engine)
+    }
+
+    pub(super) fn start(self, priority: Priority) -> Result<(Engine, Vec<Warning>), BuildError> {
         let placement = Placement::plan(&self.checked()?.pinning, self.shards)?;
-        Engine::start(self, placement)
+        Engine::start(self, placement, priority)
+    }
+
+    /// The least and most threads of the pool, and how many of them start with the engine.
+    pub(super) fn pool_threads(&self) -> (RangeInclusive<usize>, usize) {
+        match (&self.executor, &self.executor_threads) {
+            (Some(_), _) => (1..=1, 1),
+            (None, Some(threads)) => (threads.clone(), *threads.start()),
+            (None, None) => (DEFAULT_THREADS, 0),
+        }
     }
 
     /// Makes an engine that has no threads, and whose clock moves only when told to.
@@ -190,7 +211,7 @@ impl Builder {
             1..=MAX_SHARDS,
             "1 to 1024",
         )?;
-        let threads = &self.executor_threads;
+        let threads = self.executor_threads.as_ref().unwrap_or(&DEFAULT_THREADS);
         if threads.is_empty() || *threads.end() == 0 {
             let valid = "the most must be at least 1, and no less than the least";
             return Err(BuildError::setting("executor_threads", threads, valid));
@@ -222,7 +243,10 @@ impl Debug for Builder {
             .field("shards", &self.shards)
             .field("pinning", &self.pinning)
             .field("max_pending", &self.max_pending)
-            .field("executor_threads", &self.executor_threads)
+            .field(
+                "executor_threads",
+                self.executor_threads.as_ref().unwrap_or(&DEFAULT_THREADS),
+            )
             .field("thread_name", &self.thread_name)
             .finish_non_exhaustive()
     }

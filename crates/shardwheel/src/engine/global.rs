@@ -2,18 +2,22 @@
 
 use std::error::Error;
 use std::fmt;
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use super::threaded::Priority;
+use super::warnings::Warning;
 use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
+use crate::os;
+use crate::sync::{Gauge, PerProcess, Relaxed};
 use crate::timer::Timer;
 
-static GLOBAL: OnceLock<Engine> = OnceLock::new();
+static GLOBAL: PerProcess<Engine> = PerProcess::new();
 
 /// The timer of the process's shared engine, which starts on first use and never stops.
 ///
-/// It has the default settings, unless [`set_global`] came first.
+/// It has the default settings, unless [`set_global`] came first, and the priority of the
+/// process's main thread. The child of a `fork` starts again with no global engine.
 ///
 /// ```
 /// use std::time::Duration;
@@ -28,8 +32,35 @@ static GLOBAL: OnceLock<Engine> = OnceLock::new();
 #[must_use]
 #[inline]
 pub fn global() -> &'static Timer {
-    let start = || Engine::new().unwrap_or_else(|error| panic!("no global timer engine: {error}"));
-    GLOBAL.get_or_init(start).timer()
+    GLOBAL.get().unwrap_or_else(start).timer()
+}
+
+#[cold]
+fn start() -> &'static Engine {
+    let mut warnings = Vec::new();
+    let engine = get_or_init(|| {
+        let started = Engine::builder().start(Priority::Process);
+        let engine;
+        (engine, warnings) =
+            started.unwrap_or_else(|error| panic!("no global timer engine: {error}"));
+        engine
+    });
+    warnings.into_iter().for_each(Warning::log);
+    engine
+}
+
+fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
+    extern "C" fn forget() {
+        GLOBAL.forget();
+    }
+    // Threads that race here each register the handler, which is harmless. If they waited for one
+    // another instead, a child that was forked meanwhile would wait for ever.
+    static REGISTERED: Gauge = Gauge::new(0);
+    if REGISTERED.load(Relaxed) == 0 {
+        os::fork::in_child(forget);
+        REGISTERED.store(1, Relaxed);
+    }
+    GLOBAL.get_or_init(init)
 }
 
 /// Makes `engine` the one behind [`global`] and the free functions.
@@ -45,7 +76,13 @@ pub fn global() -> &'static Timer {
 /// # Errors
 /// If the global engine has been used or set already. The error has the engine, still running.
 pub fn set_global(engine: Engine) -> Result<(), SetGlobalError> {
-    GLOBAL.set(engine).map_err(SetGlobalError)
+    let mut offered = Some(engine);
+    get_or_init(|| {
+        offered
+            .take()
+            .unwrap_or_else(|| unreachable!("it is called once"))
+    });
+    offered.map_or(Ok(()), |refused| Err(SetGlobalError(refused)))
 }
 
 /// [`set_global`] came too late.

@@ -8,6 +8,7 @@ pub mod model;
 mod placement;
 mod report;
 mod threaded;
+mod warnings;
 mod worker;
 
 pub use builder::Builder;

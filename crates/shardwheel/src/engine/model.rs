@@ -12,6 +12,7 @@ use super::{ShutdownReport, Unfired};
 use crate::clock::{Clock, Nanos};
 use crate::executor::{Job, Pool, Runner, Supervisor};
 use crate::metrics::lateness::Stamp;
+use crate::os::SignalGate;
 use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic, SweptPages};
 use crate::raw::{Routes, Shared};
 use crate::sync::Arc;
@@ -48,6 +49,14 @@ pub struct Pages(SweptPages);
 
 impl Rig {
     pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
+        Self::with_pool(shards, max_pending, 1..=1)
+    }
+
+    pub fn with_pool(
+        shards: usize,
+        max_pending: Option<usize>,
+        threads: std::ops::RangeInclusive<usize>,
+    ) -> (Self, Vec<Crank>) {
         let routes = Routes::new(&vec![None; shards], &[]);
         let shared = Shared::new(
             Clock::manual(Duration::from_millis(1)),
@@ -56,7 +65,12 @@ impl Rig {
             max_pending,
         );
         let (shared, drivers) = Driver::for_each_shard(shared);
-        let pool = Arc::new(Pool::new(&shared, 1..=1, Some(std::sync::Arc::new(fail))));
+        let pool = Arc::new(Pool::new(
+            &shared,
+            threads,
+            None,
+            Some(std::sync::Arc::new(fail)),
+        ));
         (
             Self {
                 timer: Timer { shared },
@@ -102,23 +116,36 @@ impl Rig {
         Job::issue(&self.pool, job, Stamp::now(&self.timer.shared.clock))
     }
 
-    pub fn submit(&self, jobs: Vec<Loose>) {
-        self.pool
-            .submit(jobs.into_iter().map(|job| job.0), &mut Vec::new());
+    /// Gives jobs to the pool, as the worker of `shard` would.
+    pub fn hand_over(&self, shard: usize, jobs: Vec<Loose>) {
+        let mut jobs = jobs.into_iter().map(|job| job.0).collect();
+        self.pool.hand_over(shard, &mut jobs, &mut Vec::new());
     }
 
     /// Runs the supervisor, which starts the pool's thread through `spawn`.
     pub fn supervise(&self, mut spawn: impl FnMut(Box<dyn FnOnce() + Send>)) {
-        Supervisor::new(&self.pool, None, 1).run(|runner: Runner| {
-            spawn(Box::new(|| runner.run(|| {})));
+        Supervisor::new(&self.pool, 1).run(&SignalGate::default(), |runner: Runner| {
+            spawn(Box::new(|| runner.run(&SignalGate::default())));
             Ok(None)
         });
     }
 
+    /// Announces the supervisor's sleep without taking it. The result says if it would look again.
+    pub fn rest_supervisor(&self) -> impl Fn() -> bool + Send + use<> {
+        let supervisor = Supervisor::new(&self.pool, 1);
+        let (token, pause) = supervisor.prepare_sleep(None).expect("the pool is open");
+        move || pause.is_some() || supervisor.is_unparked(token)
+    }
+
     /// Adds a pool thread, which is to call the result.
     pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
-        let runner = Runner::extra(&self.pool);
-        || runner.run(|| {})
+        let mut added = None;
+        let _ = Pool::add_thread(&self.pool, &mut |runner: Runner| {
+            added = Some(runner);
+            Ok(None)
+        });
+        let runner = added.expect("the pool has room");
+        || runner.run(&SignalGate::default())
     }
 
     pub fn worker(&self, Crank(driver): Crank) -> Stepper {

@@ -3,7 +3,7 @@
 use std::thread;
 
 use crate::error::BuildError;
-use crate::os;
+use crate::os::{self, Sandbox, SignalGate};
 use crate::raw::MAX_SHARDS;
 
 /// Where an engine's workers run. Pool threads always run on every core that the process may use.
@@ -12,15 +12,17 @@ use crate::raw::MAX_SHARDS;
 pub enum Pinning {
     /// One worker is pinned to each core that the process, meaning its main thread, may use.
     ///
-    /// Under a CPU quota smaller than that, there are fewer workers and they are not pinned. A
-    /// worker that the system refuses to pin runs unpinned.
+    /// Under a CPU quota smaller than that, there are fewer workers and they are not pinned. If
+    /// the system refuses to pin, or a seccomp filter might kill the process for asking, they run
+    /// unpinned, and that is logged once.
     #[default]
     Auto,
-    /// No worker is pinned, and no thread asks for a shorter scheduler slice. Use it in a sandbox
-    /// that kills a process for calling `sched_setaffinity` or `sched_setattr`. (An engine built
-    /// on a pinned thread still calls the first, to give its threads the process's mask.)
+    /// No worker is pinned, and no thread asks for a shorter scheduler slice.
     Off,
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
+    ///
+    /// It also asks under a seccomp filter that the program put on itself, which must allow
+    /// `sched_setaffinity`.
     Cores(Vec<usize>),
 }
 
@@ -55,13 +57,21 @@ pub(super) struct Placement {
     /// For each shard, the core whose callers it serves.
     pub(super) homes: Vec<Option<usize>>,
     pub(super) pinned: bool,
+    pub(super) sandbox: Sandbox,
 }
 
 impl Placement {
     pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Result<Self, BuildError> {
         let allowed = os::allowed_cores().unwrap_or_default();
-        let usable = usable_cores(&allowed)?;
-        Ok(Self::choose(pinning, shards, allowed, usable))
+        let sandbox = Sandbox::detect();
+        if let (Pinning::Cores(cores), Sandbox::Fatal) = (pinning, sandbox) {
+            let core = cores.first().unwrap_or(&0);
+            return Err(pinning.error(format!(
+                "pinning a thread to core {core} is refused: a seccomp filter would kill the process"
+            )));
+        }
+        let usable = usable_cores(&allowed, sandbox)?;
+        Ok(Self::choose(pinning, shards, allowed, usable, sandbox))
     }
 
     fn choose(
@@ -69,9 +79,13 @@ impl Placement {
         shards: Option<usize>,
         allowed: Vec<usize>,
         usable: usize,
+        sandbox: Sandbox,
     ) -> Self {
         let (cores, default_shards, pinned) = match pinning {
-            Pinning::Auto => (&allowed, usable, usable == allowed.len()),
+            Pinning::Auto => {
+                let pinned = usable == allowed.len() && sandbox.allows_scheduling();
+                (&allowed, usable, pinned)
+            }
             Pinning::Off => (&allowed, usable, false),
             Pinning::Cores(cores) => (cores, cores.len(), true),
         };
@@ -82,14 +96,15 @@ impl Placement {
             allowed,
             usable,
             pinned,
+            sandbox,
         }
     }
 }
 
-fn usable_cores(allowed: &[usize]) -> Result<usize, BuildError> {
+fn usable_cores(allowed: &[usize], sandbox: Sandbox) -> Result<usize, BuildError> {
     let parallelism = || thread::available_parallelism().map_or(1, usize::from);
     let here = parallelism();
-    if allowed.is_empty() {
+    if allowed.is_empty() || (here < allowed.len() && !sandbox.allows_scheduling()) {
         return Ok(here);
     }
     if here >= allowed.len() {
@@ -97,10 +112,12 @@ fn usable_cores(allowed: &[usize]) -> Result<usize, BuildError> {
     }
     // That is a quota, or else this thread's own mask. Only an unpinned thread can tell which.
     thread::scope(|scope| {
+        let signals = SignalGate::closed();
         let probe = thread::Builder::new().spawn_scoped(scope, || {
-            os::unpin(allowed);
+            os::unpin();
             parallelism().min(allowed.len())
         });
+        signals.open();
         Ok(probe
             .map_err(|error| BuildError::spawn("probe", error))?
             .join()
@@ -113,7 +130,8 @@ mod tests {
     use super::*;
 
     fn choose(pinning: Pinning, shards: Option<usize>, usable: usize) -> (Vec<usize>, bool) {
-        let placement = Placement::choose(&pinning, shards, vec![2, 3, 6, 7], usable);
+        let placement =
+            Placement::choose(&pinning, shards, vec![2, 3, 6, 7], usable, Sandbox::None);
         (
             placement.homes.into_iter().flatten().collect(),
             placement.pinned,
@@ -145,7 +163,7 @@ mod tests {
 
     #[test]
     fn unknown_cores_give_unpinned_workers() {
-        let placement = Placement::choose(&Pinning::Auto, None, Vec::new(), 3);
+        let placement = Placement::choose(&Pinning::Auto, None, Vec::new(), 3, Sandbox::None);
         assert_eq!((placement.homes, placement.pinned), (vec![None; 3], false));
     }
 }

@@ -1,17 +1,18 @@
 //! The engine that has threads: starting them, and stopping them.
 
 use std::fmt;
-use std::sync::mpsc;
-use std::thread::JoinHandle;
+use std::io;
+use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use super::placement::{Pinning, Placement};
+use super::warnings::Warning;
 use super::worker::Worker;
 use super::{Builder, ShutdownReport};
 use crate::clock::Clock;
 use crate::error::BuildError;
-use crate::executor::{Pool, Runner, Spawner, Supervisor, join};
-use crate::os;
+use crate::executor::{Pool, Runner, Setup, Spawner, Supervisor, Thread};
+use crate::os::{self, SignalGate};
 use crate::raw::{self, Driver};
 use crate::raw::{Routes, Shared};
 use crate::sync::{Arc, Gauge, Relaxed};
@@ -38,9 +39,24 @@ static LIVE_ENGINES: Gauge = Gauge::new(0);
 pub struct Engine {
     timer: Timer,
     pool: Arc<Pool>,
-    has_executor: bool,
-    /// The supervisor and the workers. Absent after shutdown.
-    threads: Option<Vec<JoinHandle<()>>>,
+    /// The supervisor, and then the workers. Absent after shutdown.
+    threads: Option<Vec<Thread>>,
+}
+
+/// Whose scheduling policy and priority an engine's threads get.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Priority {
+    /// The building thread's, as any thread that it starts would.
+    Builder,
+    /// The main thread's. Which thread first uses the global engine is an accident.
+    Process,
+}
+
+/// What the threads that start with an engine are given.
+struct Launch {
+    spawner: Spawner,
+    priority: Priority,
+    warnings: Sender<Warning>,
 }
 
 impl Engine {
@@ -88,7 +104,11 @@ impl Engine {
         self.stop(Instant::now().checked_add(wait), |_, _| ())
     }
 
-    pub(super) fn start(settings: Builder, placement: Placement) -> Result<Self, BuildError> {
+    pub(super) fn start(
+        settings: Builder,
+        placement: Placement,
+        priority: Priority,
+    ) -> Result<(Self, Vec<Warning>), BuildError> {
         os::fork::watch(raw::forget_all_in_child);
         let (shared, drivers) = Driver::for_each_shard(Shared::new(
             Clock::system(settings.tick),
@@ -96,105 +116,140 @@ impl Engine {
             settings.wheel_size,
             settings.max_pending,
         ));
-        let has_executor = settings.executor.is_some();
-        let pool_threads = if has_executor {
-            1..=1
-        } else {
-            settings.executor_threads
+        let (pool_threads, first_threads) = settings.pool_threads();
+        let pool = Pool::new(&shared, pool_threads, settings.executor, settings.on_panic);
+        let (sender, warnings) = mpsc::channel();
+        let launch = Launch {
+            spawner: Spawner {
+                prefix: settings.thread_name.into(),
+                on_start: settings.on_thread_start,
+                signals: SignalGate::for_new_threads(),
+                sandbox: placement.sandbox,
+                short_slices: settings.pinning != Pinning::Off,
+            },
+            priority,
+            warnings: sender,
         };
-        let pool = Arc::new(Pool::new(&shared, pool_threads, settings.on_panic));
-        let spawner = Spawner {
-            prefix: settings.thread_name.into(),
-            on_start: settings.on_thread_start,
-            allowed: placement.allowed.into(),
-            short_slices: settings.pinning != Pinning::Off,
-        };
-        let supervisor = Supervisor::new(&pool, settings.executor, placement.usable);
 
         // From here on, an early return drops the engine, which stops the threads started so far.
         let mut engine = Self {
             timer: Timer { shared },
-            pool,
-            has_executor,
+            pool: Arc::new(pool),
             threads: Some(Vec::new()),
         };
-        count_engine();
-        let (started, all_started) = mpsc::channel::<()>();
-        engine.spawn_supervisor(&spawner, supervisor, started.clone())?;
+        let live = LIVE_ENGINES.fetch_add(1, Relaxed) + 1;
+        engine.spawn_supervisor(&launch, placement.usable)?;
         for (index, (driver, home)) in drivers.into_iter().zip(&placement.homes).enumerate() {
             let core = home.filter(|_| placement.pinned);
-            engine.spawn_worker(&spawner, index, driver, core, started.clone())?;
+            engine.spawn_worker(&launch, index, driver, core)?;
         }
-        drop(started);
-        // Nothing is sent: this returns once every thread has dropped its sender.
-        let _ = all_started.recv();
+        let no_thread = engine.spawn_pool(&launch.spawner, first_threads).err();
+        engine
+            .threads
+            .iter()
+            .flatten()
+            .for_each(|it| it.progress().wait_until_set_up());
 
-        let shards = engine.timer.stats().shards.into_iter().zip(placement.homes);
-        let refused = shards
-            .filter(|(shard, _)| shard.core.is_none())
-            .find_map(|(_, home)| home);
-        match (&settings.pinning, refused) {
-            (Pinning::Cores(_), Some(core)) => Err(settings
-                .pinning
-                .error(format!("the system refused to pin a thread to core {core}"))),
-            _ => Ok(engine),
-        }
+        let mut warnings = Vec::from_iter(warnings.try_iter());
+        warnings.extend(no_thread.map(Warning::NoThread));
+        warnings.extend((live > MANY_ENGINES).then_some(Warning::ManyEngines(live)));
+        warnings.extend(engine.check_pins(&settings.pinning, &placement)?);
+        Ok((engine, warnings))
     }
 
-    fn spawn_supervisor(
-        &mut self,
-        spawner: &Spawner,
-        supervisor: Supervisor,
-        started: mpsc::Sender<()>,
-    ) -> Result<(), BuildError> {
-        let (pool, children) = (Arc::clone(&self.pool), spawner.clone());
-        self.spawn(spawner, "s", "supervisor", move |on_start| {
-            pool.contain(on_start);
-            drop(started);
-            let mut numbers = (0..1000).cycle();
-            supervisor.run(|runner: Runner| {
-                let role = format!("p{}", numbers.next().unwrap_or(0));
-                children
-                    .spawn(&role, |on_start| runner.run(on_start))
+    /// Compares where the workers are with what was asked for.
+    fn check_pins(&self, asked: &Pinning, plan: &Placement) -> Result<Option<Warning>, BuildError> {
+        let shards = self.timer.stats().shards.into_iter().zip(&plan.homes);
+        let mut unpinned = shards.filter(|(shard, _)| plan.pinned && shard.core.is_none());
+        Ok(match (asked, unpinned.find_map(|(_, home)| *home)) {
+            (Pinning::Cores(_), Some(core)) => {
+                return Err(
+                    asked.error(format!("the system refused to pin a thread to core {core}"))
+                );
+            }
+            // Apple's systems pin no thread, so there is nothing for an operator to mend.
+            (Pinning::Auto, Some(core)) if cfg!(not(target_vendor = "apple")) => {
+                Some(Warning::Unpinned { core })
+            }
+            (Pinning::Auto, None) if !plan.sandbox.allows_scheduling() => {
+                Some(Warning::Sandboxed(plan.sandbox))
+            }
+            _ => None,
+        })
+    }
+
+    fn spawn_supervisor(&mut self, launch: &Launch, cores: usize) -> Result<(), BuildError> {
+        let (pool, spawner) = (Arc::clone(&self.pool), launch.spawner.clone());
+        self.spawn(launch, "s", "supervisor", move |setup| {
+            let signals = setup.finish(|hook| pool.contain(hook));
+            Supervisor::new(&pool, cores).run(&signals, |runner| {
+                spawn_runner(&spawner, &pool, runner)
                     .map(Some)
+                    .map_err(|error| {
+                        let kind = error.kind();
+                        Warning::NoThread(error).log();
+                        kind.into()
+                    })
             });
         })
     }
 
     fn spawn_worker(
         &mut self,
-        spawner: &Spawner,
+        launch: &Launch,
         index: usize,
         driver: Driver,
         core: Option<usize>,
-        started: mpsc::Sender<()>,
     ) -> Result<(), BuildError> {
         let shared = Arc::clone(&self.timer.shared);
         let mut worker = Worker::new(&shared, &self.pool, driver);
-        self.spawn(spawner, &format!("w{index}"), "worker", move |on_start| {
+        self.spawn(launch, &format!("w{index}"), "worker", move |setup| {
             if let Some(core) = core.filter(|&core| os::pin(core)) {
                 shared.shards[index]
                     .gauges
                     .core
                     .store(core as u64 + 1, Relaxed);
             }
-            os::remove_timer_slack();
-            worker.start(on_start);
-            drop(started);
+            if setup.may_schedule() {
+                os::remove_timer_slack();
+            }
+            setup.finish(|hook| worker.start(hook));
             worker.run();
         })
     }
 
+    /// Starts the pool's first threads, as far as the system allows, and waits for their hooks.
+    fn spawn_pool(&self, spawner: &Spawner, count: usize) -> io::Result<()> {
+        let mut starting = Vec::new();
+        let mut spawn = |runner| {
+            let thread = spawn_runner(spawner, &self.pool, runner)?;
+            starting.push(thread.progress());
+            Ok(Some(thread))
+        };
+        let spawned =
+            (0..count).try_for_each(|_| Pool::add_thread(&self.pool, &mut spawn).map(drop));
+        starting.iter().for_each(|it| it.wait_until_set_up());
+        spawned
+    }
+
     fn spawn(
         &mut self,
-        spawner: &Spawner,
+        launch: &Launch,
         role: &str,
         kind: &str,
-        body: impl FnOnce(&dyn Fn()) + Send + 'static,
+        body: impl FnOnce(Setup) + Send + 'static,
     ) -> Result<(), BuildError> {
-        let thread = spawner
-            .spawn(role, body)
-            .map_err(|error| BuildError::spawn(kind, error))?;
+        let (priority, warnings) = (launch.priority, launch.warnings.clone());
+        let spawned = launch.spawner.spawn(role, move |setup| {
+            // Pool threads inherit this from the supervisor.
+            let adopts = priority == Priority::Process && setup.may_schedule();
+            if let Some(Err(error)) = adopts.then(os::adopt_process_priority) {
+                let _ = warnings.send(Warning::Priority(error));
+            }
+            drop(warnings);
+            body(setup);
+        });
+        let thread = spawned.map_err(|error| BuildError::spawn(kind, error))?;
         self.threads.get_or_insert_default().push(thread);
         Ok(())
     }
@@ -205,7 +260,7 @@ impl Engine {
         deadline: Option<Instant>,
         dispose: fn(&Self, &mut ShutdownReport),
     ) -> ShutdownReport {
-        let Some(threads) = self.threads.take() else {
+        let Some(mut threads) = self.threads.take() else {
             return ShutdownReport::default();
         };
         LIVE_ENGINES.fetch_sub(1, Relaxed);
@@ -222,26 +277,22 @@ impl Engine {
         // These run no task, so they end promptly unless a user's waker is stuck.
         let soon =
             deadline.map(|deadline| deadline.max(Instant::now() + Duration::from_millis(250)));
+        let stand_in = self.pool.is_standing_in().then(|| threads.remove(0));
         // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
-        let me = std::thread::current().id();
-        let on_worker = threads.iter().any(|thread| thread.thread().id() == me);
+        let on_worker = threads.iter().any(Thread::is_current);
         let deadline = on_worker.then(Instant::now).or(deadline);
-        threads.into_iter().for_each(|thread| join(thread, soon));
-        report.still_running = self.pool.wait(self.has_executor, deadline);
+        threads.into_iter().for_each(|thread| thread.join(soon));
+        report.still_running = self.pool.wait(stand_in, deadline);
         raw::release_pages(pages);
         report
     }
 }
 
-fn count_engine() {
-    static WARNED: Gauge = Gauge::new(0);
-    let live = LIVE_ENGINES.fetch_add(1, Relaxed) + 1;
-    if live > MANY_ENGINES && WARNED.swap(1, Relaxed) == 0 {
-        log::warn!(
-            "{live} timer engines are alive, each with threads of its own. One engine serves a \
-             whole process: use `shardwheel::global()`, or share one engine's `Timer`."
-        );
-    }
+fn spawn_runner(spawner: &Spawner, pool: &Arc<Pool>, runner: Runner) -> io::Result<Thread> {
+    let pool = Arc::clone(pool);
+    spawner.spawn(&format!("p{}", runner.index), move |setup| {
+        runner.run(&setup.finish(|hook| pool.contain(hook)));
+    })
 }
 
 impl Drop for Engine {

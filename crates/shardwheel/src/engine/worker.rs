@@ -8,7 +8,7 @@ use crate::raw::{Driver, Fired, MAINTENANCE_PERIOD, Panic, contain};
 use crate::raw::{PILE, Promise};
 use crate::raw::{Phase, Shared};
 use crate::sync::ParkToken;
-use crate::sync::{Arc, Relaxed, yield_now};
+use crate::sync::{Arc, Relaxed};
 
 /// The most entries filed, and the most expired, before the worker looks at the clock again.
 const MAIL_STEP: u32 = 2 * PILE;
@@ -76,24 +76,17 @@ impl Worker {
         while budget != 0 && self.driver.expire(tick, &mut budget, &mut self.fired) {}
         self.deliver();
         let more = budget == 0 || self.driver.cascade(&mut self.fired);
-        let delivered = self.deliver();
-        if !delivered {
-            // Whoever has the pool's lock may be waiting for this very core.
-            yield_now();
-        }
-        self.driver.maintain(now) || more || !delivered || self.driver.has_mail()
+        self.deliver();
+        self.driver.maintain(now) || more || !self.panics.is_empty() || self.driver.has_mail()
     }
 
-    /// Hands on what has fired. False if some of it must wait for the pool's lock.
-    fn deliver(&mut self) -> bool {
-        let submit = |jobs: &mut Vec<_>, panics: &mut Vec<_>| {
-            (jobs.is_empty() && panics.is_empty()) || self.pool.try_submit(jobs, panics)
-        };
-        let submitted = submit(&mut self.fired.jobs, &mut self.panics);
+    /// Hands on what has fired. A waker's panic waits for the next call.
+    fn deliver(&mut self) {
+        let (shard, jobs) = (self.driver.index(), &mut self.fired.jobs);
+        self.pool.hand_over(shard, jobs, &mut self.panics);
         for waking in self.fired.wakes.drain(..) {
             waking.wake(&self.shared, &mut |panic| self.panics.push(panic));
         }
-        submitted && self.panics.is_empty()
     }
 
     /// Announces a sleep. Returns its ticket and when it must end, unless there is no time.
@@ -117,7 +110,8 @@ impl Worker {
     }
 
     pub(crate) fn stop(mut self) {
-        self.pool.submit(self.fired.jobs, &mut self.panics);
+        self.pool
+            .submit(self.driver.index(), self.fired.jobs, &mut self.panics);
         self.driver.close();
     }
 }

@@ -2,91 +2,134 @@
 
 use std::time::{Duration, Instant};
 
-use super::queue::{ThreadSlot, Work};
-use super::{Executor, Job, Pool};
-use crate::os::ThreadProbe;
-use crate::raw::Batch;
-use crate::sync::{Arc, lock};
+use super::queue::Work;
+use super::slot::ThreadSlot;
+use super::{Job, Pool};
+use crate::metrics::lateness::Stamp;
+use crate::os::{CpuClock, SignalGate};
+use crate::raw::DueTask;
+use crate::sync::{Arc, Relaxed, lock};
 
 /// How long a thread beyond the least number stays idle before it retires.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Runner {
-    pub(super) pool: Arc<Pool>,
-    pub(super) slot: Arc<ThreadSlot>,
-    pub(super) executor: Option<Executor>,
+    pool: Arc<Pool>,
+    /// Its slot.
+    pub(crate) index: usize,
 }
 
 impl Runner {
-    /// A thread that the supervisor did not ask for.
-    #[cfg(shardwheel_loom)]
-    pub(crate) fn extra(pool: &Arc<Pool>) -> Self {
-        let slot = lock(&pool.queue).add_member(&pool.shared);
+    pub(super) fn new(pool: &Arc<Pool>, index: usize) -> Self {
         Self {
             pool: Arc::clone(pool),
-            slot,
-            executor: None,
+            index,
         }
     }
 
-    /// Works until the pool closes or this thread retires. `on_start` comes first.
-    pub(crate) fn run(self, on_start: impl FnOnce()) {
-        self.slot.probe.get_or_init(ThreadProbe::current);
-        self.pool.contain(on_start);
-        while let Some(work) = self.wait_for_work() {
-            match work {
-                Work::Jobs(batch) => self.work_through(&batch),
-                Work::Report(panic) => self.slot.during_task(|| self.pool.report(panic)),
-            }
+    /// Works until the pool closes or this thread retires.
+    pub(crate) fn run(self, signals: &SignalGate) {
+        let (pool, slot) = (&self.pool, self.pool.handoff.slot(self.index));
+        if let Some(member) = lock(&pool.state).roster.member(self.index) {
+            member.cpu_clock = CpuClock::of_this_thread().map(Into::into);
         }
+        while let Some(work) = self.wait_for_work(slot, signals) {
+            perform(pool, slot, signals, work, || {
+                pool.over_limit.load(Relaxed) == 0
+            });
+        }
+        signals.close();
     }
 
-    fn wait_for_work(&self) -> Option<Work> {
-        let Pool {
-            shared,
-            queue,
-            threads,
-            ..
-        } = &*self.pool;
-        let mut retire_at = None;
+    fn wait_for_work(&self, slot: &ThreadSlot, signals: &SignalGate) -> Option<Work> {
+        let (pool, mut retire_at) = (&self.pool, None);
         loop {
-            let mut queue = lock(queue);
-            let undisturbed = retire_at.is_some() && queue.leave_idle(&self.slot);
-            if queue.closed {
+            let mut state = lock(&pool.state);
+            let undisturbed = state.roster.set_busy(self.index);
+            pool.refresh(&mut state);
+            if state.closed {
                 return None;
             }
-            if let Some(work) = queue.next(shared) {
+            let may_work = !state.roster.is_over_limit();
+            if let Some(work) = may_work.then(|| state.queue.next(&pool.shared)).flatten() {
+                let leaves_some = state.queue.len() != 0;
+                drop(state);
+                // The work may block, and then somebody has to notice what waits behind it.
+                if leaves_some {
+                    pool.handoff.call_supervisor(false);
+                }
                 return Some(work);
             }
+
             let now = Instant::now();
             retire_at = retire_at.filter(|_| undisturbed).or(Some(now + KEEP_ALIVE));
-            let deadline = retire_at.filter(|_| queue.members.len() > *threads.start());
-            if deadline.is_some_and(|deadline| deadline <= now) {
-                queue.remove_member(shared, &self.slot);
+            let deadline = retire_at.filter(|_| state.roster.len() > *pool.threads.start());
+            let retires = deadline.is_some_and(|deadline| deadline <= now);
+            let token = slot.parker.prepare_park();
+            if retires {
+                state.roster.remove(self.index);
+            } else {
+                state.roster.set_idle(self.index);
+            }
+            pool.refresh(&mut state);
+            let leaves_some = state.queue.len() != 0;
+            if leaves_some && may_work && !retires {
+                // It was sent before its worker could know that this thread was listening.
+                continue;
+            }
+            drop(state);
+            if leaves_some {
+                pool.handoff.call_supervisor(false);
+            }
+            if retires {
                 return None;
             }
-            let ticket = self.slot.parker.prepare_park();
-            queue.idle.push(Arc::clone(&self.slot));
-            drop(queue);
-            self.slot.parker.park(ticket, deadline);
+            signals.close();
+            slot.parker.park(token, deadline);
         }
     }
+}
 
-    fn work_through(&self, batch: &Batch) {
-        let pool = &self.pool;
-        while let Some(due) = batch.take() {
-            if !due.is_live() {
-                // It could come due again at any moment, so it cannot simply be dropped.
-                if let Some(due) = due.keep_if_live(&pool.shared) {
-                    pool.submit([due], &mut Vec::new());
-                }
-            } else if let Some(executor) = &self.executor {
-                if let Some(job) = Job::issue(pool, due, batch.dispatched) {
-                    pool.contain(|| executor(job));
-                }
-            } else {
-                self.slot.during_task(|| pool.run(due, batch.dispatched));
+/// Does `work`, and then takes more tasks from the same batch while `goes_on`.
+///
+/// It leaves `signals` open, since a system call for each task would cost more than most tasks do.
+pub(super) fn perform(
+    pool: &Arc<Pool>,
+    slot: &ThreadSlot,
+    signals: &SignalGate,
+    work: Work,
+    goes_on: impl Fn() -> bool,
+) {
+    match work {
+        Work::Report(panic) => {
+            signals.open();
+            slot.during_task(|| pool.report(panic));
+        }
+        Work::Tasks(first, batch) => {
+            let mut next = Some(first);
+            while let Some(due) = next {
+                start(pool, slot, signals, due, batch.dispatched);
+                next = goes_on().then(|| batch.take()).flatten();
             }
         }
+    }
+}
+
+#[inline]
+fn start(pool: &Arc<Pool>, slot: &ThreadSlot, signals: &SignalGate, due: DueTask, sent: Stamp) {
+    if !due.is_live() {
+        // It could come due again at any moment, so it cannot simply be dropped.
+        if let Some(due) = due.keep_if_live(&pool.shared) {
+            pool.requeue(due);
+        }
+        return;
+    }
+    signals.open();
+    if let Some(executor) = &pool.executor {
+        if let Some(job) = Job::issue(pool, due, sent) {
+            pool.contain(|| executor(job));
+        }
+    } else {
+        slot.during_task(|| pool.run(due, sent));
     }
 }

@@ -1,14 +1,16 @@
 //! Starting and joining the engine's threads.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::os;
+use crate::os::{self, Sandbox, SignalGate};
 
 /// Linux keeps this many bytes of a thread's name.
 const NAME_LIMIT: usize = 15;
+/// On Windows, how long a thread has to begin before it is taken to be held back.
+const BEGINS_WITHIN: Duration = Duration::from_secs(1);
 
 pub(crate) type OnStart = Arc<dyn Fn() + Send + Sync>;
 
@@ -16,44 +18,142 @@ pub(crate) type OnStart = Arc<dyn Fn() + Send + Sync>;
 pub(crate) struct Spawner {
     pub(crate) prefix: Arc<str>,
     pub(crate) on_start: Option<OnStart>,
-    /// The cores that the process may use, if known.
-    pub(crate) allowed: Arc<[usize]>,
+    /// It has the mask of the thread that built the engine, which the user's code is to run with.
+    pub(crate) signals: SignalGate,
+    pub(crate) sandbox: Sandbox,
     pub(crate) short_slices: bool,
 }
 
+/// What a new thread has still to do before its first work.
+pub(crate) struct Setup {
+    spawner: Spawner,
+    progress: Arc<Progress>,
+}
+
+/// How far a thread has got with starting.
+pub(crate) struct Progress {
+    spawned: Instant,
+    begun: OnceLock<()>,
+    set_up: OnceLock<()>,
+}
+
+/// One of the engine's threads.
+pub(crate) struct Thread {
+    handle: JoinHandle<()>,
+    progress: Arc<Progress>,
+}
+
 impl Spawner {
-    /// Starts a thread that may use every allowed core, whatever this one may. `body` is given the
-    /// user's start hook to call.
+    /// Starts a thread that takes none of the process's signals, and may use every core that the
+    /// process now may, whatever this thread's own masks are.
     pub(crate) fn spawn(
         &self,
         role: &str,
-        body: impl FnOnce(&dyn Fn()) + Send + 'static,
-    ) -> io::Result<JoinHandle<()>> {
-        let cut = self
-            .prefix
-            .floor_char_boundary(NAME_LIMIT.saturating_sub(role.len() + 1));
-        let Self {
-            on_start,
-            allowed,
-            short_slices,
-            ..
-        } = self.clone();
-        thread::Builder::new()
-            .name(format!("{}-{role}", &self.prefix[..cut]))
-            .spawn(move || {
-                os::unpin(&allowed);
-                body(&|| {
-                    on_start.iter().for_each(|hook| hook());
-                    // After this, only a privileged thread could change its scheduling policy.
-                    if short_slices {
-                        os::shorten_slice();
-                    }
-                });
-            })
+        body: impl FnOnce(Setup) + Send + 'static,
+    ) -> io::Result<Thread> {
+        let room = NAME_LIMIT.saturating_sub(role.len() + 1);
+        let cut = (0..=room).rfind(|&end| self.prefix.is_char_boundary(end));
+        let name = format!("{}-{role}", &self.prefix[..cut.unwrap_or(0)]);
+        let progress = Arc::new(Progress {
+            spawned: Instant::now(),
+            begun: OnceLock::new(),
+            set_up: OnceLock::new(),
+        });
+        let mut setup = Setup {
+            spawner: self.clone(),
+            progress: Arc::clone(&progress),
+        };
+        // A thread is born with its parent's mask. Blocking signals later would leave a gap.
+        let signals = SignalGate::closed();
+        let handle = thread::Builder::new().name(name).spawn(move || {
+            setup.progress.begun.get_or_init(|| ());
+            setup.spawner.sandbox = setup.spawner.sandbox.recheck();
+            if setup.may_schedule() {
+                os::unpin();
+            }
+            body(setup);
+        });
+        signals.open();
+        Ok(Thread {
+            handle: handle?,
+            progress,
+        })
     }
 }
 
-/// Waits until `done`, or until `deadline`. Only shutdown waits like this.
+impl Setup {
+    /// Whether this thread can call the scheduler without risk to the process.
+    pub(crate) fn may_schedule(&self) -> bool {
+        self.spawner.sandbox.allows_scheduling()
+    }
+
+    /// Has `contain` call the user's start hook, if there is one. Returns this thread's gate.
+    pub(crate) fn finish(self, contain: impl FnOnce(&dyn Fn())) -> SignalGate {
+        let spawner = &self.spawner;
+        if let Some(hook) = &spawner.on_start {
+            spawner.signals.open();
+            contain(&**hook);
+            spawner.signals.close();
+        }
+        // After this, only a privileged thread could change its scheduling policy.
+        if spawner.short_slices && self.may_schedule() {
+            os::shorten_slice();
+        }
+        spawner.signals.clone()
+    }
+}
+
+impl Drop for Setup {
+    fn drop(&mut self) {
+        self.progress.set_up.get_or_init(|| ());
+    }
+}
+
+impl Progress {
+    /// Windows runs a thread-local's destructor under the loader lock, and no other thread can
+    /// begin or exit until it returns. There is no asking whether the caller is in one.
+    fn is_held_back(&self) -> bool {
+        cfg!(windows) && self.begun.get().is_none() && self.spawned.elapsed() > BEGINS_WITHIN
+    }
+
+    /// Waits until the thread's [`Setup`] is finished.
+    pub(crate) fn wait_until_set_up(&self) {
+        poll_until(None, || self.set_up.get().is_some() || self.is_held_back());
+    }
+}
+
+impl Thread {
+    pub(crate) fn is_current(&self) -> bool {
+        self.handle.thread().id() == thread::current().id()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.handle.is_finished()
+    }
+
+    pub(crate) fn progress(&self) -> Arc<Progress> {
+        Arc::clone(&self.progress)
+    }
+
+    /// Waits for it to end, unless it is this thread or `deadline` comes first.
+    pub(crate) fn join(self, deadline: Option<Instant>) {
+        if self.is_current() {
+            return;
+        }
+        if deadline.is_some() || cfg!(windows) {
+            // Joining would also wait, with no bound, for the destructors of its thread-locals,
+            // and on Windows for the loader lock.
+            poll_until(deadline, || {
+                self.is_finished() || self.progress.is_held_back()
+            });
+        } else {
+            // The panic hook has reported any panic of the thread's own.
+            let _ = self.handle.join();
+        }
+    }
+}
+
+/// Waits until `done`, or until `deadline`. Only starting and shutdown wait like this.
 pub(super) fn poll_until(deadline: Option<Instant>, done: impl Fn() -> bool) -> bool {
     let mut pause = Duration::from_micros(50);
     while !done() {
@@ -65,18 +165,4 @@ pub(super) fn poll_until(deadline: Option<Instant>, done: impl Fn() -> bool) -> 
         pause = Duration::from_millis(5).min(2 * pause);
     }
     true
-}
-
-/// Waits for a thread to end, unless it is this one or `deadline` comes first.
-pub(crate) fn join(thread: JoinHandle<()>, deadline: Option<Instant>) {
-    if thread.thread().id() == thread::current().id() {
-        return;
-    }
-    if deadline.is_some() {
-        // Joining would also wait, with no bound, for the destructors of its thread-locals.
-        poll_until(deadline, || thread.is_finished());
-    } else {
-        // The panic hook has reported any panic of the thread's own.
-        let _ = thread.join();
-    }
 }

@@ -11,7 +11,7 @@ pub(crate) fn generation() -> u64 {
 }
 
 /// Makes every later `fork` change [`generation`] and call `in_child`. Only the first call counts.
-#[cfg(all(unix, not(shardwheel_loom)))]
+#[cfg(all(unix, not(any(miri, shardwheel_loom))))]
 pub(crate) fn watch(in_child: fn()) {
     static IN_CHILD: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
 
@@ -23,13 +23,23 @@ pub(crate) fn watch(in_child: fn()) {
     }
 
     IN_CHILD.get_or_init(|| {
-        // SAFETY: `forked` is valid for the life of the process. Registration fails only when
-        // memory has run out, and then forks go unnoticed.
-        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+        self::in_child(forked);
         in_child
     });
 }
 
 /// There is no `fork` here.
-#[cfg(not(all(unix, not(shardwheel_loom))))]
+#[cfg(not(all(unix, not(any(miri, shardwheel_loom)))))]
 pub(crate) fn watch(_in_child: fn()) {}
+
+/// Makes the child of every later `fork` call `handler`, which must neither allocate nor lock.
+pub(crate) fn in_child(handler: extern "C" fn()) {
+    #[cfg(all(unix, not(any(miri, shardwheel_loom))))]
+    // SAFETY: a function is valid for the life of the process. Registration fails only when memory
+    // has run out, and then forks go unnoticed.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(handler));
+    }
+    #[cfg(not(all(unix, not(any(miri, shardwheel_loom)))))]
+    let _ = handler;
+}

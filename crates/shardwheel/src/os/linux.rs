@@ -1,13 +1,17 @@
-//! Linux: futexes, affinity masks, timer slack and `madvise`.
+//! Linux: futexes, affinity masks, priorities, timer slack and `madvise`.
 
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{fs, mem, ptr};
+use std::{fs, io, mem};
+
+use rustix::thread::futex::{self, Flags, Timespec};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use crate::sync::AtomicU32;
 
-/// A word that one thread can sleep on.
+/// A word that one thread at a time can sleep on.
 #[derive(Default)]
 pub(crate) struct Futex {
     pub(crate) word: AtomicU32,
@@ -16,66 +20,51 @@ pub(crate) struct Futex {
 impl Futex {
     /// Sleeps if the word is `expected`, until woken or `deadline`. May also return for no reason.
     pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
-        let deadline = deadline.map(monotonic);
-        // SAFETY: the word and the deadline outlive the call, which only reads them.
-        unsafe {
-            libc::syscall(
-                libc::SYS_futex,
-                self.word.as_ptr(),
-                libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG,
-                expected,
-                deadline.as_ref().map_or(ptr::null(), ptr::from_ref),
-                ptr::null::<u32>(),
-                libc::FUTEX_BITSET_MATCH_ANY,
-            );
-        }
+        let (deadline, any_waker) = (deadline.map(monotonic), NonZeroU32::MAX);
+        let _ = futex::wait_bitset(
+            &self.word,
+            Flags::PRIVATE,
+            expected,
+            deadline.as_ref(),
+            any_waker,
+        );
     }
 
     /// Wakes the sleeper, if there is one.
     pub(crate) fn wake(&self) {
-        let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
-        // SAFETY: the kernel uses the address only as a key.
-        unsafe { libc::syscall(libc::SYS_futex, self.word.as_ptr(), operation, 1) };
+        let _ = futex::wake(&self.word, Flags::PRIVATE, 1);
     }
 }
 
 /// `deadline` on the kernel's clock, or a little before. Unlike a relative timeout, it does not
 /// grow if the thread is preempted on its way to sleep.
-fn monotonic(deadline: Instant) -> libc::timespec {
+fn monotonic(deadline: Instant) -> Timespec {
     // SAFETY: all zeros is a valid `timespec`; some targets give it private padding.
-    let mut spec: libc::timespec = unsafe { mem::zeroed() };
-    // SAFETY: the pointer is to a `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut spec) };
-    let at = Duration::new(spec.tv_sec as u64, spec.tv_nsec as u32)
+    let mut now: libc::timespec = unsafe { mem::zeroed() };
+    // SAFETY: the pointer is to a `timespec`. The call is libc's so that it is the one that
+    // `Instant` makes, even where a preloaded library has replaced it.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    let at = Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
         + deadline.saturating_duration_since(Instant::now());
-    spec.tv_sec = at.as_secs().min(i32::MAX as u64) as _;
-    spec.tv_nsec = at.subsec_nanos() as _;
-    spec
+    Timespec {
+        // A 32-bit kernel before Linux 5.1 has no call that takes more.
+        tv_sec: at.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: at.subsec_nanos() as _,
+    }
 }
 
-fn empty_mask() -> libc::cpu_set_t {
-    // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
-    unsafe { mem::zeroed() }
+fn main_thread() -> libc::pid_t {
+    std::process::id() as libc::pid_t
 }
 
 /// The cores that the process, meaning its main thread, may run on.
 ///
 /// `core_affinity` lists the calling thread's instead, which may have been pinned.
 pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
-    cores_of(std::process::id() as libc::pid_t)
-}
-
-/// The cores that a thread may run on. Zero means this one.
-fn cores_of(thread: libc::pid_t) -> Option<Vec<usize>> {
-    let mut mask = empty_mask();
-    // SAFETY: the size is that of `mask`.
-    if unsafe { libc::sched_getaffinity(thread, size_of_val(&mask), &mut mask) } != 0 {
-        return None;
-    }
-    let cores = (0..8 * size_of_val(&mask))
-        // SAFETY: the index is inside the mask.
-        .filter(|&core| unsafe { libc::CPU_ISSET(core, &mask) });
-    Some(cores.collect())
+    let mask = sched_getaffinity(Pid::from_raw(main_thread())).ok()?;
+    Some(Vec::from_iter(
+        (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)),
+    ))
 }
 
 /// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
@@ -83,18 +72,13 @@ pub(crate) fn pin(core: usize) -> bool {
     core_affinity::set_for_current(core_affinity::CoreId { id: core })
 }
 
-/// Lets this thread run on all of `cores`, from [`allowed_cores`], if the system agrees.
-pub(crate) fn unpin(cores: &[usize]) {
-    if cores_of(0).is_none_or(|own| own == cores) {
-        return;
+/// Lets this thread run on the cores that the process now may, if the system agrees.
+pub(crate) fn unpin() {
+    let masks = [Pid::from_raw(main_thread()), None].map(sched_getaffinity);
+    match masks {
+        [Ok(process), Ok(own)] if process != own => _ = sched_setaffinity(None, &process),
+        _ => {}
     }
-    let mut mask = empty_mask();
-    for &core in cores {
-        // SAFETY: `CPU_SET` checks the index.
-        unsafe { libc::CPU_SET(core, &mut mask) };
-    }
-    // SAFETY: the size is that of `mask`.
-    unsafe { libc::sched_setaffinity(0, size_of_val(&mask), &mask) };
 }
 
 /// The core that this thread was on a moment ago.
@@ -106,27 +90,99 @@ pub(crate) fn current_core() -> Option<usize> {
 
 /// Makes this thread's timed waits end on time. By default they may run 50 µs over.
 pub(crate) fn remove_timer_slack() {
-    // SAFETY: this option takes one integer. Zero would select the default.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+    // Zero would select the default.
+    let _ = rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN));
+}
+
+/// A thread's scheduling policy and priority: the first version of the kernel's `sched_attr`.
+/// Rustix has no call for it, and the C libraries do not agree on one.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Scheduling {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime: u64,
+    deadline: u64,
+    period: u64,
+}
+
+impl Scheduling {
+    const NORMAL: u32 = 0;
+    const RESET_ON_FORK: u64 = 1;
+
+    /// Zero means this thread.
+    fn of(thread: libc::pid_t) -> io::Result<Self> {
+        let mut read = Self::default();
+        // SAFETY: the size is that of `read`.
+        match unsafe {
+            libc::syscall(
+                libc::SYS_sched_getattr,
+                thread,
+                &raw mut read,
+                size_of::<Self>(),
+                0,
+            )
+        } {
+            0 => Ok(read),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Gives it to this thread.
+    fn apply(mut self) -> io::Result<()> {
+        self.size = size_of::<Self>() as u32;
+        // SAFETY: the kernel reads as many bytes as `size` says.
+        match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut self, 0) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// The policy and priority that a thread with these would hand on to one that it starts.
+    fn inherited(self) -> (u32, u32, i32) {
+        let is_real_time = self.priority != 0 || self.deadline != 0;
+        match (self.flags & Self::RESET_ON_FORK != 0, is_real_time) {
+            (false, _) => (self.policy, self.priority, self.nice),
+            (true, false) => (self.policy, 0, self.nice.max(0)),
+            (true, true) => (Self::NORMAL, 0, 0),
+        }
+    }
+}
+
+/// Gives this thread the policy and priority that it would have if the main thread had started it.
+pub(crate) fn adopt_process_priority() -> io::Result<()> {
+    let (Ok(own), Ok(process)) = (Scheduling::of(0), Scheduling::of(main_thread())) else {
+        // Nothing shows that they differ.
+        return Ok(());
+    };
+    let (policy, priority, nice) = process.inherited();
+    if own.inherited() == (policy, priority, nice) {
+        return Ok(());
+    }
+    let wanted = Scheduling {
+        policy,
+        priority,
+        nice,
+        ..Scheduling::default()
+    };
+    wanted.apply()
 }
 
 /// Asks for a short scheduler slice, with which a waking thread preempts a busy one (Linux 6.12
 /// and later). A refusal costs only latency.
 pub(crate) fn shorten_slice() {
     const SLICE_NANOS: u64 = 100_000;
-    // SAFETY: `sched_attr` is made of integers.
-    let mut attr: libc::sched_attr = unsafe { mem::zeroed() };
-    let size = size_of_val(&attr) as libc::c_uint;
-    // SAFETY: the size is that of `attr`.
-    let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
-    if read == 0 && attr.sched_policy == libc::SCHED_OTHER as u32 {
-        attr.sched_runtime = SLICE_NANOS;
+    let own = Scheduling::of(0).ok();
+    if let Some(mut own) = own.filter(|own| own.policy == Scheduling::NORMAL) {
+        own.runtime = SLICE_NANOS;
         // What a task spawns should not inherit this. The flag would also undo a raised priority.
-        if attr.sched_nice >= 0 {
-            attr.sched_flags |= libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        if own.nice >= 0 {
+            own.flags |= Scheduling::RESET_ON_FORK;
         }
-        // SAFETY: the kernel filled `attr` in, its size included, and now only reads it.
-        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+        let _ = own.apply();
     }
 }
 
@@ -178,26 +234,6 @@ fn pages_inside(range: Range<usize>, page: usize) -> Range<usize> {
     let first = range.start.div_ceil(page);
     let first = first + usize::from(first.is_multiple_of(LEAST_IN_A_HUGE_PAGE));
     first * page..range.end / page * page
-}
-
-/// Lets one thread ask what another is doing.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadProbe(libc::c_long);
-
-impl ThreadProbe {
-    pub(crate) fn current() -> Self {
-        // SAFETY: the call has no preconditions.
-        Self(unsafe { libc::syscall(libc::SYS_gettid) })
-    }
-
-    /// Whether the thread is known to be on a core or waiting for one, as opposed to blocked.
-    pub(crate) fn is_runnable(self) -> bool {
-        // The state follows the thread's name, which is in brackets and may contain anything.
-        fs::read(format!("/proc/self/task/{}/stat", self.0)).is_ok_and(|stat| {
-            let after_name = stat.rsplit(|&byte| byte == b')').next();
-            after_name.is_some_and(|rest| rest.starts_with(b" R"))
-        })
-    }
 }
 
 #[cfg(test)]

@@ -1,44 +1,87 @@
 //! What the engine asks of the operating system and the processor.
 //!
-//! `linux` is the tuned implementation. `portable` serves every other system, and Linux too under
-//! `--cfg shardwheel_portable`, so that it can be tested there.
+//! `linux` is the tuned implementation. `portable` serves every other system, Miri, and Linux too
+//! under `--cfg shardwheel_portable`, so that it can be tested there.
 
+mod cpu_clock;
 pub(crate) mod fork;
+#[cfg(all(target_os = "linux", not(any(miri, shardwheel_loom))))]
+mod seccomp;
+mod signals;
 
 #[cfg_attr(
-    all(target_os = "linux", not(any(shardwheel_portable, shardwheel_loom))),
+    all(
+        target_os = "linux",
+        not(any(miri, shardwheel_portable, shardwheel_loom))
+    ),
     path = "linux.rs"
 )]
 #[cfg_attr(
-    not(all(target_os = "linux", not(any(shardwheel_portable, shardwheel_loom)))),
+    not(all(
+        target_os = "linux",
+        not(any(miri, shardwheel_portable, shardwheel_loom))
+    )),
     path = "portable.rs"
 )]
 mod system;
 
+pub(crate) use cpu_clock::CpuClock;
+pub(crate) use signals::SignalGate;
 pub(crate) use system::{
-    Futex, ThreadProbe, allowed_cores, counter_is_trusted, current_core, discard, pin, prefault,
-    remove_timer_slack, shorten_slice, unpin,
+    Futex, adopt_process_priority, allowed_cores, counter_is_trusted, current_core, discard, pin,
+    prefault, remove_timer_slack, shorten_slice, unpin,
 };
+
+/// What a seccomp filter does about the calls that set a thread's cores, priority and timer slack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code, reason = "only Linux has filters")]
+pub(crate) enum Sandbox {
+    /// There is no filter.
+    None,
+    /// It allows them, or at worst makes them fail.
+    Harmless,
+    /// There is no safe way to find out.
+    Unknown,
+    /// It kills for at least one of them.
+    Fatal,
+}
+
+impl Sandbox {
+    pub(crate) fn allows_scheduling(self) -> bool {
+        matches!(self, Self::None | Self::Harmless)
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(any(miri, shardwheel_loom)))))]
+impl Sandbox {
+    pub(crate) fn detect() -> Self {
+        Self::None
+    }
+
+    pub(crate) fn recheck(self) -> Self {
+        self
+    }
+}
 
 /// The processor's cycle counter. It means something only if [`counter_is_trusted`].
 #[inline]
 pub(crate) fn cycles() -> u64 {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
     0
 }
 
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline]
 pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
     let _ = address;
 }
 

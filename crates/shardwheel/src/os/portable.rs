@@ -7,10 +7,10 @@ use crate::sync::{AtomicU32, Relaxed};
 #[derive(Default)]
 pub(crate) struct Futex {
     pub(crate) word: AtomicU32,
+    /// The last thread to sleep here. A waker only ever tries the lock, and for reading.
     #[cfg(not(shardwheel_loom))]
-    sleeper: crate::sync::AtomicBool,
-    #[cfg(not(shardwheel_loom))]
-    thread: std::sync::OnceLock<std::thread::Thread>,
+    #[allow(clippy::disallowed_types, reason = "loom has a futex of its own")]
+    sleeper: std::sync::RwLock<Option<std::thread::Thread>>,
     #[cfg(shardwheel_loom)]
     kernel: (crate::sync::Mutex<()>, loom::sync::Condvar),
 }
@@ -18,12 +18,16 @@ pub(crate) struct Futex {
 #[cfg(not(shardwheel_loom))]
 impl Futex {
     pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
-        if !self.sleeper.load(Relaxed) {
-            self.thread.get_or_init(std::thread::current);
-            // Pairs with `wake`: either it sees the thread, or the load below sees its change.
-            // Loom cannot reach this, since it has a futex of its own.
-            self.sleeper.swap(true, crate::sync::AcqRel);
+        let me = std::thread::current();
+        let is_me =
+            |sleeper: &Option<_>| sleeper.as_ref().map(std::thread::Thread::id) == Some(me.id());
+        let is_new = !self.sleeper.read().is_ok_and(|sleeper| is_me(&sleeper));
+        if let Some(Ok(mut sleeper)) = is_new.then(|| self.sleeper.write()) {
+            *sleeper = Some(me);
         }
+        // Pairs with `wake`: either it finds this thread, or the load below sees its change.
+        // Loom cannot reach this, since it has a futex of its own.
+        crate::sync::fence(crate::sync::SeqCst);
         if self.word.load(Relaxed) == expected {
             let timeout = deadline.map(|it| it.saturating_duration_since(Instant::now()));
             timeout.map_or_else(std::thread::park, std::thread::park_timeout);
@@ -32,10 +36,9 @@ impl Futex {
 
     pub(crate) fn wake(&self) {
         // Loom cannot reach this either.
-        if self.sleeper.fetch_or(false, crate::sync::AcqRel)
-            && let Some(thread) = self.thread.get()
-        {
-            thread.unpark();
+        crate::sync::fence(crate::sync::SeqCst);
+        if let Ok(Some(sleeper)) = self.sleeper.try_read().as_deref() {
+            sleeper.unpark();
         }
     }
 }
@@ -57,7 +60,7 @@ impl Futex {
 }
 
 pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
-    let cores = core_affinity::get_core_ids()?;
+    let cores = (!cfg!(miri)).then(core_affinity::get_core_ids)??;
     Some(cores.into_iter().map(|core| core.id).collect())
 }
 
@@ -65,7 +68,11 @@ pub(crate) fn pin(core: usize) -> bool {
     core_affinity::set_for_current(core_affinity::CoreId { id: core })
 }
 
-pub(crate) fn unpin(_cores: &[usize]) {}
+pub(crate) fn unpin() {}
+
+pub(crate) fn adopt_process_priority() -> std::io::Result<()> {
+    Ok(())
+}
 
 #[inline]
 pub(crate) fn current_core() -> Option<usize> {
@@ -85,16 +92,3 @@ pub(crate) fn counter_is_trusted() -> bool {
 pub(crate) unsafe fn discard(_start: *mut u8, _len: usize) {}
 
 pub(crate) fn prefault(_start: *mut u8, _len: usize) {}
-
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadProbe;
-
-impl ThreadProbe {
-    pub(crate) fn current() -> Self {
-        Self
-    }
-
-    pub(crate) fn is_runnable(self) -> bool {
-        false
-    }
-}

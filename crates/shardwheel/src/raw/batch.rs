@@ -6,7 +6,7 @@ use super::job::DueTask;
 use crate::metrics::lateness::Stamp;
 use crate::sync::{AtomicUsize, Relaxed};
 
-/// How many jobs are prefetched together.
+/// How many jobs are prefetched together. A power of two.
 const GROUP: usize = 16;
 
 pub(crate) struct Batch {
@@ -33,7 +33,7 @@ impl Batch {
     #[inline]
     pub(crate) fn take(&self) -> Option<DueTask> {
         let index = self.next.fetch_add(1, Relaxed);
-        if index.is_multiple_of(GROUP) {
+        if index & (GROUP - 1) == 0 {
             let group = self.jobs.iter().skip(index).take(GROUP);
             group.for_each(|job| job.prefetch());
         }
@@ -41,6 +41,14 @@ impl Batch {
         self.jobs
             .get(index)
             .map(|job| unsafe { std::ptr::read(&raw const **job) })
+    }
+
+    /// Takes all that are left in one step, so that no other thread takes one out of its turn.
+    pub(crate) fn take_all(&self) -> Vec<DueTask> {
+        let first = self.next.fetch_add(self.jobs.len(), Relaxed);
+        let rest = self.jobs.iter().skip(first);
+        // SAFETY: as in `take`: the addition drew each of these indices.
+        Vec::from_iter(rest.map(|job| unsafe { std::ptr::read(&raw const **job) }))
     }
 }
 

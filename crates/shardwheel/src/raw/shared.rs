@@ -23,10 +23,10 @@ pub(crate) enum Phase {
 }
 
 /// What the pool publishes for `stats`.
-#[derive(Default)]
 pub(crate) struct PoolGauges {
     pub(crate) threads: Gauge,
-    pub(crate) backlog: Gauge,
+    /// One for each shard.
+    pub(crate) backlog: Box<[CachePadded<Gauge>]>,
 }
 
 /// Its padded field also keeps the reference count off the lines that callers read.
@@ -66,14 +66,23 @@ impl Shared {
             shards: (0..routes.shards).map(|_| Shard::default()).collect(),
             limit: max_pending.map(|max| Limit::new(max, routes.shards)),
             lateness: (0..routes.shards).map(|_| Default::default()).collect(),
+            pool: CachePadded::new(PoolGauges {
+                threads: Gauge::new(0),
+                backlog: (0..routes.shards).map(|_| CachePadded::default()).collect(),
+            }),
             routes,
             wheel_size: wheel_size.next_power_of_two(),
             counters: Counters::default(),
             collector: Collector::new(),
-            pool: CachePadded::default(),
             phase: AtomicU32::new(0),
             process: os::fork::generation(),
         }
+    }
+
+    /// About how many of `shard`'s due tasks wait for the pool. It may be high by one batch.
+    #[inline]
+    pub(crate) fn pool_backlog(&self, shard: usize) -> u64 {
+        self.pool.backlog[shard].load(Relaxed)
     }
 
     /// Whether this is a child process's copy of an engine whose threads stayed in the parent.

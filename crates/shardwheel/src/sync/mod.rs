@@ -4,7 +4,9 @@
 
 mod directory;
 mod exclusive;
+mod mailbox;
 mod parker;
+mod per_process;
 #[cfg(shardwheel_loom)]
 mod thorough;
 #[cfg(shardwheel_loom)]
@@ -19,7 +21,9 @@ pub(crate) use backend::sync::{Arc, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use directory::Directory;
 pub(crate) use exclusive::Exclusive;
+pub(crate) use mailbox::Mailbox;
 pub(crate) use parker::{ParkToken, Parker};
+pub(crate) use per_process::PerProcess;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use words::fence;
 
@@ -39,11 +43,12 @@ pub(crate) const MODEL: bool = cfg!(shardwheel_loom);
 
 /// A `SeqCst` fence, for use where this thread's last shared write was a read-modify-write.
 ///
-/// On x86 every such instruction is a full barrier already.
+/// On x86 every such instruction is a full barrier already. Miri keeps to the language's rules
+/// and not the processor's, so it gets the real fence.
 #[inline]
 #[cfg_attr(shardwheel_loom, track_caller)]
 pub(crate) fn fence_after_rmw() {
-    if cfg!(target_arch = "x86_64") && !MODEL {
+    if cfg!(all(target_arch = "x86_64", not(miri))) && !MODEL {
         std::sync::atomic::compiler_fence(SeqCst);
     } else {
         fence(SeqCst);

@@ -77,7 +77,9 @@ impl Timer {
             panicked: total(Event::Panicked),
             shards: self.shared.shards.iter().map(ShardStats::read).collect(),
             pool_threads: self.shared.pool.threads.load(Relaxed) as usize,
-            pool_backlog: self.shared.pool.backlog.load(Relaxed) as usize,
+            pool_backlog: (0..self.shared.shards.len())
+                .map(|shard| self.shared.pool_backlog(shard) as usize)
+                .sum(),
         }
     }
 }

@@ -70,28 +70,47 @@ fn a_build_that_fails_half_way_is_an_error_and_leaves_no_thread() {
 }
 
 #[test]
-fn a_pool_that_cannot_start_a_thread_warns_once_and_keeps_trying() {
+fn a_pool_that_cannot_start_a_thread_runs_its_tasks_warns_once_and_keeps_trying() {
     with_large_stacks(|| {
-        let (warnings, engine, ran) = (warnings(), Engine::new().unwrap(), Counter::new());
+        let (warnings, engine, ran_on) = (warnings(), Engine::new().unwrap(), Log::new());
+        let run_a_task = || {
+            let task = ran_on.record(thread_name);
+            engine.timer().schedule(ZERO, task).unwrap();
+            ran_on.next()
+        };
         let limit = room_for(0);
-        let handle = engine.timer().schedule(ZERO, ran.task()).unwrap();
+        assert_eq!([(); 3].map(|()| run_a_task()), ["shardwheel-s"; 3]);
         assert_mentions(warnings.next(), &["could not spawn"]);
-        assert!(handle.is_pending());
         drop(limit);
-        ran.wait_for(1);
+        eventually("a pool thread starts", || run_a_task() == "shardwheel-p0");
         assert_eq!(warnings.count(), 0);
+    });
+}
+
+#[test]
+fn shutdown_counts_a_task_that_runs_for_want_of_a_pool_thread() {
+    with_large_stacks(|| {
+        let (baseline, engine) = (threads("").len(), Engine::new().unwrap());
+        let _limit = room_for(0);
+        let gate = block_threads(engine.timer(), 1);
+        assert_eq!(engine.shutdown_timeout(ms(10)).still_running, 1);
+        gate.open();
+        wait_for_threads(baseline);
     });
 }
 
 #[test]
 fn a_pool_short_of_its_least_threads_works_with_those_that_it_has() {
     with_large_stacks(|| {
-        let engine = Engine::builder().executor_threads(4..=4).build().unwrap();
-        let _limit = room_for(1);
+        let (warnings, limit) = (warnings(), room_for(3));
+        let engine = serial().executor_threads(4..=4).build().unwrap();
+        assert_mentions(warnings.next(), &["could not spawn"]);
         for _ in 0..20 {
             round_trip(engine.timer());
         }
         assert_eq!(threads("shardwheel-p").len(), 1);
+        drop(limit);
+        block_threads(engine.timer(), 4).open();
     });
 }
 

@@ -32,7 +32,7 @@ fn an_engine_starts_with_its_workers_and_a_supervisor_and_a_manual_one_with_noth
         let mut sim = Sim::new();
         sim.mark_after(ms(1));
         assert_eq!((sim.run(HOUR).len(), threads("").len()), (1, baseline));
-        let _engine = serial()
+        let _engine = Engine::builder()
             .shards(3)
             .thread_name("a-long-service-name")
             .build();

@@ -10,15 +10,26 @@ use shardwheel::Engine;
 use crate::support::*;
 
 #[test]
-fn no_pool_thread_starts_until_a_task_is_due() {
-    let engine = Engine::builder().executor_threads(3..=8).build().unwrap();
+fn by_default_no_pool_thread_starts_until_a_task_is_due() {
+    let engine = Engine::new().unwrap();
     let (timer, woken) = (engine.timer(), Counter::new());
     timer.schedule(HOUR, || ()).unwrap();
     let _sleep = armed(timer, ms(5), woken.task());
     woken.wait_for(1);
     assert_eq!(timer.stats().pool_threads, 0);
     round_trip(timer);
-    eventually("the least have started", || timer.stats().pool_threads >= 3);
+    assert!(timer.stats().pool_threads >= 1);
+}
+
+#[test]
+fn a_least_number_that_the_user_sets_starts_with_the_engine() {
+    for least in [0, 1, 3] {
+        let started = Counter::new();
+        let builder = Engine::builder().shards(1).on_thread_start(started.task());
+        let engine = builder.executor_threads(least..=8).build().unwrap();
+        assert_eq!(engine.timer().stats().pool_threads, least);
+        assert_eq!(started.count(), 2 + least);
+    }
 }
 
 #[test]

@@ -64,6 +64,10 @@ impl Driver {
         &self.shared.shards[self.index]
     }
 
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
     /// Sets an empty wheel back to `tick`.
     pub(crate) fn rewind(&mut self, tick: u64) {
         self.wheel.rewind(tick);

@@ -1,0 +1,90 @@
+//! A lock-free list of values, which is added to one at a time and emptied all at once.
+//!
+//! It is a Treiber stack with no single pop, so it has no ABA problem, and nobody ever waits for a
+//! thread that was preempted half-way through a call.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::sync::{Acquire, AtomicPtr, RaceCell, Relaxed, Release};
+
+struct Node<T> {
+    value: T,
+    next: RaceCell<*mut Node<T>>,
+}
+
+pub(crate) struct Mailbox<T> {
+    newest: AtomicPtr<Node<T>>,
+    values: PhantomData<T>,
+}
+
+// SAFETY: a shared reference moves values in and out, and never lends one.
+unsafe impl<T: Send> Sync for Mailbox<T> {}
+
+impl<T> Default for Mailbox<T> {
+    fn default() -> Self {
+        Self {
+            newest: AtomicPtr::default(),
+            values: PhantomData,
+        }
+    }
+}
+
+impl<T> Mailbox<T> {
+    /// Adds `value`, with a read-modify-write.
+    pub(crate) fn push(&self, value: T) {
+        let next = RaceCell::new(ptr::null_mut());
+        let node = Box::into_raw(Box::new(Node { value, next }));
+        // Releases the node to `take_into`.
+        let _ = self.newest.fetch_update(Release, Relaxed, |next| {
+            // SAFETY: the node is this thread's alone until the swap succeeds.
+            unsafe { (*node).next.set(next) };
+            Some(node)
+        });
+    }
+
+    /// Moves every value to the end of `values`, oldest first. It writes nothing if there is none.
+    pub(crate) fn take_into(&self, values: &mut Vec<T>) {
+        if self.newest.load(Relaxed).is_null() {
+            return;
+        }
+        let (mut next, start) = (self.newest.swap(ptr::null_mut(), Acquire), values.len());
+        while !next.is_null() {
+            // SAFETY: each node came from a box, and the swap made the whole list this thread's.
+            let node = unsafe { Box::from_raw(next) };
+            // SAFETY: so nothing else can write the link.
+            next = unsafe { node.next.get() };
+            values.push(node.value);
+        }
+        values[start..].reverse();
+    }
+}
+
+impl<T> Drop for Mailbox<T> {
+    fn drop(&mut self) {
+        self.take_into(&mut Vec::new());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::Mailbox;
+
+    #[test]
+    fn values_come_out_oldest_first_and_those_left_are_dropped() {
+        let (mailbox, token, mut taken) = (Mailbox::default(), Arc::new(()), Vec::new());
+        for round in [0..3, 3..5] {
+            round.for_each(|number| mailbox.push((number, Arc::clone(&token))));
+            mailbox.take_into(&mut taken);
+        }
+        assert_eq!(
+            Vec::from_iter(taken.drain(..).map(|it| it.0)),
+            [0, 1, 2, 3, 4]
+        );
+        mailbox.push((5, Arc::clone(&token)));
+        drop(mailbox);
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
+}
