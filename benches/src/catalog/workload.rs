@@ -97,10 +97,11 @@ impl Workload {
 
     /// Whether the subject runs it without being named. This keeps a full run short.
     pub fn usually_includes(self, subject: Subject, threads: usize) -> bool {
-        use Subject::{AsyncIo, Go, Jdk, Netty, Pingora, Tokio, TokioAlt};
-        // Our other ways of calling the engine run the loops only where they differ most.
+        use Subject::{AsyncIo, DelayQueue, Go, Jdk, Netty, Pingora, Tokio, TokioAlt};
         match subject {
+            TokioAlt if self == Self::Http => return false,
             _ if self.is_program() || self == Self::Touch => return true,
+            // Our other ways of calling the engine run the loops only where they differ most.
             Subject::ShardwheelId => {
                 return matches!(self, Self::Churn | Self::Window) && threads == 1;
             }
@@ -110,11 +111,12 @@ impl Workload {
         }
         let peers: &[Subject] = match self {
             Self::Churn | Self::Reset if threads > 1 => &[Tokio, TokioAlt],
+            Self::Window if threads > 1 => &[Tokio, TokioAlt, DelayQueue, Netty],
             Self::Burst | Self::Crowd | Self::WindowBusy => &[Tokio, TokioAlt],
             Self::FillHuge | Self::SparseBusy | Self::MassExpiry | Self::Cascade => &[Tokio],
             Self::SparseFine => &[AsyncIo],
-            Self::Expiry => &[Tokio, Pingora, AsyncIo, Netty],
-            Self::Sparse => &[Tokio, Pingora, AsyncIo, Netty, Jdk, Go],
+            Self::Expiry => &[Tokio, Pingora, Netty],
+            Self::Sparse => &[Tokio, AsyncIo, Netty, Jdk, Go],
             Self::NoSlowTask => &[],
             Self::Blocked => &[Go],
             Self::Load => &[Tokio, Netty],
