@@ -238,3 +238,26 @@ fn publish(gauge: &Gauge, value: u64) {
         gauge.store(value, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_worker_hands_over_while_another_thread_holds_the_pools_lock() {
+        let engine = crate::Engine::builder().build_manual().unwrap();
+        let pool = Arc::new(Pool::new(&engine.timer().shared, 1..=1, None, None));
+        let (mut state, workers_pool) = (lock(&pool.state), Arc::clone(&pool));
+        let (done, is_done) = mpsc::channel();
+        thread::spawn(move || {
+            workers_pool.hand_over(0, &mut Vec::new(), &mut vec![Box::new(())]);
+            done.send(())
+        });
+        is_done.recv_timeout(Duration::from_secs(60)).unwrap();
+        pool.refresh(&mut state);
+        assert_eq!(state.queue.len(), 1);
+    }
+}

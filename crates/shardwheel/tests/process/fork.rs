@@ -93,3 +93,29 @@ fn a_manual_engine_works_on_in_the_child() {
         });
     });
 }
+
+#[test]
+fn each_child_gets_a_fresh_global_engine_on_first_use() {
+    fn use_and_fork(generations: u32) {
+        assert_eq!(counts(shardwheel::global()), [0, 0, 0]);
+        futures::executor::block_on(shardwheel::sleep(ms(1)));
+        warm(shardwheel::global());
+        if let Some(left) = generations.checked_sub(1) {
+            forked(|| use_and_fork(left));
+            round_trip(shardwheel::global());
+        }
+    }
+    isolated(|| use_and_fork(2));
+}
+
+#[test]
+fn a_child_can_set_a_global_engine_of_its_own() {
+    isolated(|| {
+        warm(shardwheel::global());
+        forked(|| {
+            shardwheel::set_global(serial().max_pending(2).build().unwrap()).unwrap();
+            fill(shardwheel::global(), 2);
+        });
+        assert!(shardwheel::set_global(Engine::new().unwrap()).is_err());
+    });
+}

@@ -62,6 +62,15 @@ pub fn confine(thread: i32, core: usize) {
 
 /// Gives a system call the seccomp `verdict` in this thread and those it starts, as a sandbox would.
 pub fn forbid(call: libc::c_long, verdict: u32) {
+    add_filter(call, verdict, 0);
+}
+
+/// As [`forbid`], in every thread of this process.
+pub fn forbid_everywhere(call: libc::c_long, verdict: u32) {
+    add_filter(call, verdict, libc::SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+fn add_filter(call: libc::c_long, verdict: u32, flags: libc::c_ulong) {
     let step = |code: u32, skip_if_false, value| libc::sock_filter {
         code: code as u16,
         jt: 0,
@@ -79,11 +88,29 @@ pub fn forbid(call: libc::c_long, verdict: u32) {
         len: steps.len() as u16,
         filter: steps.as_mut_ptr(),
     };
-    let [on, unused, filter] = [1, 0, libc::SECCOMP_MODE_FILTER].map(libc::c_ulong::from);
+    let [on, unused, filter] = [1, 0, libc::SECCOMP_SET_MODE_FILTER].map(libc::c_ulong::from);
     // SAFETY: each option has the arguments that it takes, and the kernel copies the program.
     let installed = unsafe {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, filter, &raw const program) == 0
+            && libc::syscall(libc::SYS_seccomp, filter, flags, &raw const program) == 0
     };
     assert!(installed, "{}", io::Error::last_os_error());
+}
+
+/// Sets a soft limit of this process, and returns the one before. `None` is the most allowed.
+pub fn set_soft_limit(resource: libc::c_int, soft: Option<u64>) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is valid for the write.
+    assert_eq!(unsafe { libc::getrlimit(resource as _, &raw mut limit) }, 0);
+    let soft = soft.map_or(limit.rlim_max, |soft| soft as _);
+    let before = mem::replace(&mut limit.rlim_cur, soft);
+    // SAFETY: `limit` is valid for the read.
+    assert_eq!(
+        unsafe { libc::setrlimit(resource as _, &raw const limit) },
+        0
+    );
+    before as _
 }

@@ -17,9 +17,16 @@ mod logger;
 #[cfg(unix)]
 mod fork;
 mod global;
+mod growth;
 mod many_engines;
 #[cfg(target_os = "linux")]
 mod placement;
+#[cfg(all(target_os = "linux", not(shardwheel_portable)))]
+mod priority;
+#[cfg(target_os = "linux")]
+mod sandbox;
+#[cfg(target_os = "linux")]
+mod signals;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod spawn_failure;
 #[cfg(target_os = "linux")]

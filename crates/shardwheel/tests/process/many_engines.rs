@@ -37,3 +37,25 @@ fn stopped_failed_and_manual_engines_do_not_count() {
         assert_eq!(warnings.count(), 1);
     });
 }
+
+#[test]
+fn a_logger_that_uses_the_global_engine_can_take_a_warning_from_its_start() {
+    struct Flushing;
+    impl log::Log for Flushing {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, _: &log::Record<'_>) {
+            shardwheel::global().schedule(HOUR, || ()).unwrap();
+        }
+
+        fn flush(&self) {}
+    }
+    isolated(|| {
+        let _sixteen = engines(16);
+        log::set_logger(&Flushing).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        assert_eq!(on_thread(|| shardwheel::global().pending()), 1);
+    });
+}

@@ -9,7 +9,7 @@ use crate::linux::*;
 use crate::support::*;
 
 /// The core that each shard says that its worker is pinned to.
-fn pins(engine: &Engine) -> Vec<Option<usize>> {
+pub fn pins(engine: &Engine) -> Vec<Option<usize>> {
     let shards = engine.timer().stats().shards;
     shards.iter().map(|shard| shard.core).collect()
 }
@@ -19,7 +19,7 @@ fn last_core() -> usize {
 }
 
 /// What `Auto` must choose here. Call it from a thread with the process's own mask.
-fn automatic() -> Vec<Option<usize>> {
+pub fn automatic() -> Vec<Option<usize>> {
     let allowed = affinity(main_thread());
     match thread::available_parallelism().unwrap().get() {
         quota if quota < allowed.len() => vec![None; quota],
@@ -29,7 +29,7 @@ fn automatic() -> Vec<Option<usize>> {
 
 /// Checks what the only engine reports, and what the system says of each of its threads.
 #[track_caller]
-fn assert_placed(engine: &Engine, expected: &[Option<usize>]) {
+pub fn assert_placed(engine: &Engine, expected: &[Option<usize>]) {
     assert_eq!(pins(engine), expected);
     let allowed = affinity(main_thread());
     let mask = |pin: &Option<usize>| pin.map_or(allowed.clone(), |core| vec![core]);
@@ -137,6 +137,24 @@ fn a_caller_uses_the_shard_of_the_core_that_it_is_on() {
                 eventually("that core's shard has the timer", || linked() == 1);
             }
         });
+    });
+}
+
+#[cfg(not(shardwheel_portable))]
+#[test]
+fn new_pool_threads_keep_to_a_mask_that_was_narrowed_after_the_engine_started() {
+    isolated(|| {
+        let (core, masks) = (last_core(), Log::new());
+        let engines = [(); 2].map(|()| Engine::new().unwrap());
+        // As `taskset -p` does, and then `taskset -a -p`.
+        for (engine, narrowed) in engines.iter().zip([vec![main_thread()], threads("")]) {
+            narrowed
+                .into_iter()
+                .for_each(|thread| confine(thread, core));
+            let task = masks.record(|| affinity(THIS_THREAD));
+            engine.timer().schedule(ZERO, task).unwrap();
+            assert_eq!(masks.next(), [core]);
+        }
     });
 }
 

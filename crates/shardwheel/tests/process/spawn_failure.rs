@@ -7,7 +7,7 @@ use std::io;
 
 use shardwheel::Engine;
 
-use crate::linux::{main_thread, status, threads, wait_for_threads};
+use crate::linux::{main_thread, set_soft_limit, status, threads, wait_for_threads};
 use crate::logger::warnings;
 use crate::support::*;
 
@@ -29,24 +29,11 @@ fn with_large_stacks(case: impl FnOnce()) {
 
 /// Lets only `count` more threads start, until the result is dropped.
 fn room_for(count: u64) -> OnDrop {
-    let set = |limit: libc::rlimit| {
-        // SAFETY: `limit` is valid for the read.
-        let result = unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const limit) };
-        assert_eq!(result, 0);
-    };
-    let mut old = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: `old` is valid for the write.
-    assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut old) }, 0);
     let size = status(main_thread(), "VmSize").unwrap();
     let used = size.trim_end_matches(" kB").parse::<u64>().unwrap() << 10;
-    set(libc::rlimit {
-        rlim_cur: (used + count * STACK + STACK / 2) as _,
-        ..old
-    });
-    on_drop(move || set(old))
+    let set = |bytes| set_soft_limit(libc::RLIMIT_AS as _, Some(bytes));
+    let before = set(used + count * STACK + STACK / 2);
+    on_drop(move || _ = set(before))
 }
 
 #[test]

@@ -76,6 +76,18 @@ fn a_destructor_can_build_and_use_an_engine() {
 }
 
 #[test]
+fn a_destructor_can_start_and_stop_an_engine_that_has_threads() {
+    let (outer, unfired) = (Sim::new(), Log::new());
+    let action = unfired.record(|| {
+        let engine = serial().build().unwrap();
+        engine.timer().schedule(HOUR, || ()).unwrap();
+        engine.shutdown().unfired.len()
+    });
+    at_exit(true, &outer.timer, |_| action);
+    assert_eq!(unfired.next(), 1);
+}
+
+#[test]
 fn a_destructor_on_a_pool_thread_is_refused_as_its_engine_shuts_down() {
     let (engine, refused) = (serial().build().unwrap(), Log::new());
     let timer = engine.timer().clone();
