@@ -30,7 +30,8 @@
 //! | wait or time out in async code | [`sleep`], [`timeout`], [`idle_timeout`], [`interval`], [`DelayQueue`] |
 //! | change settings, or shut down | [`Engine`], [`Builder`], [`set_global`] |
 //! | test without waiting | [`ManualEngine`] |
-//! | keep timers in your own event loop | [`Wheel`] |
+//! | have timers come due on your own event loop | [`Port`] |
+//! | keep timers there with no engine at all | [`Wheel`] |
 //!
 //! # Features
 //!
@@ -81,5 +82,5 @@ pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]
 pub use timer::Lateness;
-pub use timer::{ShardStats, Stats, Timer, TimerGuard, TimerHandle};
+pub use timer::{Port, ShardStats, Stats, Timer, TimerGuard, TimerHandle};
 pub use wheel::{Key, Wheel};

@@ -104,7 +104,7 @@ pub fn run(
             group.iter_mut().try_for_each(Client::listen)?;
             thread::sleep(pace.saturating_sub(start.elapsed()));
         }
-        if round.is_multiple_of(2) {
+        if round % 2 == 0 {
             progress(&clients);
         }
         let settled = |client: &Client| client.closed || !client.falls_silent();

@@ -1,20 +1,26 @@
 //! The cheap clock: an upper bound on the time, which is all that a deadline needs.
 //!
-//! A busy thread takes one precise reading, adds [`LEAD`], and answers with that for as long as
-//! the cycle counter shows that less than [`WINDOW`] has passed. The gap between the two covers the
-//! fastest slewing that the kernel allows its clock, a tenth either way. The answer does not depend
-//! on the counter's value, so the processor arms the timer while it is still reading the counter. A
-//! thread that calls seldom always gets precise readings.
+//! A precise reading costs as much as the rest of arming a timer, and more in a real server, where
+//! its code and data have left the cache between calls. So a thread takes one now and then, and in
+//! between extrapolates from the processor's cycle counter.
 //!
-//! The counter is used only while it moves forwards, stays inside the window, and has shown the
-//! same rate twice. Each precise reading checks it, and a slow counter starts calibration afresh.
+//! The result must never be low, or a timer could fire early. The kernel may run its clock up to a
+//! tenth faster or slower than the hardware, to follow NTP. So the extrapolation assumes the
+//! fastest, and stops at [`WINDOW`], where even under the slowest it is within [`LEAD`].
+//!
+//! The counter is used only while it moves forwards, and has shown the same rate twice. Each
+//! precise reading checks it, and one that it would have fallen short of starts calibration afresh.
 
-/// How long one precise reading serves, in nanoseconds.
-const WINDOW: u64 = 8_000;
-/// A quarter more than the window, and 1 µs for a counter read that the processor hoists.
+use super::Nanos;
+
+/// The most that a bound is ahead of the precise time.
 const LEAD: u64 = 11_000;
-/// How many readings in quick succession make a thread busy.
-const BUSY_STREAK: u32 = 16;
+/// Added to every bound, because the processor may read the counter before earlier instructions.
+const HOISTING: u64 = 1_000;
+/// How long one precise reading serves. The fastest and slowest clocks part by a little over a
+/// fifth of this, which with `HOISTING` is under `LEAD`.
+const WINDOW: u64 = 48_000;
+const _: () = assert!(HOISTING + WINDOW * 208 / 1000 <= LEAD);
 /// The least time over which the counter's rate is measured.
 const CALIBRATION: u64 = 500_000;
 /// Rates are nanoseconds per cycle, with this many fractional bits.
@@ -22,97 +28,141 @@ const FRACTION: u32 = 24;
 
 /// One thread's extrapolation.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Estimate {
-    /// The last precise reading, plus the lead.
-    bound: u64,
-    /// The counter at the last reading, and the value at which `bound` stops serving.
+    /// The counter just before the last precise reading, and that reading.
+    base_cycles: u64,
+    base_time: u64,
+    /// The counter at the last reading of either kind.
     last: u64,
-    until: u64,
-    /// The counter just before the last precise reading.
-    base: u64,
-    /// The window in cycles, or zero until two measurements of the rate agree.
-    window: u64,
-    streak: u32,
-    /// The start of the measurement in progress: a counter value after a precise time.
-    mark: Option<(u64, u64)>,
+    /// The most that the clock can advance in a cycle, or zero until that has been measured.
+    rate: u32,
+    /// [`WINDOW`], in cycles.
+    window: u32,
+    calibration: Calibration,
+}
+
+impl Estimate {
+    /// A time that is not before the true one, and at most [`LEAD`] after it. `None` if that needs
+    /// a precise reading.
+    #[inline(always)]
+    pub(super) fn tight_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
+        self.extrapolate(cycles, self.window)
+    }
+
+    /// As [`Self::tight_bound`], but for about a second, and so up to a fifth of that ahead. That is
+    /// enough to tell that a timeout has not come, which spares most calls a precise reading.
+    #[inline(always)]
+    pub(super) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
+        self.extrapolate(cycles, u32::MAX)
+    }
+
+    #[inline(always)]
+    fn extrapolate(&mut self, cycles: impl FnOnce() -> u64, most: u32) -> Option<Nanos> {
+        if self.rate == 0 {
+            return None;
+        }
+        let cycles = cycles();
+        let elapsed = cycles.wrapping_sub(self.base_cycles);
+        if cycles <= self.last || elapsed >= u64::from(most) {
+            return None;
+        }
+        self.last = cycles;
+        Some(Nanos(self.bound_after(elapsed)))
+    }
+
+    #[inline(always)]
+    fn bound_after(&self, cycles: u64) -> u64 {
+        self.base_time + HOISTING + ((cycles * u64::from(self.rate)) >> FRACTION)
+    }
+
+    /// Takes a precise reading, and bases the next extrapolations on it.
+    #[inline]
+    pub(super) fn refresh(
+        &mut self,
+        cycles: impl Fn() -> u64,
+        now: impl FnOnce() -> Nanos,
+        unslewed: impl FnOnce() -> Option<Nanos>,
+    ) -> Nanos {
+        let (before, Nanos(time)) = (cycles(), now());
+        if self.rate == 0 || self.fell_short(before, time, &cycles) {
+            self.calibrate(&cycles, unslewed);
+        }
+        (self.base_cycles, self.base_time, self.last) = (before, time, before);
+        Nanos(time)
+    }
+
+    /// Whether the counter has run too slowly for a bound to have covered `time`.
+    #[inline]
+    fn fell_short(&self, before: u64, time: u64, cycles: impl Fn() -> u64) -> bool {
+        let is_short = |cycles: u64| {
+            let elapsed = u32::try_from(cycles.saturating_sub(self.base_cycles));
+            elapsed.is_ok_and(|elapsed| self.bound_after(elapsed.into()) < time)
+        };
+        // The thread may only have been preempted between the two readings.
+        is_short(before) && is_short(cycles())
+    }
+
+    #[cold]
+    fn calibrate(&mut self, cycles: impl Fn() -> u64, unslewed: impl FnOnce() -> Option<Nanos>) {
+        if self.rate != 0 {
+            *self = Self::default();
+        }
+        let (before, time, after) = (cycles(), unslewed(), cycles());
+        if let Some(rate) = time.and_then(|time| self.calibration.measure(before, time, after)) {
+            // A tenth for the slewing of the kernel's tick, and a little for that of its frequency.
+            self.rate = u32::try_from(rate + rate / 10 + rate / 500).unwrap_or(0);
+            self.window = u32::try_from((WINDOW << FRACTION) / rate).unwrap_or(0);
+        }
+    }
+}
+
+/// Measuring the counter's rate against a clock that is never slewed.
+#[derive(Default)]
+struct Calibration {
+    /// The start of the measurement in progress: a time, and the counter just after it.
+    mark: Option<(Nanos, u64)>,
     /// The previous measurement.
     rate: u64,
 }
 
-impl Estimate {
-    /// A time that is not before the true one, unless a precise reading is needed.
-    #[inline]
-    pub(crate) fn extrapolate(&mut self, cycles: impl FnOnce() -> u64) -> Option<u64> {
-        if self.until == 0 {
+impl Calibration {
+    /// Notes a reading of the clock between two of the counter. Returns the rate once two
+    /// measurements in a row agree.
+    fn measure(&mut self, before: u64, time: Nanos, after: u64) -> Option<u64> {
+        let (marked_time, marked_cycles) = *self.mark.get_or_insert((time, after));
+        let Nanos(elapsed) = time.since(marked_time);
+        if elapsed < CALIBRATION {
             return None;
         }
-        let cycles = cycles();
-        let moved_on = std::mem::replace(&mut self.last, cycles) < cycles;
-        (moved_on && cycles < self.until).then_some(self.bound)
-    }
-
-    /// Takes a precise reading, and bases the next extrapolations on it.
-    pub(crate) fn refresh(&mut self, cycles: impl Fn() -> u64, now: impl FnOnce() -> u64) -> u64 {
-        let before = cycles();
-        let time = now();
-        let after = cycles();
-
-        let elapsed = (time + LEAD).saturating_sub(self.bound);
-        let counted = u128::from(after.saturating_sub(self.base));
-        if counted * u128::from(LEAD) < u128::from(elapsed) * u128::from(self.window) {
-            *self = Self::default();
-        }
-        self.streak = if elapsed < 2 * WINDOW {
-            self.streak.saturating_add(1)
-        } else {
-            0
-        };
-        self.calibrate(before, time, after);
-
-        (self.bound, self.base, self.last) = (time + LEAD, before, after);
-        let is_open = self.window != 0 && self.streak >= BUSY_STREAK;
-        self.until = if is_open {
-            before.saturating_add(self.window)
-        } else {
-            0
-        };
-        time
-    }
-
-    fn calibrate(&mut self, before: u64, time: u64, after: u64) {
-        if let Some((marked_cycles, marked_time)) = self.mark {
-            let elapsed = time.saturating_sub(marked_time);
-            if elapsed < CALIBRATION {
-                return;
-            }
-            // The cycles are counted inside the timed span, so the rate errs high.
-            let measured = (u128::from(elapsed) << FRACTION)
-                .checked_div(u128::from(before.saturating_sub(marked_cycles)))
-                .and_then(|rate| u32::try_from(rate).ok())
-                .map_or(0, u64::from);
-            let higher = measured.max(self.rate);
-            let agree = measured.abs_diff(self.rate) < higher / 64;
-            self.window = if agree {
-                (WINDOW << FRACTION) / higher
-            } else {
-                0
-            };
-            self.rate = measured;
-        }
-        self.mark = Some((after, time));
+        self.mark = Some((time, after));
+        // The cycles are counted inside the timed span, so the rate errs high.
+        let measured = (u128::from(elapsed) << FRACTION)
+            .checked_div(u128::from(before.saturating_sub(marked_cycles)))
+            .and_then(|rate| u32::try_from(rate).ok())
+            .map_or(0, u64::from);
+        let previous = std::mem::replace(&mut self.rate, measured);
+        (measured.abs_diff(previous) < measured / 512).then(|| measured.min(previous))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os;
 
     /// A machine whose counter runs at 3 GHz until a test meddles with it.
     #[derive(Default)]
     struct Bench {
         estimate: Estimate,
         time: u64,
+        /// How far the clock has been slewed.
+        slewed: i64,
+        /// The clock's extra rate, in percent.
+        slew: i64,
         counter: u64,
+        /// How far the counter has jumped ahead, in nanoseconds. A bound may be that much higher.
+        jumped: u64,
         cheap_readings: u32,
     }
 
@@ -124,6 +174,7 @@ mod tests {
             };
             bench.run(20_000, 100, 300);
             assert!(bench.cheap_readings > 5_000, "the fast path never opened");
+            bench.cheap_readings = 0;
             bench
         }
 
@@ -131,13 +182,18 @@ mod tests {
         fn run(&mut self, readings: u32, nanos: u64, cycles: i64) {
             for _ in 0..readings {
                 self.time += nanos;
+                self.slewed += nanos as i64 * self.slew / 100;
                 self.counter = self.counter.wrapping_add_signed(cycles);
-                let cheap = self.estimate.extrapolate(|| self.counter);
+                let now = self.time.wrapping_add_signed(self.slewed);
+                let cheap = self.estimate.tight_bound(|| self.counter);
                 self.cheap_readings += u32::from(cheap.is_some());
-                let bound =
-                    cheap.unwrap_or_else(|| self.estimate.refresh(|| self.counter, || self.time));
-                assert!(bound >= self.time, "{} ns low", self.time - bound);
-                assert!(bound <= self.time + 11_000);
+                let Nanos(bound) = cheap.unwrap_or_else(|| {
+                    self.jumped = 0;
+                    let unslewed = || Some(Nanos(self.time));
+                    (self.estimate).refresh(|| self.counter, || Nanos(now), unslewed)
+                });
+                assert!(bound >= now, "{} ns low", now - bound);
+                assert!(bound <= now + 11_000 + self.jumped);
             }
         }
     }
@@ -147,6 +203,22 @@ mod tests {
         let mut bench = Bench::default();
         bench.run(1_000, 100_000, 300_000);
         assert_eq!(bench.cheap_readings, 0);
+    }
+
+    #[test]
+    fn a_thread_at_a_servers_pace_gets_cheap_readings_too() {
+        let mut bench = Bench::warm();
+        bench.run(900, 20_000, 60_000);
+        assert_eq!(bench.cheap_readings, 600);
+    }
+
+    #[test]
+    fn a_loose_bound_serves_for_longer_and_is_never_low() {
+        let mut bench = Bench::warm();
+        let fastest = bench.time + 1_100_000_000;
+        let mut after = |cycles| bench.estimate.loose_bound(|| bench.counter + cycles);
+        assert!(after(3_000_000_000).is_some_and(|Nanos(bound)| bound >= fastest));
+        assert_eq!((after(2_000_000_000), after(1 << 32)), (None, None));
     }
 
     #[test]
@@ -161,7 +233,7 @@ mod tests {
 
     #[test]
     fn a_counter_that_jumps_or_runs_backwards_is_never_low() {
-        for jump in [
+        let jumps = [
             -1 << 39,
             -1_000_000,
             -30_000,
@@ -169,10 +241,12 @@ mod tests {
             30_000,
             1_000_000,
             1 << 50,
-        ] {
+        ];
+        for jump in jumps {
             for phase in (0..6_000).step_by(97) {
                 let mut bench = Bench::warm();
                 bench.run(phase, 100, 300);
+                bench.jumped = jump.max(0) as u64 * 2 / 5;
                 bench.run(1, 100, jump);
                 bench.run(20_000, 100, 300);
                 bench.run(1_000, 100, -300);
@@ -183,31 +257,36 @@ mod tests {
     #[test]
     fn the_fastest_slew_is_never_low() {
         let mut bench = Bench::warm();
-        bench.run(20_000, 90, 300);
-        bench.run(20_000, 110, 300);
+        for slew in [-10, 10, -10] {
+            bench.slew = slew;
+            bench.run(20_000, 100, 300);
+        }
+        assert!(bench.cheap_readings > 59_000);
     }
 
     #[test]
     fn the_real_counter_is_never_low_across_sleeps_and_migrations() {
         let origin = std::time::Instant::now();
-        let now = || origin.elapsed().as_nanos() as u64;
-        let cores = crate::os::allowed_cores().unwrap_or_default();
-        let trusted = crate::os::counter_is_trusted();
-        let cycles = || if trusted { crate::os::cycles() } else { 0 };
+        let now = || Nanos::of(origin.elapsed());
+        let cores = os::allowed_cores().unwrap_or_default();
+        let trusted = os::counter_is_trusted();
+        let cycles = || if trusted { os::cycles() } else { 0 };
+        let unslewed = || os::unslewed_time().map(Nanos::of);
         let mut cheap_readings = 0;
         let mut estimate = Estimate::default();
         for round in 0..200 {
             if !cores.is_empty() {
-                crate::os::pin(cores[round % cores.len()]);
+                os::pin(cores[round % cores.len()]);
             }
             if round % 20 == 0 {
                 std::thread::sleep(std::time::Duration::from_millis(round as u64));
             }
             for _ in 0..5_000 {
                 let truth = now();
-                let cheap = estimate.extrapolate(cycles);
+                assert!(estimate.loose_bound(cycles).is_none_or(|it| it >= truth));
+                let cheap = estimate.tight_bound(cycles);
                 cheap_readings += u32::from(cheap.is_some());
-                assert!(cheap.unwrap_or_else(|| estimate.refresh(cycles, now)) >= truth);
+                assert!(cheap.unwrap_or_else(|| estimate.refresh(cycles, now, unslewed)) >= truth);
             }
         }
         assert_eq!(cheap_readings > 0, trusted);

@@ -14,11 +14,12 @@ pub(crate) use units::{Nanos, Tick};
 use crate::os;
 use crate::sync::{Gauge, Relaxed};
 
-pub(crate) const NEVER: u64 = Tick::NEVER.0;
-
+#[repr(C)]
 pub(crate) struct Clock {
     pub(crate) ticks: Ticks,
     source: Source,
+    /// How many seeds for jitter a manual clock has handed out.
+    seeds: Gauge,
 }
 
 enum Source {
@@ -31,9 +32,9 @@ enum Source {
         now: Gauge,
         /// The first tick that a new deadline may have.
         first_open_tick: Gauge,
-        /// How many seeds have been handed out. Any thread may write this one.
-        seeds: Gauge,
     },
+    /// Someone else's manual clock, such as a paused tokio runtime's.
+    Following(Box<dyn Fn() -> Instant + Send + Sync>),
 }
 
 impl Clock {
@@ -49,18 +50,34 @@ impl Clock {
             Source::Manual {
                 now,
                 first_open_tick,
-                seeds: Gauge::new(0),
             },
         )
     }
 
-    fn new(tick: Duration, source: Source) -> Self {
-        let ticks = Ticks::new(Instant::now(), tick);
-        Self { ticks, source }
+    pub(crate) fn following(tick: Duration, now: Box<dyn Fn() -> Instant + Send + Sync>) -> Self {
+        Self::new(tick, Source::Following(now))
     }
 
+    fn new(tick: Duration, source: Source) -> Self {
+        let origin = match &source {
+            Source::Following(now) => now(),
+            _ => Instant::now(),
+        };
+        Self {
+            ticks: Ticks::new(origin, tick),
+            source,
+            seeds: Gauge::new(0),
+        }
+    }
+
+    /// Whether time moves only when someone moves it.
+    #[inline]
     pub(crate) fn is_manual(&self) -> bool {
-        matches!(self.source, Source::Manual { .. })
+        !matches!(self.source, Source::System { .. })
+    }
+
+    pub(crate) fn is_following(&self) -> bool {
+        matches!(self.source, Source::Following(_))
     }
 
     /// A new seed for jitter. A manual clock gives the same series each time the program runs.
@@ -68,7 +85,7 @@ impl Clock {
         match &self.source {
             // The instant tells apart the children of a `fork`, which share the random state.
             Source::System { .. } => RandomState::new().hash_one(Instant::now()),
-            Source::Manual { seeds, .. } => seeds.fetch_add(1, Relaxed),
+            _ => self.seeds.fetch_add(1, Relaxed),
         }
     }
 
@@ -76,6 +93,7 @@ impl Clock {
     pub(crate) fn now(&self) -> Nanos {
         match &self.source {
             Source::System { .. } => self.ticks.time_of(Instant::now()),
+            Source::Following(now) => self.ticks.time_of(now()),
             Source::Manual { now, .. } => Nanos(now.load(Relaxed)),
         }
     }
@@ -85,29 +103,33 @@ impl Clock {
     pub(crate) fn instant(&self) -> Instant {
         match &self.source {
             Source::System { .. } => Instant::now(),
+            Source::Following(now) => now(),
             Source::Manual { now, .. } => self.ticks.instant(Nanos(now.load(Relaxed))),
         }
     }
 
-    /// A time that is not before the precise one. `on_refresh` is called unless the last precise
-    /// reading was only microseconds ago.
+    /// A time that is not before the precise one, and at most 11 µs after it.
     #[inline(always)]
-    pub(crate) fn upper_bound(&self, estimate: &mut Estimate, on_refresh: impl FnOnce()) -> Nanos {
-        estimate
-            .extrapolate(os::cycles)
-            .map(Nanos)
-            .unwrap_or_else(|| {
-                on_refresh();
-                self.refresh(estimate)
-            })
+    pub(crate) fn upper_bound(&self, estimate: &mut Estimate) -> Nanos {
+        let bound = estimate.tight_bound(os::cycles);
+        bound.unwrap_or_else(|| self.refresh(estimate))
     }
 
-    #[cold]
+    /// Whether time `at` has come. The answer is exact, and cheap unless `at` is close.
+    #[inline(always)]
+    pub(crate) fn has_come(&self, at: Nanos, estimate: &mut Estimate) -> bool {
+        let may_have = estimate.loose_bound(os::cycles).is_none_or(|it| at <= it);
+        may_have && at <= self.refresh(estimate)
+    }
+
+    #[inline(never)]
     fn refresh(&self, estimate: &mut Estimate) -> Nanos {
         match self.source {
-            Source::System { has_counter: true } => {
-                Nanos(estimate.refresh(os::cycles, || self.now().0))
-            }
+            Source::System { has_counter: true } => estimate.refresh(
+                os::cycles,
+                || self.ticks.time_of(Instant::now()),
+                || os::unslewed_time().map(Nanos::of),
+            ),
             _ => self.now(),
         }
     }
@@ -127,7 +149,7 @@ impl Clock {
     #[inline]
     fn open(&self, tick: Tick) -> Tick {
         match &self.source {
-            Source::System { .. } => tick,
+            Source::System { .. } | Source::Following(_) => tick,
             Source::Manual {
                 first_open_tick, ..
             } => tick.max(Tick(first_open_tick.load(Relaxed))),

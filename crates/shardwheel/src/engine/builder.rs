@@ -10,6 +10,7 @@ use super::placement::{Pinning, Placement};
 use super::threaded::Priority;
 use super::warnings::Warning;
 use super::{Engine, ManualEngine};
+use crate::clock::Clock;
 use crate::error::BuildError;
 use crate::executor::{Executor, Job, OnPanic, OnStart};
 use crate::raw::MAX_SHARDS;
@@ -198,7 +199,23 @@ impl Builder {
     /// # Errors
     /// If a setting is out of range.
     pub fn build_manual(self) -> Result<ManualEngine, BuildError> {
-        self.checked().map(ManualEngine::new)
+        Ok(ManualEngine::new(self.checked()?, Clock::manual(self.tick)))
+    }
+
+    /// Makes an engine that has no threads, and whose clock is `now`. Its ports are given every
+    /// timer at once, so `Port::next_due` is the next deadline.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    pub fn build_following(
+        self,
+        now: impl Fn() -> std::time::Instant + Send + Sync + 'static,
+    ) -> Result<ManualEngine, BuildError> {
+        let settings = self.checked()?;
+        Ok(ManualEngine::new(
+            settings,
+            Clock::following(self.tick, Box::new(now)),
+        ))
     }
 
     fn checked(&self) -> Result<&Self, BuildError> {

@@ -2,13 +2,16 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::report::shut_down_unreported;
 use super::{Builder, ShutdownReport};
-use crate::clock::{Clock, Nanos};
-use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic};
-use crate::raw::{Routes, Shared};
+use crate::clock::{Clock, Nanos, Tick};
+use crate::raw::{
+    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Pass, Routes, Shared, Threads,
+};
 use crate::timer::Timer;
 
 /// An engine whose clock moves only when told to, for testing hours of timeouts in microseconds.
@@ -29,6 +32,13 @@ use crate::timer::Timer;
 /// ```
 pub struct ManualEngine {
     timer: Timer,
+    worker: InlineWorker,
+    /// For the panics of tasks on ports. Others reach the caller of `advance`.
+    _on_panic: AssertUnwindSafe<Option<Arc<OnPanic>>>,
+}
+
+/// What a manual engine has in place of a worker and a pool.
+struct InlineWorker {
     /// Absent after shutdown.
     driver: Option<Driver>,
     fired: Fired,
@@ -36,16 +46,35 @@ pub struct ManualEngine {
     ready: VecDeque<DueTask>,
 }
 
+impl Threads for InlineWorker {
+    fn report(&mut self, panic: Panic) {
+        raw::discard(panic);
+    }
+
+    fn close(&mut self) {
+        self.ready.clear();
+        if let Some(driver) = self.driver.take() {
+            driver.close();
+        }
+    }
+
+    fn wait(&mut self) {}
+}
+
 impl ManualEngine {
-    pub(super) fn new(settings: &Builder) -> Self {
-        let (clock, routes) = (Clock::manual(settings.tick), Routes::new(&[None], &[]));
+    pub(super) fn new(settings: &Builder, clock: Clock) -> Self {
+        let routes = Routes::new(&[None], &[]);
         let shared = Shared::new(clock, routes, settings.wheel_size, settings.max_pending);
-        let (shared, mut drivers) = Driver::for_each_shard(shared);
+        let (shared, mut drivers) =
+            Driver::for_each_shard(shared.with_on_panic(settings.on_panic.as_ref()));
         Self {
-            timer: Timer { shared },
-            driver: drivers.pop(),
-            fired: Fired::default(),
-            ready: VecDeque::new(),
+            timer: Timer::new(shared),
+            worker: InlineWorker {
+                driver: drivers.pop(),
+                fired: Fired::default(),
+                ready: VecDeque::new(),
+            },
+            _on_panic: AssertUnwindSafe(settings.on_panic.clone()),
         }
     }
 
@@ -62,23 +91,22 @@ impl ManualEngine {
     /// tick, so this always ends. `advance(Duration::ZERO)` runs what is due already. The clock
     /// stops 100 years after its start.
     ///
+    /// A port's timers are only handed to it, and its waker woken. They run in its `run_due`.
+    ///
     /// # Panics
     /// If a task or a waker does. The clock then stays at that tick, and the engine still works.
     pub fn advance(&mut self, by: Duration) {
         let clock = &self.timer.shared.clock;
         let start = clock.now();
         let target = Nanos::HORIZON.min(start + Nanos::of(by));
-        let last_tick = clock.ticks.floor(target).0;
+        let last_tick = clock.ticks.floor(target);
         while self.run_next(last_tick) {}
         self.timer.shared.clock.advance_to(target);
-        // As many rounds of housekeeping as a worker would have needed in that time.
-        let rounds = (start.0..=target.0)
-            .step_by(MAINTENANCE_PERIOD as usize)
-            .take(5);
-        if let Some(driver) = &mut self.driver {
-            for now in rounds {
+        // As many rounds of maintenance as a worker would have needed in that time.
+        let rounds = (start.0..=target.0).step_by(MAINTENANCE_PERIOD.0 as usize);
+        if let Some(driver) = &mut self.worker.driver {
+            for now in rounds.take(5).map(Nanos) {
                 while driver.maintain(now) {}
-                driver.drain(u32::MAX);
             }
         }
     }
@@ -90,10 +118,10 @@ impl ManualEngine {
     /// # Panics
     /// As [`Self::advance`] does.
     pub fn advance_to_next(&mut self) -> bool {
-        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON).0);
-        if let Some(driver) = self.driver.as_mut().filter(|_| !found) {
+        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON));
+        if let Some(driver) = self.worker.driver.as_mut().filter(|_| !found) {
             let clock = &self.timer.shared.clock;
-            driver.rewind(clock.ticks.floor(clock.now()).0);
+            driver.rewind(clock.ticks.floor(clock.now()));
         }
         self.advance(Duration::ZERO);
         found
@@ -105,15 +133,20 @@ impl ManualEngine {
         reason = "dropping the unfired tasks is a fair choice"
     )]
     pub fn shutdown(mut self) -> ShutdownReport {
-        self.stop()
+        ShutdownReport::of(&self.timer.shared, &mut self.worker)
     }
 
     /// Runs the first timers that are due by `last_tick`. False if there are none.
-    fn run_next(&mut self, last_tick: u64) -> bool {
-        let Some(driver) = &mut self.driver else {
+    fn run_next(&mut self, last_tick: Tick) -> bool {
+        let shared = &self.timer.shared;
+        let InlineWorker {
+            driver: Some(driver),
+            fired,
+            ready,
+        } = &mut self.worker
+        else {
             return false;
         };
-        let (shared, fired, ready) = (&self.timer.shared, &mut self.fired, &mut self.ready);
         if !ready.is_empty() {
             *ready = ready
                 .drain(..)
@@ -121,23 +154,16 @@ impl ManualEngine {
                 .collect();
         }
         if ready.is_empty() {
-            driver.drain(u32::MAX);
-            while fired.len() == 0 {
-                if !driver.expire(last_tick, &mut { u32::MAX }, fired) {
-                    return false;
-                }
+            if !driver.pass(Pass::NextDueBy(last_tick), fired) {
+                return false;
             }
             ready.extend(fired.jobs.drain(..));
         }
 
         let mut panics: Vec<Panic> = Vec::new();
         shared.clock.with_tick_closed(|| {
-            for waking in fired.wakes.drain(..) {
-                waking.wake(shared, &mut |panic| panics.push(panic));
-            }
-            while panics.is_empty()
-                && let Some(job) = ready.pop_front()
-            {
+            fired.wake(shared, &mut |panic| panics.push(panic));
+            while let Some(job) = panics.is_empty().then(|| ready.pop_front()).flatten() {
                 ready.extend(job.run(shared, &mut |panic| panics.push(panic)));
             }
         });
@@ -148,22 +174,13 @@ impl ManualEngine {
         panics.for_each(raw::discard);
         resume_unwind(first)
     }
-
-    fn stop(&mut self) -> ShutdownReport {
-        let Some(driver) = self.driver.take() else {
-            return ShutdownReport::default();
-        };
-        let (tasks, pages) = raw::sweep(&self.timer.shared, &mut raw::discard);
-        self.ready.clear();
-        driver.close();
-        raw::release_pages(pages);
-        ShutdownReport::new(&self.timer.shared, tasks)
-    }
 }
 
 impl Drop for ManualEngine {
     fn drop(&mut self) {
-        self.stop().discard(&self.timer.shared, &mut raw::discard);
+        if self.worker.driver.is_some() {
+            shut_down_unreported(&self.timer.shared, &mut self.worker);
+        }
     }
 }
 

@@ -5,19 +5,23 @@
 
 #![allow(missing_docs, missing_debug_implementations)]
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::Unfired;
 use super::worker::Worker;
-use super::{ShutdownReport, Unfired};
 use crate::clock::{Clock, Nanos};
 use crate::executor::{Job, Pool, Runner, Supervisor};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
-use crate::raw::{self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, Panic, SweptPages};
-use crate::raw::{Routes, Shared};
+use crate::raw::{
+    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Pass, Routes, Shared,
+    SweptPages,
+};
 use crate::sync::Arc;
-use crate::sync::ParkToken;
 use crate::timer::Timer;
+
+/// Timers go to their ports in batches of this many ticks, so from 4 to 7 ticks ahead.
+const BATCH: u64 = 4;
 
 fn fail(panic: Panic) {
     std::panic::resume_unwind(panic);
@@ -43,7 +47,7 @@ pub struct Loose(DueTask);
 pub struct Stepper(Worker);
 
 /// A sleep that a worker has announced.
-pub struct Nap(Option<(ParkToken, Option<Instant>)>);
+pub struct Nap(Option<Park>);
 
 pub struct Pages(SweptPages);
 
@@ -64,16 +68,15 @@ impl Rig {
             4,
             max_pending,
         );
+        let on_panic: Option<std::sync::Arc<OnPanic>> = Some(std::sync::Arc::new(fail));
+        let shared = shared
+            .with_on_panic(on_panic.as_ref())
+            .with_batches_of(BATCH);
         let (shared, drivers) = Driver::for_each_shard(shared);
-        let pool = Arc::new(Pool::new(
-            &shared,
-            threads,
-            None,
-            Some(std::sync::Arc::new(fail)),
-        ));
+        let pool = Arc::new(Pool::new(&shared, threads, None, on_panic));
         (
             Self {
-                timer: Timer { shared },
+                timer: Timer::new(shared),
                 pool,
             },
             drivers.into_iter().map(Crank).collect(),
@@ -88,23 +91,15 @@ impl Rig {
     /// Files the mail, wakes the sleeps that are due, and returns the jobs.
     pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
         let (shared, mut fired) = (&self.timer.shared, Fired::default());
-        driver.drain(u32::MAX);
-        while driver.expire(
-            shared.clock.ticks.floor(shared.clock.now()).0,
-            &mut { u32::MAX },
-            &mut fired,
-        ) {}
-        fired
-            .wakes
-            .into_iter()
-            .for_each(|waking| waking.wake(shared, &mut fail));
+        while driver.pass(Pass::Step, &mut fired) {}
+        fired.wake(shared, &mut fail);
         fired.jobs.into_iter().map(Loose).collect()
     }
 
     /// Lets a housekeeping period pass, and does that round's work.
     pub fn maintain(&self, Crank(driver): &mut Crank) {
-        self.advance(Duration::from_nanos(MAINTENANCE_PERIOD));
-        while driver.maintain(self.timer.shared.clock.now().0) {}
+        self.advance(MAINTENANCE_PERIOD.duration());
+        while driver.maintain(self.timer.shared.clock.now()) {}
     }
 
     pub fn run(&self, Loose(job): Loose) -> Option<Loose> {
@@ -154,13 +149,12 @@ impl Rig {
 
     /// Whether the first shard's worker will be up within `wait`.
     pub fn ends_within(&self, nap: &Nap, wait: Duration) -> bool {
-        nap.0.is_none_or(|(ticket, until)| {
-            self.timer.shared.shards[0]
-                .wakeup
-                .parker
-                .is_unparked(ticket)
-                || until.is_some_and(|it| it <= self.timer.now() + wait)
-        })
+        let (shared, end) = (
+            &self.timer.shared,
+            self.timer.shared.clock.now() + Nanos::of(wait),
+        );
+        let ends = |park: &Park| park.is_unparked(shared) || park.until.is_some_and(|it| it <= end);
+        nap.0.as_ref().is_none_or(ends)
     }
 
     /// The first half of shutdown.
@@ -168,9 +162,15 @@ impl Rig {
         let (tasks, pages) = raw::sweep(&self.timer.shared, &mut fail);
         self.pool.close();
         (
-            ShutdownReport::new(&self.timer.shared, tasks).unfired,
+            tasks.collect(|task| Unfired::new(&self.timer.shared, task)),
             Pages(pages),
         )
+    }
+}
+
+impl Rig {
+    pub fn is_swept(&self) -> bool {
+        self.timer.shared.has_reached(raw::Phase::Swept)
     }
 }
 
@@ -188,7 +188,7 @@ impl Stepper {
     /// Works until there is nothing to do, and announces a sleep without taking it.
     pub fn settle(&mut self) -> Nap {
         while self.0.pass() {}
-        Nap(self.0.settle())
+        Nap(self.0.plan_park())
     }
 
     pub fn close(self) {
@@ -198,6 +198,6 @@ impl Stepper {
 
 impl Pages {
     pub fn release(self) {
-        raw::release_pages(self.0);
+        self.0.release();
     }
 }

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use crate::raw::Shared;
-use crate::raw::{Closure, Leftover, Panic, TimerId, contain};
+use crate::raw::{self, Closure, Leftover, Shared, Threads, TimerId};
 use crate::sync::Arc;
 
 /// The tasks that an engine still had when it shut down.
@@ -31,26 +30,22 @@ pub struct ShutdownReport {
 }
 
 impl ShutdownReport {
-    pub(super) fn new(shared: &Shared, tasks: Vec<Leftover>) -> Self {
-        let unfired = tasks
-            .into_iter()
-            .map(|Leftover { id, tick, task }| Unfired {
-                id,
-                deadline: shared.clock.ticks.instant_of_tick(crate::clock::Tick(tick)),
-                task,
-            });
+    /// Shuts an engine down, and reports its unfired tasks.
+    pub(super) fn of(shared: &Arc<Shared>, threads: &mut impl Threads) -> Self {
+        let convert = |task| Unfired::new(shared, task);
+        let mut unfired = raw::shut_down(shared, threads, Some(convert));
+        // A stable sort would need half as much memory again.
+        unfired.sort_unstable_by_key(|task| task.deadline);
         Self {
-            unfired: unfired.collect(),
+            unfired,
             still_running: 0,
         }
     }
+}
 
-    /// Drops the tasks one by one, so that a destructor's panic stops nothing.
-    pub(super) fn discard(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) {
-        for unfired in self.unfired.drain(..) {
-            contain(shared, report, || drop(unfired));
-        }
-    }
+/// Shuts an engine down, and drops its unfired tasks.
+pub(super) fn shut_down_unreported(shared: &Arc<Shared>, threads: &mut impl Threads) {
+    raw::shut_down(shared, threads, None::<fn(Leftover)>);
 }
 
 /// A task that had not started when its engine shut down. Run it or drop it.
@@ -61,6 +56,14 @@ pub struct Unfired {
 }
 
 impl Unfired {
+    pub(super) fn new(shared: &Shared, Leftover { id, tick, closure }: Leftover) -> Self {
+        Self {
+            id,
+            deadline: shared.clock.ticks.instant_of_tick(tick),
+            task: closure,
+        }
+    }
+
     /// The same id as its handle gives.
     #[must_use]
     pub fn id(&self) -> TimerId {

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use super::placement::{Pinning, Placement};
+use super::report::shut_down_unreported;
 use super::warnings::Warning;
 use super::worker::Worker;
 use super::{Builder, ShutdownReport};
@@ -13,8 +14,7 @@ use crate::clock::Clock;
 use crate::error::BuildError;
 use crate::executor::{Pool, Runner, Setup, Spawner, Supervisor, Thread};
 use crate::os::{self, SignalGate};
-use crate::raw::{self, Driver};
-use crate::raw::{Routes, Shared};
+use crate::raw::{Driver, Panic, Routes, Shared, Threads};
 use crate::sync::{Arc, Gauge, Relaxed};
 use crate::timer::Timer;
 
@@ -91,7 +91,7 @@ impl Engine {
         reason = "dropping the unfired tasks is a fair choice"
     )]
     pub fn shutdown(mut self) -> ShutdownReport {
-        self.stop(None, |_, _| ())
+        self.stop(None)
     }
 
     /// As [`Self::shutdown`], but gives up waiting after `wait`. The unfired tasks are still all
@@ -101,7 +101,7 @@ impl Engine {
         reason = "dropping the unfired tasks is a fair choice"
     )]
     pub fn shutdown_timeout(mut self, wait: Duration) -> ShutdownReport {
-        self.stop(Instant::now().checked_add(wait), |_, _| ())
+        self.stop(Instant::now().checked_add(wait))
     }
 
     pub(super) fn start(
@@ -109,13 +109,16 @@ impl Engine {
         placement: Placement,
         priority: Priority,
     ) -> Result<(Self, Vec<Warning>), BuildError> {
-        os::fork::watch(raw::forget_all_in_child);
-        let (shared, drivers) = Driver::for_each_shard(Shared::new(
-            Clock::system(settings.tick),
-            Routes::new(&placement.homes, &placement.allowed),
-            settings.wheel_size,
-            settings.max_pending,
-        ));
+        os::fork::watch();
+        let (shared, drivers) = Driver::for_each_shard(
+            Shared::new(
+                Clock::system(settings.tick),
+                Routes::new(&placement.homes, &placement.allowed),
+                settings.wheel_size,
+                settings.max_pending,
+            )
+            .with_on_panic(settings.on_panic.as_ref()),
+        );
         let (pool_threads, first_threads) = settings.pool_threads();
         let pool = Pool::new(&shared, pool_threads, settings.executor, settings.on_panic);
         let (sender, warnings) = mpsc::channel();
@@ -133,7 +136,7 @@ impl Engine {
 
         // From here on, an early return drops the engine, which stops the threads started so far.
         let mut engine = Self {
-            timer: Timer { shared },
+            timer: Timer::new(shared),
             pool: Arc::new(pool),
             threads: Some(Vec::new()),
         };
@@ -205,10 +208,7 @@ impl Engine {
         let mut worker = Worker::new(&shared, &self.pool, driver);
         self.spawn(launch, &format!("w{index}"), "worker", move |setup| {
             if let Some(core) = core.filter(|&core| os::pin(core)) {
-                shared.shards[index]
-                    .gauges
-                    .core
-                    .store(core as u64 + 1, Relaxed);
+                shared.gauges(index).core.store(core as u64 + 1, Relaxed);
             }
             if setup.may_schedule() {
                 os::remove_timer_slack();
@@ -254,37 +254,62 @@ impl Engine {
         Ok(())
     }
 
-    /// `dispose` gets the unfired tasks before any running one is waited for.
-    fn stop(
-        &mut self,
-        deadline: Option<Instant>,
-        dispose: fn(&Self, &mut ShutdownReport),
-    ) -> ShutdownReport {
-        let Some(mut threads) = self.threads.take() else {
-            return ShutdownReport::default();
-        };
+    /// The threads, for shutdown to stop. `None` if that is not to be done.
+    fn stopping(&mut self, deadline: Option<Instant>) -> Option<(&Arc<Shared>, Stopping<'_>)> {
+        let threads = self.threads.take()?;
         LIVE_ENGINES.fetch_sub(1, Relaxed);
-        let shared = &self.timer.shared;
-        if shared.is_forked() {
+        if self.timer.shared.is_forked() {
             // The threads and the tasks are the parent's, and a lock may have been held at the fork.
             std::mem::forget((threads, Arc::clone(&self.pool)));
-            return ShutdownReport::default();
+            return None;
         }
-        let (tasks, pages) = raw::sweep(shared, &mut |panic| self.pool.report(panic));
-        self.pool.close();
-        let mut report = ShutdownReport::new(shared, tasks);
-        dispose(self, &mut report);
-        // These run no task, so they end promptly unless a user's waker is stuck.
-        let soon =
-            deadline.map(|deadline| deadline.max(Instant::now() + Duration::from_millis(250)));
-        let stand_in = self.pool.is_standing_in().then(|| threads.remove(0));
-        // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
-        let on_worker = threads.iter().any(Thread::is_current);
-        let deadline = on_worker.then(Instant::now).or(deadline);
-        threads.into_iter().for_each(|thread| thread.join(soon));
-        report.still_running = self.pool.wait(stand_in, deadline);
-        raw::release_pages(pages);
+        let stopping = Stopping {
+            pool: &self.pool,
+            threads,
+            deadline,
+            still_running: 0,
+        };
+        Some((&self.timer.shared, stopping))
+    }
+
+    fn stop(&mut self, deadline: Option<Instant>) -> ShutdownReport {
+        let Some((shared, mut threads)) = self.stopping(deadline) else {
+            return ShutdownReport::default();
+        };
+        let mut report = ShutdownReport::of(shared, &mut threads);
+        report.still_running = threads.still_running;
         report
+    }
+}
+
+/// An engine's threads, on their way out. `raw::shutdown` has the order of the steps.
+struct Stopping<'a> {
+    pool: &'a Pool,
+    /// The supervisor, and then the workers.
+    threads: Vec<Thread>,
+    /// When to give up waiting for tasks.
+    deadline: Option<Instant>,
+    still_running: usize,
+}
+
+impl Threads for Stopping<'_> {
+    fn report(&mut self, panic: Panic) {
+        self.pool.report(panic);
+    }
+
+    fn close(&mut self) {
+        self.pool.close();
+    }
+
+    fn wait(&mut self) {
+        // These run no task, so they end promptly unless a user's waker is stuck.
+        let soon = (self.deadline).map(|it| it.max(Instant::now() + Duration::from_millis(250)));
+        let stand_in = self.pool.is_standing_in().then(|| self.threads.remove(0));
+        // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
+        let on_worker = self.threads.iter().any(Thread::is_current);
+        let deadline = on_worker.then(Instant::now).or(self.deadline);
+        self.threads.drain(..).for_each(|thread| thread.join(soon));
+        self.still_running = self.pool.wait(stand_in, deadline);
     }
 }
 
@@ -297,10 +322,9 @@ fn spawn_runner(spawner: &Spawner, pool: &Arc<Pool>, runner: Runner) -> io::Resu
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        // A running task may be waiting for something that an unfired closure owns.
-        self.stop(None, |engine, report| {
-            report.discard(&engine.timer.shared, &mut |panic| engine.pool.report(panic))
-        });
+        if let Some((shared, mut threads)) = self.stopping(None) {
+            shut_down_unreported(shared, &mut threads);
+        }
     }
 }
 

@@ -46,7 +46,7 @@ use crate::metrics::lateness::Stamp;
 use crate::raw::{self, Batch, DueTask, Panic, Shared};
 use crate::sync::{Arc, Gauge, Mutex, Relaxed, lock};
 
-pub(crate) type OnPanic = std::sync::Arc<dyn Fn(Panic) + Send + Sync>;
+pub(crate) type OnPanic = std::sync::Arc<raw::OnPanic>;
 
 pub(crate) struct Pool {
     shared: Arc<Shared>,
@@ -58,7 +58,8 @@ pub(crate) struct Pool {
     stand_in: ThreadSlot,
     threads: RangeInclusive<usize>,
     executor: Option<Executor>,
-    on_panic: Option<OnPanic>,
+    /// [`Shared::report`] has only a weak reference to it.
+    _on_panic: Option<OnPanic>,
     tickets: Tickets,
 }
 
@@ -84,13 +85,13 @@ impl Pool {
         state.roster.limit = 1.max(*threads.start());
         Self {
             shared: Arc::clone(shared),
-            handoff: CachePadded::new(Handoff::new(shared.shards.len())),
+            handoff: CachePadded::new(Handoff::new(shared.shard_count())),
             state: CachePadded::new(Mutex::new(state)),
             over_limit: Gauge::new(0),
             stand_in: ThreadSlot::default(),
             threads,
             executor,
-            on_panic,
+            _on_panic: on_panic,
             tickets: Tickets::default(),
         }
     }
@@ -181,11 +182,7 @@ impl Pool {
 
     /// Gives a caught panic to the user's handler, on this thread.
     pub(crate) fn report(&self, panic: Panic) {
-        let Some(on_panic) = &self.on_panic else {
-            return raw::discard(panic);
-        };
-        let handle = std::panic::AssertUnwindSafe(|| on_panic(panic));
-        std::panic::catch_unwind(handle).unwrap_or_else(raw::discard);
+        self.shared.report(panic);
     }
 
     /// Tells every thread to end. Every entry must be dead.

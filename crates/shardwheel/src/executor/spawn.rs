@@ -66,6 +66,7 @@ impl Spawner {
         // A thread is born with its parent's mask. Blocking signals later would leave a gap.
         let signals = SignalGate::closed();
         let handle = thread::Builder::new().name(name).spawn(move || {
+            crate::raw::mark_engine_thread();
             setup.progress.begun.get_or_init(|| ());
             setup.spawner.sandbox = setup.spawner.sandbox.recheck();
             if setup.may_schedule() {

@@ -218,7 +218,7 @@ impl<T> DelayQueue<T> {
         let clock = &self.sleep.shared().clock;
         let deadline = match Nanos::of(delay) {
             Nanos::ZERO => Deadline::at_once(clock.now()),
-            delay => Deadline::at(clock.upper_bound(&mut self.estimate, || ()) + delay),
+            delay => Deadline::at(clock.upper_bound(&mut self.estimate) + delay),
         };
         self.expect(deadline)
     }

@@ -63,7 +63,7 @@ impl Timer {
     /// A future that completes once `limit` has passed since it was made or last touched.
     pub fn idle_timeout(&self, limit: Duration) -> IdleTimeout {
         let mut context = ThreadContext::enter(&self.shared);
-        let (engine, touched) = (context.anchor(), context.upper_bound());
+        let (engine, touched) = (context.engine_ref(), context.upper_bound());
         drop(context);
         let limit = Nanos::of(limit);
         let alarm = deadline(touched, limit);

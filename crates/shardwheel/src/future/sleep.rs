@@ -5,11 +5,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use crate::clock::{Clock, Nanos};
+use crate::clock::{Clock, Nanos, Tick};
 use crate::error::ShutDown;
-use crate::raw::{EngineRef, Entered, ThreadContext};
-use crate::raw::{Phase, Shared};
-use crate::raw::{SleepRef, SleepState};
+use crate::raw::{EngineRef, Entered, Phase, PortId, Shared, SleepRef, Status, ThreadContext};
 use crate::sync::Arc;
 use crate::timer::Timer;
 
@@ -30,20 +28,23 @@ impl Deadline {
     }
 }
 
+/// A sleep needs an entry only while someone waits for it. Until then it keeps its engine alive,
+/// and remembers its port, by itself.
 enum Stage {
     /// Not polled since it was made, or since it was reset from `Elapsed`.
-    Fresh(EngineRef),
+    Fresh(EngineRef, Option<PortId>),
     Armed(SleepRef),
-    /// Armed, and then reset to a deadline that had been reached.
+    /// Armed, and then reset to a deadline that had come. It has completed, and the entry remains
+    /// only to wake the task that was waiting.
     Overdue(SleepRef),
-    /// Polled when its deadline had been reached, so it never needed an entry.
-    Elapsed(EngineRef),
+    /// Polled when its deadline had come, so it never needed an entry.
+    Elapsed(EngineRef, Option<PortId>),
 }
 
 /// A future that completes once its deadline has come, from [`Timer::sleep`].
 ///
-/// The deadline is fixed when it is made, and the first poll arms it. It never allocates, it is
-/// `Unpin`, and dropping it cancels it.
+/// The deadline is fixed when it is made, and the first poll arms it. In steady state it does not
+/// allocate. It is `Unpin`, and dropping it cancels it.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -69,7 +70,7 @@ impl Timer {
         let mut context = ThreadContext::enter(&self.shared);
         Sleep {
             deadline: Deadline::Time(context.time_after(delay)),
-            stage: Stage::Fresh(context.anchor()),
+            stage: Stage::Fresh(context.engine_ref(), self.port),
         }
     }
 
@@ -78,7 +79,7 @@ impl Timer {
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
         Sleep {
             deadline: Deadline::Instant(deadline),
-            stage: Stage::Fresh(ThreadContext::enter(&self.shared).anchor()),
+            stage: Stage::Fresh(ThreadContext::enter(&self.shared).engine_ref(), self.port),
         }
     }
 }
@@ -87,16 +88,18 @@ impl Sleep {
     #[inline]
     pub(super) fn shared(&self) -> &Arc<Shared> {
         match &self.stage {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => anchor.shared(),
-            Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.shared(),
+            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => engine.shared(),
+            Stage::Armed(entry) | Stage::Overdue(entry) => entry.shared(),
         }
     }
 
     #[inline(always)]
     fn enter(&self) -> Entered {
         match &self.stage {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => ThreadContext::enter(anchor.shared()),
-            Stage::Armed(sleeper) | Stage::Overdue(sleeper) => sleeper.enter(),
+            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => {
+                ThreadContext::enter(engine.shared())
+            }
+            Stage::Armed(entry) | Stage::Overdue(entry) => entry.enter(),
         }
     }
 
@@ -118,9 +121,9 @@ impl Sleep {
     #[must_use]
     pub fn is_elapsed(&self) -> bool {
         match &self.stage {
-            Stage::Fresh(_) => false,
-            Stage::Armed(sleeper) => sleeper.state() == SleepState::Fired,
-            Stage::Overdue(_) | Stage::Elapsed(_) => true,
+            Stage::Fresh(..) => false,
+            Stage::Armed(entry) => entry.status() == Status::Expired,
+            Stage::Overdue(_) | Stage::Elapsed(..) => true,
         }
     }
 
@@ -131,8 +134,8 @@ impl Sleep {
         let mut context = self.enter();
         self.deadline = Deadline::Instant(deadline);
         let time = self.deadline.time(&context.shared.clock);
-        let reached = context.has_reached(time);
-        self.retime(&mut context, time, reached);
+        let has_come = context.has_come(time);
+        self.retime(&mut context, time, has_come);
     }
 
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
@@ -145,49 +148,49 @@ impl Sleep {
     }
 
     #[inline]
-    fn retime(&mut self, context: &mut ThreadContext, time: Nanos, reached: bool) {
-        if let Stage::Armed(sleeper) = &mut self.stage
-            && !reached
-            && let tick = context.tick_at(time)
-            && sleeper.rearm(context, tick)
-        {
-            return;
+    fn retime(&mut self, context: &mut ThreadContext, time: Nanos, has_come: bool) {
+        if let (Stage::Armed(entry), false) = (&mut self.stage, has_come) {
+            if entry.rearm(context, context.shared.clock.tick_at(time)) {
+                return;
+            }
         }
-        self.restage(context, time, reached);
+        self.restage(context, time, has_come);
     }
 
     /// Every reset but the usual one.
     #[inline(never)]
-    fn restage(&mut self, context: &mut ThreadContext, time: Nanos, reached: bool) {
-        let fresh = Stage::Fresh(context.anchor());
+    fn restage(&mut self, context: &mut ThreadContext, time: Nanos, has_come: bool) {
+        let port = self.port();
+        let fresh = Stage::Fresh(context.engine_ref(), port);
         match mem::replace(&mut self.stage, fresh) {
-            Stage::Fresh(anchor) | Stage::Elapsed(anchor) => context.stash(anchor),
-            Stage::Armed(mut sleeper) | Stage::Overdue(mut sleeper) => {
-                let clock = &context.shared.clock;
-                let tick = if reached {
-                    clock.current_tick().0
-                } else {
-                    clock.tick_at(time).0
-                };
+            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => context.stash(engine),
+            Stage::Armed(mut entry) | Stage::Overdue(mut entry) => {
+                let tick = tick_for(&context.shared.clock, time, has_come);
                 // If the engine has stopped, the next poll finds that out as a first poll would.
-                if sleeper.rearm(context, tick) {
-                    self.set_stage(
-                        context,
-                        if reached {
-                            Stage::Overdue(sleeper)
-                        } else {
-                            Stage::Armed(sleeper)
-                        },
-                    );
+                if entry.rearm(context, tick) {
+                    // A port's armed sleep completes only when the port says so.
+                    let stage = if has_come && port.is_none() {
+                        Stage::Overdue(entry)
+                    } else {
+                        Stage::Armed(entry)
+                    };
+                    self.set_stage(context, stage);
                 }
             }
         }
     }
 
+    fn port(&self) -> Option<PortId> {
+        match &self.stage {
+            Stage::Fresh(_, port) | Stage::Elapsed(_, port) => *port,
+            Stage::Armed(entry) | Stage::Overdue(entry) => entry.port(),
+        }
+    }
+
     #[inline(always)]
     fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
-        if let Stage::Fresh(anchor) = mem::replace(&mut self.stage, stage) {
-            context.stash(anchor);
+        if let Stage::Fresh(engine, _) = mem::replace(&mut self.stage, stage) {
+            context.stash(engine);
         }
     }
 
@@ -202,8 +205,8 @@ impl Sleep {
 
     #[inline(never)]
     fn disarm(&mut self) {
-        let anchor = self.enter().anchor();
-        self.stage = Stage::Fresh(anchor);
+        let engine = self.enter().engine_ref();
+        self.stage = Stage::Fresh(engine, self.port());
     }
 
     /// Polls the sleep, and gives an error where polling it as a future would panic.
@@ -213,41 +216,66 @@ impl Sleep {
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
         match &self.stage {
-            Stage::Fresh(_) => {}
-            Stage::Overdue(_) | Stage::Elapsed(_) => return Poll::Ready(Ok(())),
-            Stage::Armed(sleeper) => match sleeper.state() {
-                SleepState::Fired => return Poll::Ready(Ok(())),
-                SleepState::ShutDown => return Poll::Ready(Err(ShutDown { by_fork: false })),
-                SleepState::Pending if sleeper.will_wake(cx.waker()) && !sleeper.is_forked() => {
-                    return Poll::Pending;
+            Stage::Fresh(_, port) => self.arm(cx.waker(), *port, true),
+            Stage::Overdue(_) | Stage::Elapsed(..) => Poll::Ready(Ok(())),
+            Stage::Armed(entry) => match entry.status() {
+                Status::Expired => Poll::Ready(Ok(())),
+                Status::Cancelled => Poll::Ready(Err(ShutDown { by_fork: false })),
+                Status::Pending if entry.will_wake(cx.waker()) && !entry.is_forked() => {
+                    Poll::Pending
                 }
-                SleepState::Pending => self.disarm(),
+                Status::Pending => self.change_waker(cx.waker()),
             },
         }
-        self.arm(cx.waker())
     }
 
-    #[inline]
-    fn arm(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
+    #[inline(never)]
+    fn change_waker(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
+        self.disarm();
+        let port = self.port();
+        self.arm(waker, port, port.is_none())
+    }
+
+    /// Arms a fresh sleep. If `may_complete` and its deadline has come, it completes instead.
+    #[inline(always)]
+    fn arm(
+        &mut self,
+        waker: &Waker,
+        port: Option<PortId>,
+        may_complete: bool,
+    ) -> Poll<Result<(), ShutDown>> {
         let mut context = self.enter();
         let time = self.deadline.time(&context.shared.clock);
-        let stopped = Poll::Ready(Err(ShutDown {
-            by_fork: context.forked,
-        }));
-        if context.has_reached(time) {
-            if context.forked || context.shared.has_reached(Phase::Swept) {
-                return stopped;
-            }
-            let elapsed = Stage::Elapsed(context.anchor());
-            self.set_stage(&mut context, elapsed);
-            return Poll::Ready(Ok(()));
+        let has_come = context.has_come(time);
+        if has_come && may_complete {
+            return Poll::Ready(self.complete(&mut context));
         }
-        let tick = context.tick_at(time);
-        let Ok(sleeper) = SleepRef::arm(&mut context, waker.clone(), tick) else {
-            return stopped;
+        let tick = tick_for(&context.shared.clock, time, has_come);
+        let Ok(entry) = SleepRef::arm(&mut context, waker.clone(), tick, port) else {
+            return Poll::Ready(Err(ShutDown::of(&context.shared)));
         };
-        self.set_stage(&mut context, Stage::Armed(sleeper));
+        self.set_stage(&mut context, Stage::Armed(entry));
         Poll::Pending
+    }
+
+    #[inline(never)]
+    fn complete(&mut self, context: &mut ThreadContext) -> Result<(), ShutDown> {
+        if context.shared.is_forked() || context.shared.has_reached(Phase::Swept) {
+            return Err(ShutDown::of(&context.shared));
+        }
+        let elapsed = Stage::Elapsed(context.engine_ref(), self.port());
+        self.set_stage(context, elapsed);
+        Ok(())
+    }
+}
+
+/// The tick for deadline `time`. One that has come need not wait for the next boundary.
+#[inline(always)]
+fn tick_for(clock: &Clock, time: Nanos, has_come: bool) -> Tick {
+    if has_come {
+        clock.current_tick()
+    } else {
+        clock.tick_at(time)
     }
 }
 
@@ -264,7 +292,11 @@ impl Future for Sleep {
 
 #[cold]
 fn stranded(cause: ShutDown) -> ! {
-    panic!("a sleep was polled after its engine's shutdown: {cause}")
+    panic!(
+        "a sleep was polled after its engine's shutdown: {cause}. An engine must outlive the tasks \
+         that wait on it. One in a `#[tokio::main]` function is dropped before the runtime is, so \
+         give it to `shardwheel::set_global`, or make it before the runtime"
+    )
 }
 
 impl fmt::Debug for Sleep {

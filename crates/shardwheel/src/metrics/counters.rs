@@ -1,12 +1,12 @@
-//! Counting tasks without a shared counter: each thread writes its own tally, and readers add up.
+//! Counting timers without a shared counter: each thread writes its own, and readers add them up.
 
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::Directory;
-use crate::sync::{Acquire, AtomicBool, AtomicU64, Relaxed, Release};
+use crate::sync::{Acquire, AtomicBool, AtomicU64, Directory, Relaxed, Release};
 
+/// The first eight share a cache line.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     Scheduled,
@@ -17,6 +17,11 @@ pub(crate) enum Event {
     Repeated,
     /// A repeat came to its own end.
     Completed,
+    /// A sleep was armed, or was reset after it had fired.
+    SleepArmed,
+    /// A pending sleep was dropped, or ended by shutdown.
+    SleepCancelled,
+    SleepFired,
     Rejected,
     Panicked,
 }
@@ -24,6 +29,7 @@ pub(crate) enum Event {
 const EVENTS: usize = Event::Panicked as usize + 1;
 
 #[derive(Default)]
+#[repr(C)]
 struct Counts {
     events: [AtomicU64; EVENTS],
     claimed: AtomicBool,
@@ -32,16 +38,17 @@ struct Counts {
 /// The right to write one set of counts. A later thread carries on from where this one stops.
 pub(crate) struct ThreadCounters {
     counts: Arc<CachePadded<Counts>>,
-    /// A small number that no other live tally of the ledger has.
+    /// A small number that no other thread has at present.
     pub(crate) number: usize,
 }
 
 impl ThreadCounters {
     #[inline]
-    pub(crate) fn add(&self, event: Event) {
+    pub(crate) fn add(&self, event: Event, times: u64) {
+        // There is one writer, so this needs no atomic addition.
         let count = &self.counts.events[event as usize];
         // Pairs with `Counters::total`, for the sake of `Counters::pending`.
-        count.store(count.load(Relaxed) + 1, Release);
+        count.store(count.load(Relaxed) + times, Release);
     }
 }
 
@@ -52,6 +59,7 @@ impl Drop for ThreadCounters {
     }
 }
 
+/// Every thread's counts for one engine.
 #[derive(Default)]
 pub(crate) struct Counters(Directory<Arc<CachePadded<Counts>>>);
 
@@ -75,11 +83,22 @@ impl Counters {
             .sum()
     }
 
-    /// Reads the beginnings before the endings, so a race can only make the result too low, and
-    /// it never exceeds `max_pending`.
+    /// How many tasks are pending. It never exceeds `max_pending`, even during other calls.
     pub(crate) fn pending(&self) -> u64 {
-        let scheduled = self.total(Event::Scheduled);
         let endings = [Event::Cancelled, Event::Started, Event::Completed];
-        scheduled.saturating_sub(endings.map(|event| self.total(event)).iter().sum())
+        self.unended(Event::Scheduled, &endings)
+    }
+
+    pub(crate) fn sleeps_pending(&self) -> u64 {
+        self.unended(
+            Event::SleepArmed,
+            &[Event::SleepCancelled, Event::SleepFired],
+        )
+    }
+
+    /// Reads the beginnings before the endings, so that a race can only make the result too low.
+    fn unended(&self, beginning: Event, endings: &[Event]) -> u64 {
+        let begun = self.total(beginning);
+        begun.saturating_sub(endings.iter().map(|&event| self.total(event)).sum())
     }
 }

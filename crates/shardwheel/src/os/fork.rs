@@ -10,27 +10,15 @@ pub(crate) fn generation() -> u64 {
     FORKS.load(Relaxed)
 }
 
-/// Makes every later `fork` change [`generation`] and call `in_child`. Only the first call counts.
-#[cfg(all(unix, not(any(miri, shardwheel_loom))))]
-pub(crate) fn watch(in_child: fn()) {
-    static IN_CHILD: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
-
-    extern "C" fn forked() {
+/// Makes every later `fork` change [`generation`].
+pub(crate) fn watch() {
+    extern "C" fn count_fork() {
         FORKS.fetch_add(1, Relaxed);
-        if let Some(in_child) = IN_CHILD.get() {
-            in_child();
-        }
     }
 
-    IN_CHILD.get_or_init(|| {
-        self::in_child(forked);
-        in_child
-    });
+    static REGISTER: std::sync::Once = std::sync::Once::new();
+    REGISTER.call_once(|| in_child(count_fork));
 }
-
-/// There is no `fork` here.
-#[cfg(not(all(unix, not(any(miri, shardwheel_loom)))))]
-pub(crate) fn watch(_in_child: fn()) {}
 
 /// Makes the child of every later `fork` call `handler`, which must neither allocate nor lock.
 pub(crate) fn in_child(handler: extern "C" fn()) {

@@ -232,7 +232,7 @@ unsafe fn advise(start: *mut u8, len: usize, advice: libc::c_int) {
 fn pages_inside(range: Range<usize>, page: usize) -> Range<usize> {
     const LEAST_IN_A_HUGE_PAGE: usize = 16;
     let first = range.start.div_ceil(page);
-    let first = first + usize::from(first.is_multiple_of(LEAST_IN_A_HUGE_PAGE));
+    let first = first + usize::from(first % LEAST_IN_A_HUGE_PAGE == 0);
     first * page..range.end / page * page
 }
 

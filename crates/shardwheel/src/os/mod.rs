@@ -3,6 +3,7 @@
 //! `linux` is the tuned implementation. `portable` serves every other system, Miri, and Linux too
 //! under `--cfg shardwheel_portable`, so that it can be tested there.
 
+mod counter;
 mod cpu_clock;
 pub(crate) mod fork;
 #[cfg(all(target_os = "linux", not(any(miri, shardwheel_loom))))]
@@ -25,6 +26,7 @@ mod signals;
 )]
 mod system;
 
+pub(crate) use counter::unslewed_time;
 pub(crate) use cpu_clock::CpuClock;
 pub(crate) use signals::SignalGate;
 pub(crate) use system::{

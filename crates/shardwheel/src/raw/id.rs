@@ -1,18 +1,16 @@
 //! Reaching a task through its id, which keeps nothing alive.
 //!
-//! **The race that matters** is a stale id against the entry's reuse. Checking a generation and
-//! then swapping the word would not do: re-arming can recreate the very same word in between. So
-//! the reader pins the epoch first, and an entry that has had an id waits out a grace period
-//! between losing its serial and being reused. A page does the same before it is freed.
+//! By the time an id is used, its entry may have been reused, and its page may have been freed.
+//! The caller pins the epoch, which keeps any page that it finds from being freed. It then becomes
+//! a *visitor* of the entry if the serial still matches, which keeps the entry from being reused.
+//! The entry's `id_word` has that half of the protocol.
 
 use std::fmt;
 
-use super::closure::Closure;
-use super::job::DueTask;
-use crate::raw::ThreadContext;
-use crate::raw::{Cancelled, State};
-use crate::raw::{EntryRef, Event, Phase, Shared};
-use crate::sync::{Arc, Relaxed};
+use super::entry::{Closure, EntryKey, Ref, Visit};
+use super::{DueTask, Phase, Shared, ThreadContext};
+use crate::metrics::Event;
+use crate::sync::Arc;
 
 /// Names one task, for [`Timer::cancel`](crate::Timer::cancel).
 ///
@@ -21,7 +19,7 @@ use crate::sync::{Arc, Relaxed};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TimerId {
     serial: u64,
-    key: u32,
+    key: EntryKey,
     shard: u32,
 }
 
@@ -31,79 +29,63 @@ impl fmt::Debug for TimerId {
     }
 }
 
-/// The id of a task's entry, to which the caller holds a reference flag.
-pub(super) fn name(entry: &EntryRef) -> TimerId {
-    // Whoever has an id got it from the serial's writer through the user's own synchronisation.
-    let mut serial = entry.serial.load(Relaxed);
-    if serial == 0 {
-        entry.state.name();
-        let fresh = ThreadContext::enter_for(entry).next_serial();
-        serial = entry
-            .serial
-            .compare_exchange(0, fresh, Relaxed, Relaxed)
-            .err()
-            .unwrap_or(fresh);
-    }
-    let (key, shard) = (entry.key.get(), entry.tag.shard() as u32);
-    TimerId { serial, key, shard }
+/// A task that a cancel by id has ended. Dropping this drops its closure, unless it is a repeat in
+/// mid-run, whose runner does that.
+pub(crate) struct Cancelled {
+    _closure: Option<Closure>,
 }
 
 impl TimerId {
-    /// Calls `act` on the task's entry, if that has not been reused. `act` runs no user code, and
-    /// keeps the entry only if it has taken a reference flag.
-    fn with_entry<R>(
-        self,
-        context: &mut ThreadContext,
-        act: impl FnOnce(EntryRef) -> Option<R>,
-    ) -> Option<R> {
+    #[inline]
+    pub(super) fn new<K>(entry: &Ref<K>, serial: u64) -> Self {
+        Self {
+            serial,
+            key: entry.key(),
+            shard: entry.shard() as u32,
+        }
+    }
+
+    /// Visits the task's entry, if that has not been reused.
+    #[inline]
+    fn visit(self, context: &mut ThreadContext) -> Option<Ref<Visit>> {
         let _pinned = context.epoch().pin();
         if context.shared.has_reached(Phase::Swept) {
             return None;
         }
         let slab = &context.shared.shards.get(self.shard as usize)?.slab;
-        // SAFETY: we are pinned, and were before shutdown began its grace period.
-        let entry = unsafe { slab.find(self.key) }?;
-        (entry.serial.load(Relaxed) == self.serial).then(|| act(entry))?
+        // SAFETY: we are pinned, and the check above shows that shutdown's grace period, which
+        // follows `Swept`, had not begun by then.
+        unsafe { slab.visit(self.key, self.serial) }
     }
 
-    /// Cancels the task. The caller drops its closure, which is absent for a running repeat.
-    pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Option<Closure>> {
-        self.cancel_by(shared, State::cancel)
+    /// Cancels the task.
+    #[inline]
+    pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
+        self.cancel_if(shared, false)
     }
 
-    /// As [`Self::cancel`], but only if the task is waiting for a job given up by [`DueTask::detach`].
-    pub(crate) fn cancel_detached(self, shared: &Arc<Shared>) -> Option<Option<Closure>> {
-        self.cancel_by(shared, State::cancel_detached)
+    /// As [`Self::cancel`], but only if the task waits for a job given up by [`DueTask::detach`].
+    pub(crate) fn cancel_detached(self, shared: &Arc<Shared>) -> Option<Cancelled> {
+        self.cancel_if(shared, true)
     }
 
-    fn cancel_by(
-        self,
-        shared: &Arc<Shared>,
-        how: fn(&State) -> Option<Cancelled>,
-    ) -> Option<Option<Closure>> {
-        let mut context = ThreadContext::enter(shared);
-        let owned = self.with_entry(&mut context, |entry| {
-            // SAFETY: entry rule 3: it was armed before it was named, and we are pinned.
-            let payload = unsafe { entry.payload.get() };
-            let Cancelled {
-                payload: kind,
-                rest,
-            } = how(&entry.state)?;
-            // SAFETY: both outcomes are those of the transition above.
-            unsafe {
-                shared.settle(entry, rest);
-                Some(kind.map(|kind| Closure::new(kind, payload)))
-            }
-        })?;
-        context.end_task(Event::Cancelled);
-        Some(owned)
+    #[inline]
+    fn cancel_if(self, shared: &Arc<Shared>, only_detached: bool) -> Option<Cancelled> {
+        let (mut context, mut cancelled) = (ThreadContext::enter(shared), None);
+        let ended = self.visit(&mut context)?.cancel(only_detached, |closure| {
+            cancelled = Some(Cancelled { _closure: closure });
+        });
+        if cancelled.is_some() {
+            context.end_task(Event::Cancelled);
+        }
+        context.recycle(ended);
+        cancelled
     }
 
     /// Takes back the job given up by [`DueTask::detach`], if the task is still waiting for it.
     pub(crate) fn adopt(self, shared: &Arc<Shared>) -> Option<DueTask> {
-        self.with_entry(&mut ThreadContext::enter(shared), |entry| {
-            // SAFETY: the transition gave us `JOB`.
-            entry.state.adopt().then(|| unsafe { DueTask::new(entry) })
-        })
+        let (job, released) = self.visit(&mut ThreadContext::enter(shared))?.adopt();
+        shared.dispose(released);
+        job.map(DueTask::new)
     }
 }

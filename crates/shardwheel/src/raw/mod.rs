@@ -1,62 +1,69 @@
-//! Each party's hold on an entry, as a safe type whose methods are that party's moves.
+//! Everything that can touch an entry. Nothing outside can name one, and what is exported is safe.
 //!
-//! | type | flag | party |
-//! |---|---|---|
-//! | [`TaskRef`] | `HELD` | a task's handle |
-//! | [`SleepRef`] | `HELD` | an armed sleep |
-//! | [`Driver`] | `QUEUED`, `LINKED` | a shard's worker |
-//! | [`DueTask`] | `JOB` | the executor |
-//! | `Waking` | `BUSY` | the worker, about to wake a sleep |
-//! | [`TimerId`] | none: it pins the epoch | anyone |
+//! | file | job |
+//! |---|---|
+//! | `entry` | one timer's cache line, its state word, and references to it as types |
+//! | `task`, `sleep`, `job`, `id` | each party's hold on an entry |
+//! | `send` | getting an entry to its keeper, or back to its slab |
+//! | `shard` | a worker's inbox, wake-up protocol and wheel |
+//! | `port` | the same for an event loop that fires its own timers |
+//! | `alloc` | caches, slabs, pages, and giving memory back |
+//! | `shared`, `context` | what an engine's threads share, and what one thread keeps |
+//! | `shutdown` | every step of shutdown, in its order |
 //!
-//! Nothing above this module sees an entry.
+//! # Access rules
+//!
+//! An entry's state word has six flags that are references, and whoever clears the last of them
+//! frees it. A `Ref<K>` owns one, and its methods keep these rules. Unsafe blocks cite them.
+//!
+//! 1. An entry, and its page, stay valid while it has a reference flag or a visitor, and while it
+//!    is free but has been taken from its page's list.
+//! 2. Only the owner of a `Ref<Spare>` writes the payload. Nobody else can be reading it then, and
+//!    arming publishes the write.
+//! 3. Once the entry is armed, whoever has a `Ref` may copy the payload's bits. A copy owns the
+//!    closure or the waker only if a transition says so, and exactly one does.
+//! 4. A repeat's closure may be called, and a sleep's waker woken, by whoever set `BUSY`.
+//!
+//! An inbox, a wheel or a cache stores 32-bit keys in place of the references that it is given.
+//! It checks that each entry is of its own shard, and turns each key back into a reference once.
 
 mod alloc;
 mod batch;
-mod closure;
 mod context;
 mod entry;
 mod id;
 mod job;
 mod limit;
+mod owner;
 mod panic;
+mod port;
 mod routes;
+mod send;
 mod shard;
 mod shared;
 mod shutdown;
 mod sleep;
 mod task;
 
-use alloc::free_list::LocalFreeList;
-use alloc::grace::Grace;
-use alloc::shard_cache::{BIN, BINS, ShardCache};
-use alloc::slab::Slab;
-use alloc::stack::IndexStack;
-use entry::{
-    Cancelled, Claim, Entry, Finish, Kind, Notify, Payload, Released, Source, State, Swept, Tag,
-    Task, Word, WorkerAction,
-};
-use limit::Limit;
-use shard::Chain;
-use shared::EntryRef;
-
-pub(crate) use crate::metrics::Event;
 pub(crate) use alloc::reclaim::MAINTENANCE_PERIOD;
 pub(crate) use batch::Batch;
-pub(crate) use closure::Closure;
 #[cfg(shardwheel_loom)]
 pub(crate) use context::exit_thread;
-pub(crate) use context::{EngineRef, Entered, ThreadContext, forget, forget_all_in_child};
-pub(crate) use entry::MAX_SHARDS;
+pub(crate) use context::{EngineRef, Entered, ThreadContext};
+pub(crate) use entry::{Closure, MAX_SHARDS};
 pub use id::TimerId;
 pub(crate) use job::DueTask;
-pub(crate) use panic::{Panic, contain, discard};
+use limit::Limit;
+pub(crate) use panic::{OnPanic, Panic, contain, discard};
+pub(crate) use port::PortId;
+pub(crate) use port::keeper::PortKeeper;
 pub(crate) use routes::Routes;
-pub(crate) use shard::driver::{Driver, Fired};
-pub(crate) use shard::{PILE, Promise};
-pub(crate) use shared::{Phase, Shard, Shared};
+pub(crate) use shard::driver::{Driver, Fired, Pass};
+pub(crate) use shard::mark_engine_thread;
+pub(crate) use shard::wakeup::Park;
+pub(crate) use shared::Shared;
+pub(crate) use shutdown::{Leftover, Phase, Threads, shut_down};
 #[cfg(shardwheel_loom)]
-pub(crate) use shutdown::SweptPages;
-pub(crate) use shutdown::{Leftover, release_pages, sweep};
-pub(crate) use sleep::{SleepRef, SleepState};
-pub(crate) use task::TaskRef;
+pub(crate) use shutdown::{SweptPages, sweep};
+pub(crate) use sleep::SleepRef;
+pub(crate) use task::{Status, TaskRef};

@@ -3,11 +3,24 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::raw::ThreadContext;
-use crate::raw::{Event, Shared};
+use super::{Shared, ThreadContext};
+use crate::metrics::Event;
 use crate::sync::Arc;
 
 pub(crate) type Panic = Box<dyn Any + Send>;
+pub(crate) type OnPanic = dyn Fn(Panic) + Send + Sync;
+
+impl Shared {
+    /// Gives a caught panic to the user's handler, on this thread.
+    pub(crate) fn report(&self, panic: Panic) {
+        match self.on_panic.as_ref().and_then(std::sync::Weak::upgrade) {
+            Some(on_panic) => {
+                catch_unwind(AssertUnwindSafe(|| on_panic(panic))).unwrap_or_else(discard);
+            }
+            None => discard(panic),
+        }
+    }
+}
 
 /// Runs user code. A panic is counted, and goes to `report`.
 #[inline]
@@ -17,7 +30,7 @@ pub(crate) fn contain<R>(
     user_code: impl FnOnce() -> R,
 ) -> Option<R> {
     let caught = catch_unwind(AssertUnwindSafe(user_code)).map_err(|panic| {
-        ThreadContext::enter(shared).counters.add(Event::Panicked);
+        ThreadContext::enter(shared).count(Event::Panicked);
         report(panic);
     });
     caught.ok()

@@ -1,51 +1,48 @@
-//! What all of an engine's threads and callers share. It holds no user code and no thread.
+//! What all of an engine's threads and callers share. It holds no thread.
 
 use crossbeam_epoch::Collector;
 use crossbeam_utils::CachePadded;
 
-use super::{Limit, Routes};
-use crate::metrics::{Counters, lateness};
-
+use super::entry::Home;
+use super::port::{Lead, Ports};
+use super::shard::Shard;
+use super::{Limit, OnPanic, Routes};
 use crate::clock::Clock;
+use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
-use crate::sync::{Acquire, AtomicU32, Gauge, Relaxed, Release};
-
-pub(crate) type Shard = super::shard::Shard<Shared>;
-pub(crate) type EntryRef = super::alloc::page::EntryRef<Shared>;
-
-/// How far shutdown has got.
-#[derive(Clone, Copy)]
-pub(crate) enum Phase {
-    /// It has begun.
-    Closing = 1,
-    /// Every entry is dead.
-    Swept = 2,
-}
+use crate::sync::{AtomicU32, Gauge, Relaxed};
 
 /// What the pool publishes for `stats`.
 pub(crate) struct PoolGauges {
-    pub(crate) threads: Gauge,
-    /// One for each shard.
+    pub(crate) threads: CachePadded<Gauge>,
+    /// How many of each shard's due tasks wait for a thread.
     pub(crate) backlog: Box<[CachePadded<Gauge>]>,
 }
 
-/// Its padded field also keeps the reference count off the lines that callers read.
+/// The alignment keeps the `Arc`'s count, which is written, off the lines that callers read. The
+/// fields that every call reads come first.
+#[repr(C, align(128))]
 pub(crate) struct Shared {
+    /// The process that the engine's threads are in: see [`os::fork::generation`].
+    process: u64,
     pub(crate) clock: Clock,
-    pub(crate) shards: Box<[Shard]>,
-    pub(crate) routes: Routes,
-    pub(crate) limit: Option<Limit>,
-    pub(crate) wheel_size: usize,
+    pub(super) limit: Option<Limit>,
+    pub(super) ports: Ports,
+    pub(super) shards: Box<[Shard]>,
+    pub(super) routes: Routes,
+    pub(super) wheel_size: usize,
     pub(crate) counters: Counters,
     /// Private, so that other users of the crate neither delay it nor run on its threads.
-    pub(crate) collector: Collector,
+    pub(super) collector: Collector,
     /// One for each shard.
     pub(crate) lateness: Box<[lateness::Recorder]>,
-    pub(crate) pool: CachePadded<PoolGauges>,
+    pub(crate) pool: PoolGauges,
+    /// The engine owns the handler, so that a handle which outlives it keeps no user code alive.
+    pub(super) on_panic: Option<std::sync::Weak<OnPanic>>,
     /// Not zero, and different for every engine of the process.
-    pub(crate) number: u64,
-    phase: AtomicU32,
-    process: u64,
+    pub(super) number: u64,
+    /// How far shutdown has got.
+    pub(super) phase: AtomicU32,
 }
 
 // No user code runs while any of it is half-changed.
@@ -60,18 +57,29 @@ impl Shared {
         max_pending: Option<usize>,
     ) -> Self {
         static ENGINES: Gauge = Gauge::new(0);
+        let engine = ENGINES.fetch_add(1, Relaxed) + 1;
+        let lead = if clock.is_following() {
+            Lead::ALL
+        } else if clock.is_manual() {
+            Lead::NONE
+        } else {
+            Lead::for_tick(clock.ticks.length())
+        };
+        let shards = (0..routes.shards).map(|shard| Shard::new(Home { engine, shard }));
         Self {
-            number: ENGINES.fetch_add(1, Relaxed) + 1,
+            number: engine,
+            on_panic: None,
             clock,
-            shards: (0..routes.shards).map(|_| Shard::default()).collect(),
+            shards: shards.collect(),
+            ports: Ports::new(lead),
             limit: max_pending.map(|max| Limit::new(max, routes.shards)),
             lateness: (0..routes.shards).map(|_| Default::default()).collect(),
-            pool: CachePadded::new(PoolGauges {
-                threads: Gauge::new(0),
+            pool: PoolGauges {
+                threads: CachePadded::default(),
                 backlog: (0..routes.shards).map(|_| CachePadded::default()).collect(),
-            }),
+            },
             routes,
-            wheel_size: wheel_size.next_power_of_two(),
+            wheel_size,
             counters: Counters::default(),
             collector: Collector::new(),
             phase: AtomicU32::new(0),
@@ -79,26 +87,39 @@ impl Shared {
         }
     }
 
-    /// About how many of `shard`'s due tasks wait for the pool. It may be high by one batch.
-    #[inline]
-    pub(crate) fn pool_backlog(&self, shard: usize) -> u64 {
-        self.pool.backlog[shard].load(Relaxed)
+    pub(crate) fn with_on_panic(self, handler: Option<&std::sync::Arc<OnPanic>>) -> Self {
+        let on_panic = handler.map(std::sync::Arc::downgrade);
+        Self { on_panic, ..self }
+    }
+
+    /// Has the workers forward timers to ports ahead of time, although the clock is manual.
+    #[cfg(shardwheel_loom)]
+    pub(crate) fn with_batches_of(mut self, ticks: u64) -> Self {
+        self.ports.lead = Lead::batches_of(ticks);
+        self
     }
 
     /// Whether this is a child process's copy of an engine whose threads stayed in the parent.
+    #[inline]
     pub(crate) fn is_forked(&self) -> bool {
         self.process != os::fork::generation() && !self.clock.is_manual()
     }
 
-    /// Pairs with `enter`: a worker that finds the engine swept finds every entry dead.
-    /// Loom cannot see this pair, because its read-modify-writes always happen in program order.
-    pub(crate) fn has_reached(&self, phase: Phase) -> bool {
-        self.phase.load(Acquire) >= phase as u32
+    pub(crate) fn shard_count(&self) -> usize {
+        self.shards.len()
     }
 
-    /// True if it had been reached before. A read-modify-write, so that an alert may follow.
-    /// Loom cannot see its ordering: see `has_reached`.
-    pub(crate) fn enter(&self, phase: Phase) -> bool {
-        self.phase.fetch_max(phase as u32, Release) >= phase as u32
+    pub(crate) fn gauges(&self, shard: usize) -> &ShardGauges {
+        &self.shards[shard].gauges
+    }
+
+    /// How many pages a shard has allocated.
+    pub(crate) fn pages(&self, shard: usize) -> u64 {
+        self.shards[shard].slab.pages()
+    }
+
+    /// About how many of a shard's due tasks wait for the pool.
+    pub(crate) fn pool_backlog(&self, shard: usize) -> u64 {
+        self.pool.backlog[shard].load(Relaxed)
     }
 }

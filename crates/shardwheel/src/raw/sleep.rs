@@ -1,49 +1,43 @@
-//! A sleep's entry, from the side of the future and from the side of the worker.
+//! A sleep's entry, from the side of the future and from the side of its keeper.
 //!
 //! The waker stays in the entry when it fires, and is woken by reference, so a sleep that is reset
-//! keeps it without another clone. A waker is never replaced: the sleep takes another entry.
+//! keeps it without another clone. A waker is never replaced, since a keeper may be reading it:
+//! a sleep that is polled by another task takes another entry.
 //!
-//! **The race that matters** is the owner against a worker that is in the middle of waking. The
-//! owner never waits. It may poll or reset freely, since neither writes the waker. If it drops the
-//! sleep it leaves the waker behind, and the worker finds `HELD` gone and drops it.
+//! **The future against a keeper that is in the middle of waking it.** The future never waits. It
+//! may poll or reset freely, since neither writes the waker. If it is dropped it leaves the waker
+//! behind, and the keeper finds `HELD` gone and drops it.
 
-use std::mem::ManuallyDrop;
 use std::task::Waker;
 
-use super::panic::{Panic, contain};
+use super::entry::{Ref, Sleep, Waking};
+use super::owner::{Owner, Release};
+use super::{Entered, Panic, PortId, Shared, Status, ThreadContext, contain};
+use crate::clock::Tick;
+use crate::metrics::Event;
 use crate::os;
-use crate::raw::{Entered, ThreadContext};
-use crate::raw::{EntryRef, Shared};
-use crate::raw::{Kind, Payload};
 use crate::sync::Arc;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum SleepState {
-    Pending,
-    Fired,
-    ShutDown,
-}
-
-/// Holds `HELD` on an entry that was armed with a waker.
-pub(crate) struct SleepRef(EntryRef);
+/// An armed sleep's hold on its entry. Dropping it cancels the timer.
+pub(crate) struct SleepRef(Owner<Ref<Sleep>>);
 
 impl SleepRef {
     /// Arms a sleep. If the engine has stopped, the waker comes back.
     #[inline(always)]
-    pub(crate) fn arm(context: &mut ThreadContext, waker: Waker, tick: u64) -> Result<Self, Waker> {
-        let payload = Payload::pack(waker);
-        // SAFETY: the payload is ours and is a waker, and stays ours if it is refused.
-        unsafe {
-            context
-                .arm(Kind::Waker, payload, tick)
-                .map(Self)
-                .ok_or_else(|| payload.unpack())
-        }
+    pub(crate) fn arm(
+        context: &mut ThreadContext,
+        waker: Waker,
+        tick: Tick,
+        port: Option<PortId>,
+    ) -> Result<Self, Waker> {
+        let entry = context.arm(waker, tick, port, false)?;
+        context.count(Event::SleepArmed);
+        Ok(Self(Owner::new(entry)))
     }
 
     #[inline]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.header().owner
+        self.0.shared()
     }
 
     #[inline(always)]
@@ -51,102 +45,79 @@ impl SleepRef {
         ThreadContext::enter_for(&self.0)
     }
 
+    /// The port that it comes due on, if any.
+    pub(crate) fn port(&self) -> Option<PortId> {
+        self.0.port().filter(|_| self.0.word().is_for_port())
+    }
+
     /// Whether it was armed before a `fork` that left its engine's threads behind.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
+        // Most processes never fork, and need not read the page's header to know.
         os::fork::generation() != 0 && self.shared().is_forked()
     }
 
     #[inline]
-    pub(crate) fn state(&self) -> SleepState {
-        match self.0.state.load() {
-            word if word.is_pending() => SleepState::Pending,
-            word if word.is_expired() => SleepState::Fired,
-            _ => SleepState::ShutDown,
-        }
+    pub(crate) fn status(&self) -> Status {
+        Status::of(&self.0)
     }
 
     /// Whether the sleep was armed with an equal waker.
     #[inline]
     pub(crate) fn will_wake(&self, waker: &Waker) -> bool {
-        // SAFETY: entry rule 3. Shutdown may have taken the waker, but only addresses are compared.
-        unsafe { self.0.payload.get().peek::<Waker>() }.will_wake(waker)
+        self.0.will_wake(waker)
     }
 
     /// Moves the deadline, whether or not the sleep has fired. False if the engine has stopped.
     #[inline(always)]
-    pub(crate) fn rearm(&mut self, context: &ThreadContext, tick: u64) -> bool {
-        assert!(context.shared.owns(&self.0), "a sleep of another engine");
-        let notice = (!context.forked)
-            .then(|| self.0.state.rearm(tick))
-            .flatten();
-        // SAFETY: the entry is this shared's, and the notice is from the line above.
-        notice
-            .map(|notice| unsafe { context.shared.notify(&self.0, notice) })
-            .is_some()
+    pub(crate) fn rearm(&mut self, context: &mut ThreadContext, tick: Tick) -> bool {
+        if context.shared.is_forked() {
+            return false;
+        }
+        let Some((had_expired, notify)) = self.0.rearm(tick) else {
+            return false;
+        };
+        if had_expired {
+            context.count(Event::SleepArmed);
+        }
+        context.notify(&self.0, notify);
+        true
     }
 }
 
-impl Drop for SleepRef {
+impl Release for Ref<Sleep> {
     #[inline]
-    fn drop(&mut self) {
-        let mut context = self.enter();
-        // SAFETY: `self` is not used again. Entry rule 3 covers the payload, which `disarm` either
-        // gives us, with `HELD`, or leaves to its user.
-        let waker = unsafe {
-            let (entry, payload) = (self.0.copy(), self.0.payload.get());
-            if let Err(rest) = entry.state.disarm() {
-                return context.shared.settle(entry, rest);
-            }
-            context.retire(entry);
-            payload.unpack::<Waker>()
-        };
+    fn release(self) {
+        let mut context = ThreadContext::enter_for(&self);
+        let (was_pending, waker, ended) = self.disarm();
+        context.count_many(Event::SleepCancelled, was_pending.into());
+        context.recycle(ended);
+        // The waker may hold the last reference to a task, whose sleeps will want the context.
         drop(context);
         drop(waker);
     }
 }
 
-/// Holds `BUSY` on a sleep that has fired. It must be woken.
-#[must_use]
-pub(crate) struct Waking(EntryRef);
-
-impl Waking {
-    /// # Safety
-    /// The caller hands over `BUSY` on a sleep's entry.
-    #[inline]
-    pub(super) unsafe fn new(entry: EntryRef) -> Self {
-        Self(entry)
-    }
-
-    #[inline]
-    pub(crate) fn wake(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) {
-        assert!(shared.owns(&self.0), "a sleep of another engine");
-        // SAFETY: entry rules 3 and 4.
-        let waker = unsafe { self.0.payload.get().peek::<Waker>() };
+/// Wakes a sleep that has expired.
+#[inline]
+pub(super) fn wake(shared: &Arc<Shared>, entry: Ref<Waking>, report: &mut impl FnMut(Panic)) {
+    let (abandoned, released) = entry.wake(|waker| {
         contain(shared, report, || waker.wake_by_ref());
-        let (abandoned, rest) = self.0.state.end_wake();
-        // SAFETY: the outcome of the transition above.
-        unsafe { shared.settle(self.0, rest) };
-        if let Some(word) = abandoned {
-            // If it was reset and then swept during the wake, its task has yet to hear of that.
-            release(
-                shared,
-                ManuallyDrop::into_inner(waker),
-                !word.is_expired(),
-                report,
-            );
-        }
+    });
+    shared.dispose(released);
+    if let Some((waker, is_waiting)) = abandoned {
+        release_waker(shared, waker, is_waiting, report);
     }
 }
 
-/// Drops a waker that the engine has come to own, waking it first if its sleep was `waiting`.
-pub(super) fn release(
+/// Drops a waker that the engine has come to own, waking it first if its task `is_waiting`.
+pub(super) fn release_waker(
     shared: &Arc<Shared>,
     waker: Waker,
-    waiting: bool,
+    is_waiting: bool,
     report: &mut impl FnMut(Panic),
 ) {
-    if waiting {
+    if is_waiting {
         contain(shared, report, || waker.wake_by_ref());
     }
     contain(shared, report, || drop(waker));

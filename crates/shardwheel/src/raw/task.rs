@@ -2,152 +2,166 @@
 
 use std::ops::ControlFlow;
 
-use super::closure::{Closure, Repeater, RepeaterPtr};
-use super::id::{TimerId, name};
+use super::entry::{Once, Pack, Ref, Repeater, Task};
+use super::owner::{Owner, Release};
+use super::{Phase, PortId, Shared, ThreadContext, TimerId};
+use crate::clock::Tick;
 use crate::error::{Refusal, ScheduleError, ShutDown};
-use crate::raw::ThreadContext;
-use crate::raw::{EntryRef, Event, Phase, Shared};
-use crate::raw::{Kind, Payload, Word};
+use crate::metrics::Event;
 use crate::repeat::{Cadence, Repeat};
 use crate::sync::Arc;
 
-/// Holds `HELD` on a task's entry.
-pub(crate) struct TaskRef(EntryRef);
+/// How far a timer has got.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Status {
+    Pending,
+    Expired,
+    /// By a cancel, or by shutdown.
+    Cancelled,
+}
+
+impl Status {
+    #[inline]
+    pub(super) fn of<K>(entry: &Ref<K>) -> Self {
+        match entry.word() {
+            word if word.is_pending() => Self::Pending,
+            word if word.is_expired() => Self::Expired,
+            _ => Self::Cancelled,
+        }
+    }
+}
+
+/// A handle's hold on its task. Dropping it leaves the timer running.
+pub(crate) struct TaskRef(Owner<Ref<Task>>);
 
 impl TaskRef {
     /// Schedules `task` for the tick that `when` gives.
     #[inline]
     pub(crate) fn once<F: FnOnce() + Send + 'static>(
         shared: &Arc<Shared>,
-        when: impl FnOnce(&mut ThreadContext) -> u64,
+        port: Option<PortId>,
+        when: impl FnOnce(&mut ThreadContext) -> Tick,
         task: F,
     ) -> Result<Self, ScheduleError<F>> {
-        let payload = Payload::task(task);
         let mut context = ThreadContext::enter(shared);
         let tick = when(&mut context);
-        // SAFETY: the payload is ours, and is a task.
-        unsafe { Self::admit(&mut context, Kind::Once, payload, tick) }.map_err(|denial| {
-            // SAFETY: a refused payload is still ours, and was made from an `F`.
-            ScheduleError::new(denial.explain(&mut context), unsafe { payload.unpack() })
-        })
+        Self::admit(&mut context, Once(task), tick, port)
+            .map_err(|(refusal, Once(task))| ScheduleError::new(refusal, task))
     }
 
     pub(crate) fn repeat<F: FnMut() -> ControlFlow<()> + Send + 'static>(
         shared: &Arc<Shared>,
+        port: Option<PortId>,
         plan: Repeat,
         task: F,
     ) -> Result<Self, ScheduleError<F>> {
         let mut context = ThreadContext::enter(shared);
         if let Some(fault) = plan.fault() {
-            context.counters.add(Event::Rejected);
+            context.count(Event::Rejected);
             return Err(ScheduleError::new(Refusal::InvalidRepeat(fault), task));
         }
         let cadence = Cadence::start(plan, &shared.clock);
-        let tick = cadence.tick.0;
-        context.find_home();
-        let repeater = Box::into_raw(Box::new(Repeater { cadence, task }));
-        let payload = Payload::pack(RepeaterPtr(repeater));
-        // SAFETY: the payload is ours, and is a repeat.
-        unsafe { Self::admit(&mut context, Kind::Repeat, payload, tick) }.map_err(|denial| {
-            // SAFETY: a refused payload is still ours.
-            ScheduleError::new(
-                denial.explain(&mut context),
-                unsafe { Box::from_raw(repeater) }.task,
-            )
-        })
+        let tick = cadence.tick;
+        Self::admit(
+            &mut context,
+            Box::new(Repeater { cadence, task }),
+            tick,
+            port,
+        )
+        .map_err(|(refusal, repeater)| ScheduleError::new(refusal, repeater.task))
     }
 
-    /// # Safety
-    /// The caller owns `payload`, which is of this `kind`.
     #[inline(always)]
-    unsafe fn admit(
+    fn admit<P: Pack<Holder = Task>>(
         context: &mut ThreadContext,
-        kind: Kind,
-        payload: Payload,
-        tick: u64,
-    ) -> Result<Self, Denial> {
-        if !context.take_place() {
-            return Err(Denial::NoPlace);
+        task: P,
+        tick: Tick,
+        port: Option<PortId>,
+    ) -> Result<Self, (Refusal, P)> {
+        if !context.take_permit() {
+            return Err((refuse_without_permit(context), task));
         }
-        // SAFETY: the caller's promise.
-        let entry = unsafe { context.arm(kind, payload, tick) }.ok_or(Denial::NoEntry)?;
-        context.counters.add(Event::Scheduled);
-        Ok(Self(entry))
+        match context.arm(task, tick, port, true) {
+            Ok(entry) => {
+                context.count(Event::Scheduled);
+                Ok(Self(Owner::new(entry)))
+            }
+            Err(task) => Err((refuse_with_permit(context), task)),
+        }
     }
 
     #[inline]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.header().owner
+        self.0.shared()
     }
 
     #[inline]
-    pub(crate) fn word(&self) -> Word {
-        self.0.state.load()
+    pub(crate) fn status(&self) -> Status {
+        Status::of(&self.0)
     }
 
+    pub(crate) fn tick(&self) -> Tick {
+        self.0.word().tick()
+    }
+
+    #[inline]
     pub(crate) fn id(&self) -> TimerId {
-        name(&self.0)
+        let fresh = || ThreadContext::enter_for(&self.0).next_serial();
+        TimerId::new(&self.0, self.0.serial(fresh))
     }
 
     #[inline]
     pub(crate) fn cancel(&self) -> bool {
-        let Some(payload) = self.0.state.cancel_held() else {
-            return false;
-        };
-        ThreadContext::enter_for(&self.0).end_task(Event::Cancelled);
-        if let Some(kind) = payload {
-            // SAFETY: entry rule 3. `HELD` keeps the payload from being overwritten.
-            unsafe { Closure::discard(kind, self.0.payload.get()) };
-        }
-        true
+        // The closure is dropped last, since its destructor may want the permit, or may panic.
+        self.0.cancel(|_closure| {
+            ThreadContext::enter_for(&self.0).end_task(Event::Cancelled);
+        })
     }
 
     /// Moves the deadline to the tick that `when` gives.
     #[inline]
-    pub(crate) fn reset(&self, when: impl FnOnce(&mut ThreadContext) -> u64) -> bool {
+    pub(crate) fn reset(&self, when: impl FnOnce(&mut ThreadContext) -> Tick) -> bool {
         let mut context = ThreadContext::enter_for(&self.0);
-        if context.forked {
+        if context.shared.is_forked() {
             return false;
         }
-        let notice = self.0.state.reset(when(&mut context));
-        // SAFETY: the entry is this shared's, and the notice is from the line above.
-        notice
-            .map(|notice| unsafe { context.shared.notify(&self.0, notice) })
-            .is_some()
+        let notify = self.0.reset(when(&mut context));
+        notify.map(|it| context.notify(&self.0, it)).is_some()
     }
 }
 
-impl Drop for TaskRef {
+impl Release for Ref<Task> {
     #[inline]
-    fn drop(&mut self) {
-        let mut context = ThreadContext::enter_for(&self.0);
-        // SAFETY: this hands over our `HELD`, and `self` is not used again.
-        unsafe { context.retire(self.0.copy()) };
+    fn release(self) {
+        ThreadContext::enter_for(&self).recycle(self.end());
     }
 }
 
-/// The step at which a task was turned away.
-enum Denial {
-    NoPlace,
-    NoEntry,
+#[cold]
+fn refuse_without_permit(context: &ThreadContext) -> Refusal {
+    context.count(Event::Rejected);
+    let shared = &context.shared;
+    match &shared.limit {
+        Some(limit) if !shared.is_forked() && !shared.has_reached(Phase::Closing) => {
+            Refusal::Full {
+                max_pending: limit.max,
+            }
+        }
+        _ => Refusal::Stopped(ShutDown::of(shared)),
+    }
 }
 
-impl Denial {
-    /// Counts the refusal, undoes what was done, and names the cause.
-    #[cold]
-    fn explain(self, context: &mut ThreadContext) -> Refusal {
-        match self {
-            Self::NoPlace => context.counters.add(Event::Rejected),
-            Self::NoEntry => context.end_task(Event::Rejected),
-        }
-        let stopped = context.forked || context.shared.has_reached(Phase::Closing);
-        match (self, &context.shared.limit) {
-            (Self::NoPlace, Some(limit)) if !stopped => Refusal::Full {
-                max_pending: limit.max,
-            },
-            _ => Refusal::Stopped(ShutDown {
-                by_fork: context.forked,
-            }),
+#[cold]
+fn refuse_with_permit(context: &mut ThreadContext) -> Refusal {
+    context.end_task(Event::Rejected);
+    Refusal::Stopped(ShutDown::of(&context.shared))
+}
+
+impl ShutDown {
+    /// The error of an engine that has stopped.
+    pub(crate) fn of(shared: &Shared) -> Self {
+        Self {
+            by_fork: shared.is_forked(),
         }
     }
 }

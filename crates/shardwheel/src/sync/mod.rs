@@ -34,6 +34,7 @@ pub(crate) type AtomicU32 = words::AtomicU32;
 pub(crate) type AtomicU64 = words::AtomicU64;
 pub(crate) type AtomicUsize = words::AtomicUsize;
 pub(crate) type Mutex<T> = backend::sync::Mutex<T>;
+pub(crate) type RwLock<T> = backend::sync::RwLock<T>;
 
 /// Statistics and process-wide counters. They order nothing, so loom need not explore them.
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;

@@ -1,32 +1,33 @@
-//! Putting one thread to sleep, so that any number of others can wake it without a lock.
+//! Parking one thread, so that any number of others can unpark it without a lock.
 //!
-//! A ringer marks the parker `RUNG` only *after* its system call. So a ringer frozen half-way
-//! silences nobody, and yet a sleeper that is slow to get a core costs one system call in all.
+//! Whoever unparks it marks the word `UNPARKED` only *after* the system call. So one that is frozen
+//! half-way stops nobody else from making the call, and yet a thread that is slow to get a core
+//! costs one call in all.
 //!
-//! The parker orders no data. Its user publishes "I am asleep" after [`Parker::prepare_park`], with a release,
-//! and a ringer rings only after acquiring that.
+//! A parker orders no data. Its user publishes "I am asleep" after [`Parker::prepare_park`], with a
+//! release, and others unpark it only after acquiring that.
 
 use std::time::Instant;
 
 use crate::os::Futex;
 use crate::sync::Relaxed;
 
-const RINGING: u32 = 1;
-const RUNG: u32 = 2;
-/// The remaining bits count sleeps, so that a late mark cannot land on a later one.
-const SLEEP: u32 = 4;
+const UNPARKING: u32 = 1;
+const UNPARKED: u32 = 2;
+/// The remaining bits count parks, so that a late mark cannot land on a later one.
+const PARK: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Parker(Futex);
 
-/// Names one sleep.
+/// Names one park.
 #[derive(Clone, Copy)]
 pub(crate) struct ParkToken(u32);
 
 impl Parker {
-    /// Begins a sleep, and forgets earlier rings. Only the sleeper calls this.
+    /// Forgets earlier unparks. Only the thread that parks calls this.
     pub(crate) fn prepare_park(&self) -> ParkToken {
-        let next = |old: u32| (old & !(RINGING | RUNG)).wrapping_add(SLEEP);
+        let next = |old: u32| (old & !(UNPARKING | UNPARKED)).wrapping_add(PARK);
         let (Ok(old) | Err(old)) = self
             .0
             .word
@@ -34,23 +35,33 @@ impl Parker {
         ParkToken(next(old))
     }
 
-    /// Sleeps until a ring since `ticket`, or `deadline`. It may also return for no reason.
-    pub(crate) fn park(&self, ticket: ParkToken, deadline: Option<Instant>) {
-        self.0.wait(ticket.0, deadline);
+    /// Sleeps until an unpark since `token`, or `deadline`. It may also return for no reason.
+    pub(crate) fn park(&self, token: ParkToken, deadline: Option<Instant>) {
+        self.0.wait(token.0, deadline);
     }
 
-    /// Whether a sleep on `ticket` would end at once.
+    /// Whether a park on `token` would end at once.
     #[cfg(shardwheel_loom)]
-    pub(crate) fn is_unparked(&self, ticket: ParkToken) -> bool {
-        self.0.word.load(Relaxed) != ticket.0
+    pub(crate) fn is_unparked(&self, token: ParkToken) -> bool {
+        self.0.word.load(Relaxed) != token.0
     }
 
     pub(crate) fn unpark(&self) {
-        let word = &self.0.word;
-        if word.load(Relaxed) & RUNG == 0 {
-            let ringing = word.fetch_or(RINGING, Relaxed) | RINGING;
+        self.unpark_with(|| {
             self.0.wake();
-            let _ = word.compare_exchange(ringing, ringing | RUNG, Relaxed, Relaxed);
+            true
+        });
+    }
+
+    /// Calls `wake`, unless someone has done so with success since the last `prepare_park`.
+    #[inline]
+    pub(crate) fn unpark_with(&self, wake: impl FnOnce() -> bool) {
+        let word = &self.0.word;
+        if word.load(Relaxed) & UNPARKED == 0 {
+            let unparking = word.fetch_or(UNPARKING, Relaxed) | UNPARKING;
+            if wake() {
+                let _ = word.compare_exchange(unparking, unparking | UNPARKED, Relaxed, Relaxed);
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use crate::raw::{TaskRef, TimerId};
+use crate::raw::{Status, TaskRef, TimerId};
 
 /// Cancels, moves or inspects one task. Dropping it leaves the timer running.
 ///
@@ -26,7 +26,7 @@ impl TimerHandle {
     /// and waiting in the executor.
     ///
     /// Exactly one caller gets true. By then the closure has been dropped, on this thread, and its
-    /// place under `max_pending` is free. A repeat can also be cancelled during a run: that run
+    /// permit under `max_pending` is free. A repeat can also be cancelled during a run: that run
     /// finishes, and the closure is dropped after it.
     #[inline]
     pub fn cancel(&self) -> bool {
@@ -51,38 +51,33 @@ impl TimerHandle {
     /// Whether the task is yet to start. A repeat is pending until its last run has returned.
     #[must_use]
     pub fn is_pending(&self) -> bool {
-        self.0.word().is_pending()
+        self.0.status() == Status::Pending
     }
 
     /// Whether a one-shot has started, or a repeat has come to its own end.
     #[must_use]
     pub fn is_expired(&self) -> bool {
-        self.0.word().is_expired()
+        self.0.status() == Status::Expired
     }
 
     /// Whether the task was cancelled, or returned by shutdown.
     #[must_use]
     pub fn is_cancelled(&self) -> bool {
-        let word = self.0.word();
-        !word.is_pending() && !word.is_expired()
+        self.0.status() == Status::Cancelled
     }
 
     /// The deadline, rounded up to its tick. For one that means never, an instant just over 100
     /// years after the engine's start.
     #[must_use]
     pub fn deadline(&self) -> Instant {
-        self.0
-            .shared()
-            .clock
-            .ticks
-            .instant_of_tick(crate::clock::Tick(self.0.word().tick()))
+        self.0.shared().clock.ticks.instant_of_tick(self.0.tick())
     }
 
     /// A copyable name for the task, which can cancel it after the handle is gone.
     ///
-    /// Asking for it makes the timer dearer, because its memory is then recycled by the worker
-    /// and not by this thread.
+    /// Cancelling by id takes a few more atomic operations than cancelling by handle.
     #[must_use]
+    #[inline]
     pub fn id(&self) -> TimerId {
         self.0.id()
     }
@@ -95,10 +90,10 @@ impl TimerHandle {
 
 impl fmt::Debug for TimerHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = match self.0.word() {
-            word if word.is_pending() => "pending",
-            word if word.is_expired() => "expired",
-            _ => "cancelled",
+        let state = match self.0.status() {
+            Status::Pending => "pending",
+            Status::Expired => "expired",
+            Status::Cancelled => "cancelled",
         };
         f.debug_struct("TimerHandle")
             .field("state", &format_args!("{state}"))

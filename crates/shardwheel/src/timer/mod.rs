@@ -1,6 +1,7 @@
 //! Scheduling tasks.
 
 mod handle;
+mod port;
 mod stats;
 
 use std::fmt;
@@ -8,13 +9,13 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 pub use handle::{TimerGuard, TimerHandle};
+pub use port::Port;
 #[cfg(feature = "hdrhistogram")]
 pub use stats::Lateness;
 pub use stats::{ShardStats, Stats};
 
 use crate::error::ScheduleError;
-use crate::raw::Shared;
-use crate::raw::{TaskRef, TimerId};
+use crate::raw::{PortId, Shared, TaskRef, TimerId};
 use crate::repeat::Repeat;
 use crate::sync::Arc;
 
@@ -36,9 +37,15 @@ use crate::sync::Arc;
 #[derive(Clone)]
 pub struct Timer {
     pub(crate) shared: Arc<Shared>,
+    /// Where its timers come due, unless that is on the engine's own threads.
+    pub(crate) port: Option<PortId>,
 }
 
 impl Timer {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, port: None }
+    }
+
     /// The precise time: the manual clock's under a [`ManualEngine`](crate::ManualEngine).
     #[must_use]
     #[inline]
@@ -49,7 +56,8 @@ impl Timer {
     /// Runs `task` once, no sooner than `delay` from now.
     ///
     /// The task never runs inside this call, but a zero delay does not wait for a tick. A closure
-    /// of up to two words needs no allocation. Dropping the handle leaves the timer running.
+    /// of up to two words, aligned as a pointer is, needs no allocation.
+    /// Dropping the handle leaves the timer running.
     ///
     /// # Errors
     /// If the engine has shut down or holds `max_pending` tasks. The error has the task.
@@ -58,7 +66,13 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        TaskRef::once(&self.shared, |context| context.tick_after(delay), task).map(TimerHandle)
+        TaskRef::once(
+            &self.shared,
+            self.port,
+            |context| context.tick_after(delay),
+            task,
+        )
+        .map(TimerHandle)
     }
 
     /// Runs `task` once, no sooner than `deadline`. A past deadline waits at most one tick.
@@ -74,7 +88,13 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        TaskRef::once(&self.shared, |context| context.tick_of(deadline), task).map(TimerHandle)
+        TaskRef::once(
+            &self.shared,
+            self.port,
+            |context| context.tick_of(deadline),
+            task,
+        )
+        .map(TimerHandle)
     }
 
     /// Runs `task` by `plan`, until it returns `Break`, uses up its runs, or is cancelled.
@@ -104,7 +124,7 @@ impl Timer {
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,
     {
-        TaskRef::repeat(&self.shared, plan, task).map(TimerHandle)
+        TaskRef::repeat(&self.shared, self.port, plan, task).map(TimerHandle)
     }
 
     /// Cancels a task by its id, as [`TimerHandle::cancel`] does.
@@ -127,7 +147,7 @@ impl fmt::Debug for Timer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Timer")
             .field("tick", &self.shared.clock.ticks.length().duration())
-            .field("shards", &self.shared.shards.len())
+            .field("shards", &self.shared.shard_count())
             .field("pending", &self.pending())
             .finish_non_exhaustive()
     }

@@ -1,12 +1,13 @@
 //! Seeing inside an engine, without blocking any of its threads.
 
 use super::Timer;
-use crate::raw::{Event, Shard};
+use crate::metrics::Event;
+use crate::raw::Shared;
 use crate::sync::Relaxed;
 
 /// An engine's counts since it started, from [`Timer::stats`].
 ///
-/// They count tasks, not sleeps or resets, and are exact when no call is in progress.
+/// They are exact when no call is in progress.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -20,6 +21,11 @@ pub struct Stats {
     pub rejected: u64,
     /// Panics caught in tasks, destructors, wakers, hooks and a user's executor.
     pub panicked: u64,
+    /// Sleeps that have been polled, and have not yet fired or been dropped. Each timeout,
+    /// interval or queue that is waiting has one.
+    pub sleeps_pending: usize,
+    /// How many times the engine has woken a sleep. One that was ready at once does not count.
+    pub sleeps_fired: u64,
     /// One for each shard.
     pub shards: Vec<ShardStats>,
     /// Threads in the built-in pool. With a user's executor, at most the one that calls it.
@@ -39,17 +45,18 @@ pub struct ShardStats {
     /// Entries in its wheel after the worker's last pass. That includes sleeps, and cancelled
     /// timers that a handle or a thread's cache still holds.
     pub linked: usize,
-    /// Pages of entries that it has allocated, each of 16 to 256 KiB.
+    /// Pages of entries that it has allocated, each of 1 to 256 KiB.
     pub pages: usize,
 }
 
 impl ShardStats {
-    fn read(shard: &Shard) -> Self {
+    fn read(shared: &Shared, shard: usize) -> Self {
+        let gauges = shared.gauges(shard);
         Self {
-            core: (shard.gauges.core.load(Relaxed) as usize).checked_sub(1),
-            wakeups: shard.gauges.wakeups.load(Relaxed),
-            linked: shard.gauges.linked.load(Relaxed) as usize,
-            pages: shard.slab.pages() as usize,
+            core: (gauges.core.load(Relaxed) as usize).checked_sub(1),
+            wakeups: gauges.wakeups.load(Relaxed),
+            linked: gauges.linked.load(Relaxed) as usize,
+            pages: shared.pages(shard) as usize,
         }
     }
 }
@@ -75,9 +82,13 @@ impl Timer {
             scheduled: total(Event::Scheduled),
             rejected: total(Event::Rejected),
             panicked: total(Event::Panicked),
-            shards: self.shared.shards.iter().map(ShardStats::read).collect(),
+            shards: (0..self.shared.shard_count())
+                .map(|shard| ShardStats::read(&self.shared, shard))
+                .collect(),
+            sleeps_pending: self.shared.counters.sleeps_pending() as usize,
+            sleeps_fired: total(Event::SleepFired),
             pool_threads: self.shared.pool.threads.load(Relaxed) as usize,
-            pool_backlog: (0..self.shared.shards.len())
+            pool_backlog: (0..self.shared.shard_count())
                 .map(|shard| self.shared.pool_backlog(shard) as usize)
                 .sum(),
         }

@@ -60,7 +60,6 @@ impl<T> Wheel<T> {
 
     /// A wheel that gives memory back after a spike. It keeps room for a large batch, so that
     /// filling and emptying it over and over allocates nothing.
-    #[allow(dead_code, reason = "for ports")]
     pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
         Self::keeping(ticks, size, 16_384)
     }
@@ -190,7 +189,6 @@ impl<T> Wheel<T> {
         &self.ticks
     }
 
-    #[allow(dead_code, reason = "for ports")]
     #[inline]
     pub(crate) fn insert_tick(&mut self, value: T, tick: Tick) -> Key {
         self.insert(value, Deadline::at(self.ticks.start(tick)), tick)
@@ -209,7 +207,6 @@ impl<T> Wheel<T> {
     }
 
     /// Takes out whichever value now has this [`Key::index`].
-    #[allow(dead_code, reason = "for ports")]
     #[inline]
     pub(crate) fn remove_index(&mut self, index: u32) -> Option<T> {
         self.take(index).map(|taken| taken.value)

@@ -26,6 +26,7 @@ mod limit;
 mod manual;
 mod panics;
 mod pool;
+mod ports;
 mod races;
 mod reentrancy;
 mod repeats;

@@ -74,3 +74,25 @@ fn shards_report_their_entries_pages_and_wake_ups() {
         wakeups(timer) > 0
     });
 }
+
+#[test]
+fn sleeps_are_counted_apart_from_tasks_through_every_ending() {
+    let mut sim = Sim::new();
+    let timer = sim.timer.clone();
+    let sleeps = || (timer.stats().sleeps_pending, timer.stats().sleeps_fired);
+    let _unpolled = timer.sleep(HOUR);
+    assert!(poll(&mut timer.sleep(ZERO)).is_ready());
+    let [mut fires, dropped, mut moves] = [ms(1), HOUR, HOUR].map(|it| armed(&timer, it, || ()));
+    assert!(Waiter::new().poll(&mut moves).is_pending());
+    assert_eq!(sleeps(), (3, 0));
+    on_thread(|| drop(dropped));
+    sim.advance(ms(1));
+    assert_eq!(sleeps(), (1, 1));
+    fires.reset_after(ms(1));
+    assert_eq!(sleeps(), (2, 1));
+    sim.advance(ms(1));
+    sim.engine.shutdown();
+    assert_eq!(sleeps(), (0, 2));
+    drop((fires, moves));
+    assert_eq!((sleeps(), counts(&timer)), ((0, 2), [0; 3]));
+}

@@ -27,7 +27,7 @@ implement!([Debug + Send + Sync + 'static]:
     IdleTimeout, Wheel<u8>, DelayQueue<u8>, Expired<u8>, Stats, ShardStats, Pinning,
 );
 implement!([Debug + Send + 'static]:
-    ManualEngine, Job, Unfired, ShutdownReport, DelayQueue<Closure>, Wheel<Closure>,
+    Port, ManualEngine, Job, Unfired, ShutdownReport, DelayQueue<Closure>, Wheel<Closure>,
 );
 implement!([Error + Send + Sync + 'static]:
     BuildError, SetGlobalError, ScheduleErrorKind, Elapsed, ShutDown,

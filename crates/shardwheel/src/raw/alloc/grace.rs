@@ -1,17 +1,18 @@
 //! Grace periods, on crossbeam-epoch.
 //!
-//! The collector runs deferred functions on whichever thread happens to pin. So the only one that
-//! is ever deferred sets a flag, and the worker does the freeing itself, on a budget.
+//! The collector runs deferred functions on whichever thread happens to pin, which could make one
+//! cancel pay for freeing thousands of pages. So the only function that is ever deferred sets a
+//! flag, and the worker does the freeing itself, a page at a time.
 
 use crossbeam_epoch::LocalHandle;
 
 use crate::sync::{Acquire, Arc, AtomicBool, Release};
 
 /// Ends once every thread that was pinned at its start has unpinned.
-pub(crate) struct Grace(Arc<AtomicBool>);
+pub(in crate::raw) struct Grace(Arc<AtomicBool>);
 
 impl Grace {
-    pub(crate) fn start(epoch: &LocalHandle) -> Self {
+    pub(in crate::raw) fn start(epoch: &LocalHandle) -> Self {
         let over = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&over);
         let guard = epoch.pin();
@@ -23,7 +24,7 @@ impl Grace {
     }
 
     /// Helps the epoch along, and says whether the period has ended. It never waits.
-    pub(crate) fn is_over(&self, epoch: &LocalHandle) -> bool {
+    pub(in crate::raw) fn is_over(&self, epoch: &LocalHandle) -> bool {
         // Garbage is collected two epochs on, and each pin can advance one.
         (0..2).any(|_| {
             epoch.pin().flush();

@@ -1,10 +1,24 @@
 //! Where entries come from, and where they go.
+//!
+//! There are three tiers, as in Bonwick's magazine allocator:
+//!
+//! | tier | holds | shared by |
+//! |---|---|---|
+//! | `thread_cache` | a few spare entries, and part of one page's free list | nobody |
+//! | `shard_cache` | any number of spare entries, in magazines of 16 | a shard's callers and worker |
+//! | `slab` | the pages, each with a list of its free entries | the same, and the pool |
+//!
+//! A *spare* entry's timer has ended, but the entry may still be in the worker's wheel. Arming it
+//! again is no more than a reset, so callers recycle entries with no help from the worker. A *free*
+//! entry is in no wheel. `reclaim` is the worker's part: it turns spares that nobody has wanted
+//! into free entries, and frees the pages that then stay empty.
 
-pub(super) mod free_list;
 pub(super) mod grace;
+mod local_free_list;
 pub(super) mod page;
-pub(super) mod page_state;
+mod page_state;
 pub(super) mod reclaim;
 pub(super) mod shard_cache;
 pub(super) mod slab;
 pub(super) mod stack;
+pub(super) mod thread_cache;

@@ -1,10 +1,13 @@
 //! What a slab knows of one page, in one atomic word: its free list and its stage of life.
 //!
-//! A record outlives its pages, so a thread can take a free list without knowing that the page is
-//! still there. Lists are only pushed on or taken whole, so a recurring value misleads nobody.
+//! The word is in the slab's slot and not in the page, so it outlives the page. A thread can
+//! therefore try to take a free list without knowing that the page is still there. There is no ABA
+//! problem, because a list is only ever added to or taken whole, and the word holds both its ends.
 //!
 //! ```text
-//! vacant ──publish──► live ──retire──► retired ──vacate──► vacant
+//! vacant ──publish──► live ──age──► live and idle ──age──► retired ──vacate──► vacant
+//!                      ▲                 │ take
+//!                      └─────────────────┘
 //! ```
 //! Shutdown adds `SWEPT`, which stops all of these, and later `ORPHANED`, after which whoever
 //! completes the free list frees the page.
@@ -16,16 +19,17 @@ const FIELD: u64 = (1 << FIELD_BITS) - 1;
 /// The first three fields are a `FreeList`. The fourth is the page's capacity.
 const LIST: u64 = (1 << (3 * FIELD_BITS)) - 1;
 const LIVE: u64 = 1 << 48;
+/// The page is waiting out a grace period, and nobody can get an entry from it.
 const RETIRED: u64 = 1 << 49;
-/// On the slab's stack of pages with free entries, or about to be.
+/// The slot is on the slab's stack of pages with free entries, or about to be.
 const LISTED: u64 = 1 << 50;
 /// The worker has seen the page empty, and nobody has used it since.
 const IDLE: u64 = 1 << 51;
 const SWEPT: u64 = 1 << 52;
 const ORPHANED: u64 = 1 << 53;
 
-/// Free entries of one page, by their offsets, chained through `Entry::next`.
-#[derive(Clone, Copy, Default)]
+/// Free entries of one page, by their offsets. Each but the last is linked to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct FreeList {
     pub(super) head: u32,
     pub(super) tail: u32,
@@ -48,34 +52,56 @@ impl FreeList {
     }
 }
 
+fn capacity(word: u64) -> u32 {
+    field(word, 3)
+}
+
+/// Whether there is a live page, none of whose entries is in use.
 fn is_empty_page(word: u64) -> bool {
-    word & LIVE != 0 && field(word, 2) == field(word, 3)
+    word & LIVE != 0 && FreeList::unpack(word).len == capacity(word)
 }
 
 /// What follows from giving entries back.
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Given {
-    /// The caller must put the page on the stack.
-    pub(super) list: bool,
+    /// The caller must put the slot on the stack of pages with free entries.
+    pub(super) must_list: bool,
     /// No entry of the page is in use.
     pub(super) emptied: bool,
-    /// Nobody else will free the page.
+    /// The engine has shut down, so no worker will free the page.
     pub(super) orphaned: bool,
 }
 
-/// What a thread found in a record that it popped from the stack.
+/// What a thread found in a slot that it popped from the stack.
+#[derive(Debug, PartialEq)]
 pub(super) enum Taken {
-    Entries(FreeList),
-    /// The caller must put the record on the stack of vacant ones.
+    Entries {
+        list: FreeList,
+        capacity: u32,
+    },
+    /// The page has been freed. The caller must put the slot on the stack of vacant ones.
     Vacant,
     Nothing,
 }
 
-/// What the worker found on its rounds.
+/// What the worker found in a round of maintenance.
+#[derive(Debug, PartialEq)]
 pub(super) enum Aged {
     InUse,
     Idle,
     /// The caller must free the page after a grace period.
     Retired,
+}
+
+/// What follows from vacating a slot.
+#[derive(Debug, PartialEq)]
+pub(super) enum Vacated {
+    /// The caller frees the page, and puts the slot on the stack of vacant ones.
+    Unlisted,
+    /// The caller frees the page. Whoever pops the slot from the other stack will move it.
+    Listed,
+    /// Shutdown has begun, and will free the page itself.
+    Swept,
 }
 
 #[derive(Default)]
@@ -88,12 +114,15 @@ impl PageState {
         self.0.fetch_update(AcqRel, Relaxed, step)
     }
 
-    /// Whether there is a page that a pinned thread may look into. Pairs with `publish`.
-    pub(super) fn is_live(&self) -> bool {
-        self.0.load(Acquire) & LIVE != 0
+    /// The capacity of the page, if there is one that a pinned thread may look into.
+    #[inline]
+    pub(super) fn live_capacity(&self) -> Option<u32> {
+        // Acquires the page's address and contents from `publish`.
+        let word = self.0.load(Acquire);
+        (word & LIVE != 0).then(|| capacity(word))
     }
 
-    /// Makes a vacant record live, with every entry taken. False after shutdown.
+    /// Makes a vacant slot live, with every entry taken. False after shutdown.
     pub(super) fn publish(&self, capacity: u32) -> bool {
         let live = LIVE | u64::from(capacity) << (3 * FIELD_BITS);
         self.update(|old| (old & SWEPT == 0).then_some(live))
@@ -106,6 +135,7 @@ impl PageState {
         let mut new = 0;
         let (Ok(old) | Err(old)) = self.update(|old| {
             let rest = FreeList::unpack(old);
+            debug_assert!(old & LIVE != 0 && list.len + rest.len <= capacity(old));
             link(rest.head);
             let joined = FreeList {
                 head: list.head,
@@ -116,15 +146,19 @@ impl PageState {
             Some(new)
         });
         Given {
-            list: old & LISTED == 0,
+            must_list: old & LISTED == 0,
             emptied: is_empty_page(new),
             orphaned: old & ORPHANED != 0,
         }
     }
 
+    /// Takes the whole free list of a slot that the caller has popped from the stack.
     pub(super) fn take(&self) -> Taken {
         match self.update(|old| (old & SWEPT == 0).then_some(old & !(LIST | LISTED | IDLE))) {
-            Ok(old) if old & LIVE != 0 => Taken::Entries(FreeList::unpack(old)),
+            Ok(old) if old & LIVE != 0 => Taken::Entries {
+                list: FreeList::unpack(old),
+                capacity: capacity(old),
+            },
             Ok(old) if old & RETIRED == 0 => Taken::Vacant,
             _ => Taken::Nothing,
         }
@@ -147,17 +181,19 @@ impl PageState {
         }
     }
 
-    /// Makes a retired record vacant, and says whether it is still on the stack. `None` after
-    /// shutdown, when the page is not the caller's to free.
-    pub(super) fn vacate(&self) -> Option<bool> {
-        let old = self.update(|old| (old & SWEPT == 0).then_some(old & LISTED));
-        old.ok().map(|old| old & LISTED != 0)
+    /// Makes a retired slot vacant.
+    pub(super) fn vacate(&self) -> Vacated {
+        match self.update(|old| (old & SWEPT == 0).then_some(old & LISTED)) {
+            Ok(old) if old & LISTED == 0 => Vacated::Unlisted,
+            Ok(_) => Vacated::Listed,
+            Err(_) => Vacated::Swept,
+        }
     }
 
-    /// Freezes the record for shutdown. True if it has a live page.
-    pub(super) fn sweep(&self) -> bool {
-        self.update(|old| Some(old | SWEPT))
-            .is_ok_and(|old| old & LIVE != 0)
+    /// Freezes the slot for shutdown. Returns the capacity of its page, if it has a live one.
+    pub(super) fn sweep(&self) -> Option<u32> {
+        let (Ok(old) | Err(old)) = self.update(|old| Some(old | SWEPT));
+        (old & LIVE != 0).then(|| capacity(old))
     }
 
     /// Leaves the page to its last user. True if it has none, so the caller must free it.
@@ -166,3 +202,6 @@ impl PageState {
             .is_ok_and(|old| old & RETIRED != 0 || is_empty_page(old))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,157 +1,104 @@
-//! A worker's housekeeping: named entries and empty pages wait out a grace period, then are freed.
+//! The worker's part in giving memory back, in rounds of maintenance 100 ms apart.
+//!
+//! A round frees the spares in the shard's cache, and ages the pages. One round marks an empty page
+//! idle, and the next retires it if it is still unused. It then waits out a grace period, and is
+//! freed. Each call does a bounded step of that, so that no tick waits for a large round.
 
 use std::mem;
 
-use crate::raw::BINS;
-use crate::raw::ThreadContext;
-use crate::raw::{EntryRef, Grace, Shared};
-use crate::sync::{Arc, Relaxed};
-use crate::wheel::Levels;
+use super::grace::Grace;
+use super::slab::RetiredPage;
+use crate::clock::Nanos;
+use crate::raw::entry::{Ref, Spare};
+use crate::raw::shard::Shard;
+use crate::raw::{Shared, ThreadContext};
+use crate::sync::Arc;
 
-/// The time between rounds, in nanoseconds. An ended timer's page is freed within five.
-pub(crate) const MAINTENANCE_PERIOD: u64 = 100_000_000;
+/// The time between rounds. An ended timer's page is freed within five.
+pub(crate) const MAINTENANCE_PERIOD: Nanos = Nanos(100_000_000);
 
-/// This many named entries start a grace period without waiting for a round.
-const ENTRY_BATCH: usize = 256;
-/// The most entries freed in one step. A step also frees at most one page and one wheel block.
-const ENTRY_STEP: usize = 2048;
-const BIN_STEP: u32 = 64;
+/// The most magazines taken in one step: about a thousand entries, as in a step of expiry.
+const MAGAZINE_STEP: u32 = 64;
 
-#[derive(Default)]
-struct Garbage {
-    /// Holds `QUEUED`, the only reference, on each.
-    entries: Vec<EntryRef>,
-    pages: Vec<u32>,
-}
-
-impl Garbage {
-    fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.pages.is_empty()
-    }
-}
-
-#[derive(Default)]
+/// One shard's pages on their way to being freed.
 pub(in crate::raw) struct Reclaimer {
-    fresh: Garbage,
-    ripening: Option<(Garbage, Grace)>,
-    ripening_since: u64,
-    ripe: Garbage,
-    /// A page may be empty, or the depot may not be.
-    has_slack: bool,
-    /// How many more of the depot's bins this round may clear.
-    bins_to_clear: u32,
-    trimming: bool,
-    next_round: u64,
+    shared: Arc<Shared>,
+    shard: usize,
+    retired: Vec<RetiredPage>,
+    in_grace: Option<(Vec<RetiredPage>, Grace)>,
+    reclaimable: Vec<RetiredPage>,
+    /// A page may be empty, or the shard's cache may not be.
+    is_requested: bool,
+    /// How many more magazines this round may take. Callers may add them as fast as they go.
+    magazines_left: u32,
 }
 
 impl Reclaimer {
-    /// # Safety
-    /// The caller hands over `QUEUED`, which is the entry's only reference.
-    pub(in crate::raw) unsafe fn hold(&mut self, entry: EntryRef) {
-        // The fence that starts the grace period orders this before every later pin.
-        entry.serial.store(0, Relaxed);
-        self.fresh.entries.push(entry);
-    }
-
-    /// How many entries it has to work through. Those that a frozen thread holds up do not count,
-    /// since callers are slowed for these.
-    pub(in crate::raw) fn entries(&self, now: u64) -> usize {
-        let unripe = match &self.ripening {
-            Some(_) if now > self.ripening_since + MAINTENANCE_PERIOD => 0,
-            Some((garbage, _)) => garbage.entries.len() + self.fresh.entries.len(),
-            None => self.fresh.entries.len(),
-        };
-        unripe + self.ripe.entries.len()
-    }
-
-    pub(in crate::raw) fn next_round(&self, wheel: &Levels) -> Option<u64> {
-        let waiting = !self.fresh.is_empty() || self.ripening.is_some();
-        (waiting || self.has_slack || wheel.has_slack()).then_some(self.next_round)
-    }
-
-    /// Does one step. True if another should follow at once.
-    pub(in crate::raw) fn maintain(
-        &mut self,
-        shared: &Arc<Shared>,
-        shard: usize,
-        wheel: &mut Levels,
-        now: u64,
-    ) -> bool {
-        let shard = &shared.shards[shard];
-        self.has_slack |= shard.take_slack_report();
-        let round = self.next_round(wheel).is_some_and(|at| at <= now);
-        if round {
-            self.next_round = now + MAINTENANCE_PERIOD;
-            if self.has_slack {
-                self.has_slack = shard.slab.age(&mut self.fresh.pages);
-                self.bins_to_clear = BINS + 1;
-            }
-            self.trimming = true;
+    pub(in crate::raw) fn new(shared: &Arc<Shared>, shard: usize) -> Self {
+        Self {
+            shared: Arc::clone(shared),
+            shard,
+            retired: Vec::new(),
+            in_grace: None,
+            reclaimable: Vec::new(),
+            is_requested: false,
+            magazines_left: 0,
         }
-        if (round || self.fresh.entries.len() >= ENTRY_BATCH) && self.ripe.is_empty() {
-            self.ripen(shared, now);
-        }
+    }
 
-        for _ in 0..self.bins_to_clear.min(BIN_STEP) {
-            self.bins_to_clear -= 1;
-            if !shared.clear_bin(shard) {
-                self.bins_to_clear = 0;
+    fn shard(&self) -> &Shard {
+        &self.shared.shards[self.shard]
+    }
+
+    /// Takes note of any request for a round.
+    pub(in crate::raw) fn take_request(&mut self) {
+        self.is_requested |= self.shard().wakeup.take_maintenance_request();
+    }
+
+    /// Whether another round would have anything to do.
+    pub(in crate::raw) fn wants_round(&self) -> bool {
+        self.is_requested || !self.retired.is_empty() || self.in_grace.is_some()
+    }
+
+    pub(in crate::raw) fn begin_round(&mut self) {
+        let shard = &self.shared.shards[self.shard];
+        if self.is_requested {
+            self.is_requested = shard.slab.age(&mut self.retired);
+            self.magazines_left = shard.cache.most_held() + 1;
+        }
+        if self.retired.is_empty() && self.in_grace.is_none() {
+            return;
+        }
+        let mut context = ThreadContext::enter(&self.shared);
+        if self.in_grace.is_none() {
+            self.in_grace = Some((mem::take(&mut self.retired), Grace::start(context.epoch())));
+        }
+        let is_over = |(_, grace): &mut (_, Grace)| grace.is_over(context.epoch());
+        if let Some((pages, _)) = self.in_grace.take_if(is_over) {
+            self.reclaimable.extend(pages);
+        }
+    }
+
+    /// Frees one page, and adds to `spares` some for the caller to release. True if there is more
+    /// to do in this round.
+    pub(in crate::raw) fn step(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
+        let shard = &self.shared.shards[self.shard];
+        for _ in 0..self.magazines_left.min(MAGAZINE_STEP) {
+            self.magazines_left -= 1;
+            if !shard.cache.take(&shard.slab, spares) {
+                self.magazines_left = 0;
                 break;
             }
-            // Only a depot that has been empty reports itself again.
-            self.has_slack |= self.bins_to_clear == 0;
+            // Callers ask for a round only when they find the cache empty, and it is not yet.
+            self.is_requested |= self.magazines_left == 0;
         }
-        self.trimming = self.trimming && wheel.trim();
-        let keep = self.ripe.entries.len().saturating_sub(ENTRY_STEP);
-        // SAFETY: a grace period has passed since each was put in `fresh`.
-        unsafe {
-            free_entries(shared, self.ripe.entries.drain(keep..));
-            if let Some(page) = self.ripe.pages.pop() {
-                shard.slab.vacate(page);
+        if let Some(page) = self.reclaimable.pop() {
+            // SAFETY: this slab retired it, and it became reclaimable after a grace period.
+            unsafe { shard.slab.vacate(page) };
+            if self.reclaimable.is_empty() {
+                self.reclaimable.shrink_to_fit();
             }
         }
-        if self.ripe.is_empty() {
-            self.ripe = Garbage::default();
-        }
-        self.trimming || !self.ripe.is_empty() || self.bins_to_clear != 0
-    }
-
-    fn ripen(&mut self, shared: &Arc<Shared>, now: u64) {
-        let mut context = ThreadContext::enter(shared);
-        if self.ripening.is_none() && !self.fresh.is_empty() {
-            self.ripening_since = now;
-            self.ripening = Some((mem::take(&mut self.fresh), Grace::start(context.epoch())));
-        }
-        if let Some((ripe, _)) = self
-            .ripening
-            .take_if(|(_, grace)| grace.is_over(context.epoch()))
-        {
-            self.ripe = ripe;
-        }
-    }
-
-    /// Frees the entries at once. Retired pages are left to shutdown.
-    ///
-    /// # Safety
-    /// The entries are dead, so none will be reused, and a stale id finds it harmless.
-    pub(in crate::raw) unsafe fn close(self, shared: &Shared) {
-        let ripening = self
-            .ripening
-            .map(|(garbage, _)| garbage)
-            .unwrap_or_default();
-        for garbage in [self.fresh, ripening, self.ripe] {
-            // SAFETY: the caller's promise.
-            unsafe { free_entries(shared, garbage.entries) };
-        }
-    }
-}
-
-/// # Safety
-/// The entries were given to [`Reclaimer::hold`], and no id can reach their next use.
-unsafe fn free_entries(shared: &Shared, entries: impl IntoIterator<Item = EntryRef>) {
-    for entry in entries {
-        entry.state.unname();
-        // SAFETY: that gave up the only reference.
-        unsafe { shared.free(entry) };
+        !self.reclaimable.is_empty() || self.magazines_left != 0
     }
 }

@@ -1,55 +1,52 @@
-//! Where entries live: one lock-free slab of pages per shard.
+//! One shard's pages, and the lock-free lists of their free entries.
 //!
-//! A thread takes a page's whole free list as a [`LocalFreeList`], and allocates from that in private.
-//! Whoever clears an entry's last flag pushes it on its page's list. The worker retires pages that
-//! stay empty, and frees them after a grace period, since cancelling by id looks into pages.
+//! A thread takes free entries from one page as a [`LocalFreeList`], and allocates from that in
+//! private. Whoever gives up an entry's last reference pushes it on its page's list. The worker
+//! retires pages that stay empty, and frees them after a grace period, because a cancel by id looks
+//! into a page while holding no reference.
 //!
-//! **The race that matters** is a new page against shutdown. Both change the slab's length, and
-//! then the page's record, by read-modify-write. So either the sweep sees the page, or the page's
-//! maker sees the sweep and gives up.
+//! **A new page against shutdown.** Both change the slab's length, and then the page's state, by
+//! read-modify-write. So either the sweep sees the page, or the page's maker sees the sweep and
+//! gives up.
 
 use std::ptr::NonNull;
 
-use super::free_list::LocalFreeList;
-use super::page::{EntryRef, Header, OFFSET_BITS, OFFSET_MASK, Page};
-use super::page_state::{Aged, FreeList, PageState, Taken};
-use super::stack::{INDEX_BITS, IndexStack};
-use crate::sync::Directory;
+use super::local_free_list::LocalFreeList;
+use super::page::{Header, Page};
+use super::page_state::{Aged, FreeList, PageState, Taken, Vacated};
+use super::stack::{IndexStack, MAX_INDEX};
+use crate::raw::Shared;
+use crate::raw::entry::{EntryKey, Free, Home, MAX_OFFSET, Ref, Swept, Visit};
+use crate::sync::{Arc, AtomicPtr, AtomicU32, Directory, Gauge, MODEL, Relaxed};
 
-use crate::raw::Tag;
-use crate::sync::{Arc, AtomicPtr, AtomicU32, Gauge, MODEL, Relaxed};
-
-/// In `Slab::len`: no more records may be added.
+/// In `Slab::len`: no more slots may be added.
 const CLOSED: u32 = 1 << 31;
 
-struct PageSlot<O> {
-    record: PageState,
-    /// Written while the record is vacant, and ordered by the record.
-    page: AtomicPtr<Header<O>>,
-    /// The link for whichever stack the row is on.
+/// A place for a page. Slots are never freed, so any thread may look at any of them.
+#[derive(Default)]
+struct PageSlot {
+    state: PageState,
+    /// Written while the slot is vacant, and ordered by `state`.
+    page: AtomicPtr<Header>,
+    /// The link for whichever stack the slot is on.
     below: AtomicU32,
 }
 
-impl<O> Default for PageSlot<O> {
-    fn default() -> Self {
-        Self {
-            record: PageState::default(),
-            page: AtomicPtr::new(std::ptr::null_mut()),
-            below: AtomicU32::new(0),
-        }
-    }
-}
-
-impl<O> PageSlot<O> {
+impl PageSlot {
     #[inline]
-    fn page(&self) -> Page<O> {
-        Page(NonNull::new(self.page.load(Relaxed)).expect("a record in use has a page"))
+    fn page(&self) -> Page {
+        Page(NonNull::new(self.page.load(Relaxed)).expect("a slot in use has a page"))
     }
 }
 
-/// The pages of one shard of an `O`. Callers keep the `O` alive, since freeing a page releases it.
-pub(crate) struct Slab<O> {
-    rows: Directory<PageSlot<O>>,
+/// An empty page that nobody can get an entry from any more.
+pub(super) struct RetiredPage(u32);
+
+/// Freeing a page drops a reference to the engine. So a slab must be reached through a reference
+/// that does not come from one of its own pages, which borrowing from a [`Ref`] makes impossible.
+pub(in crate::raw) struct Slab {
+    pub(in crate::raw) home: Home,
+    slots: Directory<PageSlot>,
     len: AtomicU32,
     /// Pages that have had entries given back.
     partial: IndexStack,
@@ -57,132 +54,121 @@ pub(crate) struct Slab<O> {
     pages: Gauge,
 }
 
-/// Entries in the next page. A live timer keeps its page, so few timers get small pages. The
-/// allocator keeps the ends of a freed page resident, so millions get large ones.
-fn capacity_after(pages: u64) -> u32 {
+/// The most entries in the next page of a slab that has this many.
+///
+/// One live timer keeps its whole page, so a small slab has small pages. But only whole OS pages
+/// inside a freed page go back to the system, so a large slab has large ones, to leave less behind.
+/// With its header, each size is a power of two.
+fn most_entries(pages: u64) -> u32 {
     match pages {
         _ if MODEL => 2,
         0..16 => 255,
         16..1024 => 1023,
-        _ => OFFSET_MASK,
+        _ => MAX_OFFSET,
     }
 }
 
-impl<O> Default for Slab<O> {
-    fn default() -> Self {
+impl Slab {
+    pub(in crate::raw) fn new(home: Home) -> Self {
         Self {
-            rows: Directory::default(),
+            home,
+            slots: Directory::default(),
             len: AtomicU32::new(0),
             partial: IndexStack::default(),
             vacant: IndexStack::default(),
             pages: Gauge::new(0),
         }
     }
-}
 
-impl<O> Slab<O> {
     /// How many pages are allocated.
-    pub(crate) fn pages(&self) -> u64 {
+    pub(in crate::raw) fn pages(&self) -> u64 {
         self.pages.load(Relaxed)
     }
 
     #[inline]
-    fn row(&self, index: u32) -> &PageSlot<O> {
-        self.rows
+    fn slot(&self, index: u32) -> &PageSlot {
+        self.slots
             .get(index as usize)
-            .expect("a page in use has a row")
+            .expect("a page in use has a slot")
     }
 
-    /// The entry that `key` names.
-    ///
-    /// # Safety
-    /// The key is that of an entry in this slab, to which the caller holds a reference flag.
+    /// Swaps a reference for its key, for a container to store.
     #[inline]
-    pub(crate) unsafe fn entry(&self, key: u32) -> EntryRef<O> {
-        // SAFETY: the caller's promise.
-        unsafe { self.row(key >> OFFSET_BITS).page().entry(key & OFFSET_MASK) }
+    pub(in crate::raw) fn store<K>(&self, entry: Ref<K>) -> EntryKey {
+        entry.assert_home(self.home);
+        entry.key()
     }
 
-    /// Adds to `entries` a chain of `len`, from key `first`. Returns the link of the last.
+    /// Undoes [`Self::store`].
     ///
     /// # Safety
-    /// As for [`Self::entry`], for each of them, and the caller owns their links.
+    /// A `Ref<K>` of this slab was given up for `key`, and has not been redeemed since.
     #[inline]
-    pub(crate) unsafe fn follow(
-        &self,
-        first: u32,
-        len: u32,
-        entries: &mut Vec<EntryRef<O>>,
-    ) -> u32 {
-        // Each step waits for the last, so looking up the same page again would be most of its cost.
-        let (mut key, mut known) = (first, None);
-        for _ in 0..len {
-            let index = key >> OFFSET_BITS;
-            let page = match known {
-                Some((known, page)) if known == index => page,
-                _ => known.insert((index, self.row(index).page())).1,
-            };
-            // SAFETY: the caller's promise.
-            let entry = unsafe { page.entry(key & OFFSET_MASK) };
-            key = entry.next.get();
-            entries.push(entry);
+    pub(in crate::raw) unsafe fn redeem<K>(&self, key: EntryKey) -> Ref<K> {
+        // SAFETY: the caller's promise. That reference has kept the page in its slot.
+        unsafe { Ref::from_raw(self.slot(key.page()).page().entry(key.offset())) }
+    }
+
+    /// Visits the entry that `key` names, if there is one and it has this serial.
+    ///
+    /// # Safety
+    /// The caller is pinned, and has been since before [`Self::orphan`]'s grace period began.
+    #[inline]
+    pub(in crate::raw) unsafe fn visit(&self, key: EntryKey, serial: u64) -> Option<Ref<Visit>> {
+        let slot = self.slots.get(key.page() as usize)?;
+        if key.offset() >= slot.state.live_capacity()? {
+            return None;
         }
-        key
+        // SAFETY: the page was live after the caller pinned, so its grace period cannot end yet.
+        unsafe { Ref::visit(slot.page().entry(key.offset()), serial) }
     }
 
-    /// The entry that any number names, if there is one.
-    ///
-    /// # Safety
-    /// The caller is pinned while it uses the result, and since before [`Self::orphan`]'s grace
-    /// period began.
-    pub(crate) unsafe fn find(&self, key: u32) -> Option<EntryRef<O>> {
-        let row = self.rows.get((key >> OFFSET_BITS) as usize)?;
-        let (page, offset) = (row.record.is_live().then(|| row.page())?, key & OFFSET_MASK);
-        // SAFETY: a page that was live is freed only after a grace period.
-        unsafe { (offset < page.0.as_ref().capacity).then(|| page.entry(offset)) }
-    }
-
-    /// Takes the free entries of some page, if any has some.
-    pub(crate) fn take(&self) -> Option<LocalFreeList<O>> {
-        loop {
-            let index = self.partial.pop(|index| &self.row(index).below)?;
-            let row = self.row(index);
-            match row.record.take() {
-                // SAFETY: the list is now ours, and a listed live page has a free entry.
-                Taken::Entries(list) => {
-                    return Some(unsafe { LocalFreeList::new(row.page(), list) });
+    /// Takes from one to `most` free entries, adding a page if none has any. `None` after shutdown.
+    pub(super) fn take(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
+        while let Some(index) = self.partial.pop(|index| &self.slot(index).below) {
+            let slot = self.slot(index);
+            match slot.state.take() {
+                Taken::Entries { list, capacity } => {
+                    // SAFETY: the list is now ours, and so keeps the page in its slot.
+                    let mut taken = unsafe { LocalFreeList::new(slot.page(), capacity, list) };
+                    // The list can only be taken whole, since its links are not ours until then.
+                    if let Some(rest) = taken.split_off(most) {
+                        self.give_back(rest);
+                    }
+                    return Some(taken);
                 }
-                Taken::Vacant => _ = self.vacant.push(index, &row.below),
+                Taken::Vacant => _ = self.vacant.push(index, &slot.below),
                 Taken::Nothing => {}
             }
         }
+        self.grow(shared, most)
     }
 
-    /// Adds a page, and takes all of it. `None` after shutdown.
-    pub(crate) fn grow(&self, owner: &Arc<O>, tag: Tag) -> Option<LocalFreeList<O>> {
+    fn grow(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
+        assert_eq!(shared.number, self.home.engine);
         let append = |len| {
-            assert_ne!(
-                len + 1,
-                1 << INDEX_BITS,
-                "a shard holds at most four billion timers"
-            );
+            assert_ne!(len, MAX_INDEX, "a shard holds at most a million pages");
             (len & CLOSED == 0).then_some(len + 1)
         };
-        let index = (self.vacant.pop(|index| &self.row(index).below))
+        let index = (self.vacant.pop(|index| &self.slot(index).below))
             .or_else(|| self.len.fetch_update(Relaxed, Relaxed, append).ok())?;
-        let row = self.rows.ensure(index as usize);
-        let capacity = capacity_after(self.pages.fetch_add(1, Relaxed));
-        let owner = Arc::clone(owner);
-        let page = Page::new(Header { owner, capacity }, index, tag);
-        row.page.store(page.0.as_ptr(), Relaxed);
+        let slot = self.slots.ensure(index as usize);
+        let capacity = most.min(most_entries(self.pages.fetch_add(1, Relaxed)));
+        let header = Header {
+            shared: Arc::clone(shared),
+            index,
+            capacity,
+        };
+        let page = Page::new(header, self.home);
+        slot.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {
             len: capacity,
             ..FreeList::default()
         };
         // SAFETY: nobody else has the page's entries, nor, unless it is published, the page.
         unsafe {
-            if row.record.publish(capacity) {
-                return Some(LocalFreeList::new(page, list));
+            if slot.state.publish(capacity) {
+                return Some(LocalFreeList::new(page, capacity, list));
             }
             self.free_page(page);
         }
@@ -190,38 +176,31 @@ impl<O> Slab<O> {
     }
 
     /// Frees one entry. True if that empties its page, so that the worker has a page to age.
-    ///
-    /// # Safety
-    /// The entry is in this slab, and nobody else refers to it.
     #[inline]
-    pub(crate) unsafe fn free(&self, entry: EntryRef<O>) -> bool {
-        let offset = entry.key.get() & OFFSET_MASK;
-        self.give(
-            FreeList {
-                head: offset,
-                tail: offset,
-                len: 1,
-            },
-            entry,
-        )
+    pub(in crate::raw) fn free(&self, entry: Ref<Free>) -> bool {
+        let offset = entry.key().offset();
+        let list = FreeList {
+            head: offset,
+            tail: offset,
+            len: 1,
+        };
+        self.give(list, entry)
     }
 
-    /// Gives back what is left of a run. The result is as for [`Self::free`].
-    ///
-    /// # Safety
-    /// The run came from this slab.
-    pub(crate) unsafe fn give_back(&self, run: LocalFreeList<O>) -> bool {
-        run.into_list()
-            .is_some_and(|(list, tail)| self.give(list, tail))
+    /// Gives back entries that were taken and not used. The result is as for [`Self::free`].
+    pub(super) fn give_back(&self, entries: LocalFreeList) -> bool {
+        let list = entries.into_list();
+        list.is_some_and(|(list, tail)| self.give(list, tail))
     }
 
     #[inline]
-    fn give(&self, list: FreeList, tail: EntryRef<O>) -> bool {
-        let (index, page) = (tail.key.get() >> OFFSET_BITS, tail.page());
-        let row = self.row(index);
-        let given = row.record.give(list, |rest| tail.next.set(rest));
-        if given.list {
-            self.partial.push(index, &row.below);
+    fn give(&self, list: FreeList, tail: Ref<Free>) -> bool {
+        tail.assert_home(self.home);
+        let (index, page) = (tail.key().page(), tail.page());
+        let slot = self.slot(index);
+        let given = slot.state.give(list, move |rest| tail.set_next_free(rest));
+        if given.must_list {
+            self.partial.push(index, &slot.below);
         }
         if given.emptied && given.orphaned {
             // SAFETY: every entry is free, and the grace period ended before `orphan`.
@@ -232,12 +211,12 @@ impl<O> Slab<O> {
 
     /// Adds to `retired` the pages that have stayed empty since the last call. True if others are
     /// empty now.
-    pub(crate) fn age(&self, retired: &mut Vec<u32>) -> bool {
+    pub(super) fn age(&self, retired: &mut Vec<RetiredPage>) -> bool {
         let mut idle = false;
         for index in 0..self.len.load(Relaxed) & !CLOSED {
-            match self.rows.get(index as usize).map(|row| row.record.age()) {
+            match self.slots.get(index as usize).map(|slot| slot.state.age()) {
                 Some(Aged::Idle) => idle = true,
-                Some(Aged::Retired) => retired.push(index),
+                Some(Aged::Retired) => retired.push(RetiredPage(index)),
                 Some(Aged::InUse) | None => {}
             }
         }
@@ -247,31 +226,29 @@ impl<O> Slab<O> {
     /// Frees a retired page.
     ///
     /// # Safety
-    /// A grace period has passed since [`Self::age`] named the page, and this is done only once.
-    pub(crate) unsafe fn vacate(&self, index: u32) {
-        let row = self.row(index);
-        let page = row.page();
-        if let Some(listed) = row.record.vacate() {
-            // SAFETY: it had no entry in use, and whoever found it by id has unpinned.
-            unsafe { self.free_page(page) };
-            if !listed {
-                self.vacant.push(index, &row.below);
-            }
+    /// A grace period has passed since this slab's [`Self::age`] retired it.
+    pub(super) unsafe fn vacate(&self, RetiredPage(index): RetiredPage) {
+        let slot = self.slot(index);
+        let page = slot.page();
+        match slot.state.vacate() {
+            Vacated::Swept => return,
+            Vacated::Listed => {}
+            Vacated::Unlisted => _ = self.vacant.push(index, &slot.below),
         }
+        // SAFETY: it had no entry in use, and whoever found it by id has unpinned.
+        unsafe { self.free_page(page) };
     }
 
-    /// Closes the slab, and shows `visit` every entry, whether in use or not.
+    /// Closes the slab, marks every entry dead, and shows `found` what each one held.
     ///
     /// # Safety
-    /// [`Self::orphan`] has not been called, and the entries are not used after it is, without
-    /// a reference flag.
-    pub(crate) unsafe fn sweep(&self, mut visit: impl FnMut(EntryRef<O>)) {
+    /// [`Self::orphan`] has not been called, and is not until this returns.
+    pub(in crate::raw) unsafe fn sweep(&self, mut found: impl FnMut(Swept)) {
         for index in 0..self.len.fetch_or(CLOSED, Relaxed) & !CLOSED {
-            let row = self.rows.ensure(index as usize);
-            if row.record.sweep() {
-                let page = row.page();
+            let slot = self.slots.ensure(index as usize);
+            for offset in 0..slot.state.sweep().unwrap_or(0) {
                 // SAFETY: a swept page is not freed before `orphan`.
-                unsafe { (0..page.0.as_ref().capacity).for_each(|at| visit(page.entry(at))) };
+                found(unsafe { Swept::sweep(slot.page().entry(offset)) });
             }
         }
     }
@@ -279,23 +256,23 @@ impl<O> Slab<O> {
     /// Frees the empty pages, and leaves each other one to whoever frees its last entry.
     ///
     /// # Safety
-    /// This is done once, after [`Self::sweep`] and a grace period, and [`Self::find`] is not
+    /// This is done once, after [`Self::sweep`] and a grace period, and [`Self::visit`] is not
     /// called again.
-    pub(crate) unsafe fn orphan(&self) {
+    pub(in crate::raw) unsafe fn orphan(&self) {
         for index in 0..self.len.load(Relaxed) & !CLOSED {
-            let row = self.row(index);
-            if row.record.orphan() {
+            let slot = self.slot(index);
+            if slot.state.orphan() {
                 // SAFETY: no entry is in use, and nobody is looking into the page.
-                unsafe { self.free_page(row.page()) };
+                unsafe { self.free_page(slot.page()) };
             }
         }
     }
 
     /// # Safety
     /// Nobody refers to the page or any of its entries.
-    unsafe fn free_page(&self, page: Page<O>) {
+    unsafe fn free_page(&self, page: Page) {
         self.pages.fetch_sub(1, Relaxed);
-        // SAFETY: the caller's promise, and the type's that callers keep the owner alive.
+        // SAFETY: the caller's promise. For the engine, see the comment on the type.
         unsafe { page.free() };
     }
 }

@@ -1,13 +1,19 @@
-//! A lock-free stack of indices, whose links live in a directory and so are always there to read.
+//! A Treiber stack of indices.
+//!
+//! A pop reads the top item's link while another thread may be popping that item. So the links
+//! are kept in a `Directory`, whose items are never freed.
 
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release};
 
-pub(super) const INDEX_BITS: u32 = 20;
+const INDEX_BITS: u32 = 20;
+/// Indices are below this.
+pub(in crate::raw) const MAX_INDEX: u32 = INDEX_MASK as u32;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
-/// The top index plus one, under a 44-bit count of changes that keeps a stale pop from succeeding.
+/// The top index plus one, or zero if it is empty. Above that is a 44-bit count of changes, so a
+/// pop that read a stale link fails even if the same index is on top again (the ABA problem).
 #[derive(Default)]
-pub(crate) struct IndexStack(AtomicU64);
+pub(in crate::raw) struct IndexStack(AtomicU64);
 
 fn replace_top(word: u64, top: u32) -> u64 {
     (word | INDEX_MASK).wrapping_add(1) | u64::from(top)
@@ -15,7 +21,7 @@ fn replace_top(word: u64, top: u32) -> u64 {
 
 impl IndexStack {
     /// Pushes `index`, which is on no stack, and whose link is `below`. True if it was empty.
-    pub(crate) fn push(&self, index: u32, below: &AtomicU32) -> bool {
+    pub(in crate::raw) fn push(&self, index: u32, below: &AtomicU32) -> bool {
         // Releases the link, and what the index stands for, to `pop`.
         let pushed = self.0.fetch_update(Release, Relaxed, |old| {
             below.store((old & INDEX_MASK) as u32, Relaxed);
@@ -25,7 +31,7 @@ impl IndexStack {
     }
 
     #[inline]
-    pub(crate) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
+    pub(in crate::raw) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
         let top = |word| ((word & INDEX_MASK) as u32).checked_sub(1);
         let step = |old| Some(replace_top(old, below(top(old)?).load(Relaxed)));
         // Each reading acquires the link of the index that it finds.

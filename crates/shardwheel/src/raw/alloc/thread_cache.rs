@@ -1,164 +1,195 @@
-//! Where a thread gets entries, and where it puts those whose timers have ended.
+//! Where one thread gets entries, and where it puts those whose timers have ended.
 //!
-//! An ended entry goes to a small cache, still linked in its wheel. The next timer re-arms it in
-//! place, which is one compare-and-swap and usually no message to the worker. A full cache
-//! goes to the shard's depot, and an empty one is filled from there before the slab is asked.
+//! An ended timer's entry becomes a spare here, still linked in its wheel. The thread's next timer
+//! re-arms it in place, which is one compare-and-swap and usually no message to the worker. When
+//! there are too many spares, a magazine of them goes to the shard's cache. When there are none,
+//! one comes from there, and only then is the slab asked.
 
-use super::ThreadContext;
-use crate::os;
-use crate::raw::BIN;
-use crate::raw::LocalFreeList;
-use crate::raw::{EntryRef, Shared};
-use crate::raw::{Kind, Payload, Tag};
-use crate::sync::MODEL;
+use super::local_free_list::LocalFreeList;
+use super::shard_cache::{MAGAZINE, Put};
+use crate::raw::Shared;
+use crate::raw::entry::{MAX_OFFSET, Ref, Spare, Word};
+use crate::raw::port::PortId;
+use crate::sync::{Arc, MODEL};
 
-/// A cache is full at this size, and then gives up a bin. What stays keeps a thread that is on the
-/// edge from going to the depot for every timer.
-const CACHE: usize = if MODEL { BIN } else { BIN + BIN / 2 };
+/// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
+/// the limit from going to the shard's cache for every timer.
+const MOST_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
 
-/// After taking this many entries from the slab, a thread checks that the worker is keeping up.
-const STRIDE: u32 = 1000;
+/// How many free entries a thread takes the first time. With a header they make a page of 1 KiB,
+/// so thousands of threads with a timer each cost little. The share doubles with each refill.
+const FIRST_SHARE: u32 = 15;
 
-pub(super) struct ThreadCache {
-    /// Reusable entries, on each of which the cache holds `HELD`.
-    cache: Vec<EntryRef>,
-    room: usize,
-    run: Option<LocalFreeList<Shared>>,
-    run_shard: usize,
-    taken_since_check: u32,
+pub(in crate::raw) struct ThreadCache {
+    /// The next to be used is last.
+    spares: Vec<Ref<Spare>>,
+    /// Spares for `near_port`'s near timers, which the worker's wheel does not have. That port's
+    /// wheel may, and then only the same port's timers may use them, or its stalling would delay
+    /// timers that have nothing to do with it.
+    near_spares: Vec<Ref<Spare>>,
+    near_port: Option<PortId>,
+    /// Free entries, and their shard.
+    free: Option<(LocalFreeList, usize)>,
+    share: u32,
+    /// How many entries this thread has taken from slabs. Back-pressure resets it.
+    pub(in crate::raw) taken: u32,
 }
 
-impl ThreadCache {
-    /// An forked engine gets no cache, so that every new timer comes to the check in `allocate`.
-    pub(super) fn new(forked: bool) -> Self {
+impl Default for ThreadCache {
+    fn default() -> Self {
         Self {
-            cache: Vec::with_capacity(CACHE),
-            room: if forked { 1 } else { CACHE },
-            run: None,
-            run_shard: 0,
-            taken_since_check: 0,
+            spares: Vec::with_capacity(MOST_SPARES),
+            near_spares: Vec::new(),
+            near_port: None,
+            free: None,
+            share: FIRST_SHARE,
+            taken: 0,
         }
     }
 }
 
-impl ThreadContext {
-    /// Arms a timer, and returns its entry with `HELD`. `None` if the engine has stopped, and then
-    /// the payload is still the caller's.
-    ///
-    /// # Safety
-    /// The caller owns `payload`, which is of this `kind`.
+/// Getting entries. `shard` is that of the caller's core. `None` means that the engine has stopped.
+impl ThreadCache {
     #[inline(always)]
-    pub(crate) unsafe fn arm(
-        &mut self,
-        kind: Kind,
-        payload: Payload,
-        tick: u64,
-    ) -> Option<EntryRef> {
-        let entry = self.supply.cache.pop().or_else(|| self.allocate())?;
-        // SAFETY: entry rule 2: it is fresh from the slab, or was reusable when it was cached.
-        unsafe { entry.payload.set(payload) };
-        // SAFETY: the entry is this shared's, and each outcome is that of the transition beside it.
-        unsafe {
-            let Some(notice) = entry.state.arm(kind, tick) else {
-                self.let_go(entry);
-                return None;
-            };
-            self.shared.notify(&entry, notice);
-        }
-        Some(entry)
+    pub(in crate::raw) fn pop_spare(&mut self) -> Option<Ref<Spare>> {
+        self.spares.pop()
     }
 
-    #[inline(never)]
-    fn allocate(&mut self) -> Option<EntryRef> {
-        if self.forked {
-            return None;
+    /// An entry, when there is no spare at hand.
+    #[inline]
+    pub(in crate::raw) fn restock(
+        &mut self,
+        shared: &Arc<Shared>,
+        shard: usize,
+    ) -> Option<Ref<Spare>> {
+        let home = &shared.shards[shard];
+        if home.cache.take(&home.slab, &mut self.spares) {
+            return self.spares.pop();
         }
-        let home = self.home();
-        let (shard, supply) = (&self.shared.shards[home], &mut self.supply);
-        let restocked = shard.depot.take(|key| {
-            // SAFETY: the depot held `HELD` on it, which passes to the cache.
-            let entry = unsafe { shard.slab.entry(key) };
-            os::prefetch(entry.as_ptr());
-            supply.cache.push(entry);
-        });
-        if restocked {
-            return supply.cache.pop();
+        self.allocate(shared, shard)
+    }
+
+    /// An entry that can go to `port` without passing through the worker, as it is not in the
+    /// worker's wheel. Unless `may_be_at_port`, it is not in the port's wheel either.
+    pub(in crate::raw) fn take_near(
+        &mut self,
+        shared: &Arc<Shared>,
+        shard: usize,
+        port: PortId,
+        may_be_at_port: bool,
+    ) -> Option<Ref<Spare>> {
+        let is_unlinked = |entry: &Ref<Spare>| !entry.word().is_linked();
+        let suits = |entry| may_be_at_port || is_unlinked(entry);
+        if self.near_port == Some(port) && self.near_spares.last().is_some_and(suits) {
+            return self.near_spares.pop();
         }
-        let run = supply.run.as_mut().filter(|_| supply.run_shard == home);
-        run.and_then(LocalFreeList::pop)
-            .or_else(|| self.refill(home))
+        if self.spares.is_empty() {
+            let home = &shared.shards[shard];
+            home.cache.take(&home.slab, &mut self.spares);
+        }
+        if self.spares.last().is_some_and(is_unlinked) {
+            return self.spares.pop();
+        }
+        self.allocate(shared, shard)
+    }
+
+    #[inline]
+    fn allocate(&mut self, shared: &Arc<Shared>, shard: usize) -> Option<Ref<Spare>> {
+        let at_hand = match &mut self.free {
+            Some((list, its_shard)) if *its_shard == shard => list.pop(),
+            _ => None,
+        };
+        let entry = at_hand.or_else(|| self.refill(shared, shard)?.pop());
+        entry.map(Ref::into_spare)
     }
 
     #[cold]
-    fn refill(&mut self, home: usize) -> Option<EntryRef> {
-        self.return_run();
-        let shard = &self.shared.shards[home];
-        if self.supply.taken_since_check >= STRIDE {
-            self.supply.taken_since_check = 0;
-            if let Some(pause) = shard.pause().filter(|_| !self.shared.clock.is_manual()) {
-                std::thread::sleep(pause);
+    fn refill(&mut self, shared: &Arc<Shared>, shard: usize) -> Option<&mut LocalFreeList> {
+        self.return_free(shared);
+        let list = shared.shards[shard].slab.take(shared, self.share)?;
+        self.share = MAX_OFFSET.min(2 * self.share + 1);
+        self.taken = self.taken.saturating_add(list.len());
+        Some(&mut self.free.insert((list, shard)).0)
+    }
+}
+
+/// Giving entries back.
+impl ThreadCache {
+    /// Keeps a spare, whose state was `word` when its timer ended.
+    #[inline(always)]
+    pub(in crate::raw) fn recycle(&mut self, shared: &Shared, entry: Ref<Spare>, word: Word) {
+        if word.is_at_port() || (word.is_for_port() && !word.is_linked()) {
+            return self.recycle_near(shared, entry, word);
+        }
+        self.push_spare(shared, entry);
+    }
+
+    #[inline(always)]
+    fn push_spare(&mut self, shared: &Shared, entry: Ref<Spare>) {
+        self.spares.push(entry);
+        if self.spares.len() >= MOST_SPARES {
+            self.spill(shared);
+        }
+    }
+
+    #[inline(never)]
+    fn recycle_near(&mut self, shared: &Shared, entry: Ref<Spare>, word: Word) {
+        if self.near_port != entry.port() {
+            self.release_near(shared);
+            self.near_port = entry.port();
+        }
+        if self.near_spares.len() < MAGAZINE {
+            self.near_spares.push(entry);
+        } else if word.is_at_port() {
+            shared.dispose(entry.release());
+        } else {
+            self.push_spare(shared, entry);
+        }
+    }
+
+    fn release_near(&mut self, shared: &Shared) {
+        for entry in self.near_spares.drain(..) {
+            shared.dispose(entry.release());
+        }
+    }
+
+    /// Gives up the oldest spare, and up to a magazine of those of the same shard.
+    #[inline(never)]
+    fn spill(&mut self, shared: &Shared) {
+        let (shard, mut len) = (self.spares[0].shard(), 0);
+        for at in 0..self.spares.len() {
+            if len < MAGAZINE && self.spares[at].shard() == shard {
+                self.spares.swap(at, len);
+                len += 1;
             }
         }
-        let tag = Tag::new(self.shared.number, home);
-        let run = shard
-            .slab
-            .take()
-            .or_else(|| shard.slab.grow(&self.shared, tag))?;
-        self.supply.taken_since_check += run.len();
-        self.supply.run_shard = home;
-        self.supply.run.insert(run).pop()
-    }
-
-    pub(super) fn return_run(&mut self) {
-        let shard = &self.shared.shards[self.supply.run_shard];
-        let Some(run) = self.supply.run.take() else {
-            return;
-        };
-        // SAFETY: the run came from this shard's slab.
-        if unsafe { shard.slab.give_back(run) } {
-            shard.report_slack();
+        let home = &shared.shards[shard];
+        match home.cache.put(&home.slab, &mut self.spares, len) {
+            Put::First => shared.announce_spares(home),
+            Put::Added => {}
+            Put::Full => {
+                for entry in self.spares.drain(..len) {
+                    shared.dispose(entry.release());
+                }
+            }
         }
     }
 
-    /// Takes over `HELD` from a handle or sleep that is being dropped.
-    ///
-    /// # Safety
-    /// The entry is this shared's, and the caller holds `HELD`.
-    #[inline(always)]
-    pub(crate) unsafe fn retire(&mut self, entry: EntryRef) {
-        if !entry.state.load().is_reusable() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.let_go(entry) };
-        }
-        self.supply.cache.push(entry);
-        if self.supply.cache.len() >= self.supply.room {
-            self.spill();
+    fn return_free(&mut self, shared: &Shared) {
+        if let Some((list, shard)) = self.free.take() {
+            let shard = &shared.shards[shard];
+            if shard.slab.give_back(list) {
+                shard.wakeup.request_maintenance();
+            }
         }
     }
 
-    /// # Safety
-    /// The entry is this shared's, and the caller holds `HELD` or took it from the slab.
-    #[inline(never)]
-    unsafe fn let_go(&self, entry: EntryRef) {
-        let rest = entry.state.let_go();
-        // SAFETY: the caller's promise, and `rest` is from the line above.
-        unsafe { self.shared.settle(entry, rest) };
-    }
-
-    pub(super) fn empty_cache(&mut self) {
-        while !self.supply.cache.is_empty() {
-            self.spill();
+    /// Gives everything back, as the thread ends.
+    pub(in crate::raw) fn empty(&mut self, shared: &Shared) {
+        self.release_near(shared);
+        while !self.spares.is_empty() {
+            self.spill(shared);
         }
-    }
-
-    /// Deposits the oldest entry, and up to a bin of those of the same shard.
-    #[inline(never)]
-    fn spill(&mut self) {
-        let cache = &mut self.supply.cache;
-        let shard = cache[0].tag.shard();
-        let leaving = cache.extract_if(.., |entry| entry.tag.shard() == shard);
-        let keys = leaving.take(BIN).map(|entry| entry.key.get());
-        // SAFETY: the cache held `HELD` on each, and they were reusable when it took them.
-        unsafe { self.shared.deposit(&self.shared.shards[shard], keys) };
+        self.return_free(shared);
     }
 }

@@ -1,4 +1,7 @@
 //! Keeping an engine alive from a sleep that has no entry yet, without touching a shared count.
+//!
+//! Cloning the engine's own `Arc` for every sleep would have all cores write one cache line. So
+//! each thread wraps one clone in an `Arc` of its own, and hands out clones of that.
 
 use crossbeam_utils::CachePadded;
 
@@ -6,7 +9,7 @@ use super::ThreadContext;
 use crate::raw::Shared;
 use crate::sync::Arc;
 
-/// A reference to a shared, counted on a cache line of the thread that made it.
+/// A reference to an engine, counted on a cache line of the thread that made it.
 #[derive(Clone)]
 pub(crate) struct EngineRef(Arc<CachePadded<Arc<Shared>>>);
 
@@ -19,29 +22,27 @@ impl EngineRef {
 
 #[derive(Default)]
 pub(super) struct Stash {
-    original: Option<EngineRef>,
-    /// An anchor that a sleep has finished with. Passing it on needs no atomic operation at all.
+    /// One that a sleep has finished with. Passing it on needs no atomic operation at all.
     spare: Option<EngineRef>,
+    original: Option<EngineRef>,
 }
 
 impl ThreadContext {
     #[inline]
-    pub(crate) fn anchor(&mut self) -> EngineRef {
-        self.anchors
-            .spare
-            .take()
-            .unwrap_or_else(|| self.new_anchor())
+    pub(crate) fn engine_ref(&mut self) -> EngineRef {
+        let spare = self.engine_refs.spare.take();
+        spare.unwrap_or_else(|| self.new_engine_ref())
     }
 
     #[inline(never)]
-    fn new_anchor(&mut self) -> EngineRef {
+    fn new_engine_ref(&mut self) -> EngineRef {
         let new = || EngineRef(Arc::new(CachePadded::new(Arc::clone(&self.shared))));
-        self.anchors.original.get_or_insert_with(new).clone()
+        self.engine_refs.original.get_or_insert_with(new).clone()
     }
 
-    /// Takes back an anchor of this thread's engine.
+    /// Takes back a reference to this context's engine, for the next sleep.
     #[inline]
-    pub(crate) fn stash(&mut self, anchor: EngineRef) {
-        self.anchors.spare = Some(anchor);
+    pub(crate) fn stash(&mut self, engine: EngineRef) {
+        self.engine_refs.spare = Some(engine);
     }
 }

@@ -2,8 +2,6 @@
 
 mod engine_ref;
 mod registry;
-#[path = "../alloc/thread_cache.rs"]
-mod supply;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -11,105 +9,114 @@ use std::time::{Duration, Instant};
 use crossbeam_epoch::LocalHandle;
 
 pub(crate) use engine_ref::EngineRef;
+pub(crate) use registry::Entered;
 #[cfg(shardwheel_loom)]
 pub(crate) use registry::exit_thread;
-pub(crate) use registry::{Entered, forget, forget_all_in_child};
+pub(super) use registry::forget_stopped;
 
-use crate::clock::{Estimate, Nanos};
+use super::Shared;
+use super::alloc::thread_cache::ThreadCache;
+use super::entry::{Ended, Pack, Ref, Spare};
+use super::port::PortId;
+use crate::clock::{Estimate, Nanos, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::os;
-use crate::raw::Shared;
 use crate::sync::{Arc, Gauge, Relaxed};
 
+/// After taking this many entries from slabs, a thread checks that the engine is keeping up.
+const BACKPRESSURE_STRIDE: u32 = 1000;
+
+// The fields that every call uses come first, so that they share as few cache lines as can be.
+#[repr(C, align(64))]
 pub(crate) struct ThreadContext {
-    estimate: Estimate,
-    pub(crate) counters: ThreadCounters,
-    /// The engine's threads stayed behind in a `fork`, so nothing armed now would ever fire.
-    pub(crate) forked: bool,
-    /// It serves one call, and is then dropped.
+    pub(crate) shared: Arc<Shared>,
+    /// A copy of the engine's, to compare an entry's tag with.
+    engine_number: u64,
+    counters: ThreadCounters,
+    engine_refs: engine_ref::Stash,
+    /// It serves one call and is then dropped, since nothing would drop it later.
     is_passing: bool,
-    supply: supply::ThreadCache,
-    anchors: engine_ref::Stash,
+    estimate: Estimate,
+    cache: ThreadCache,
     /// The core that this thread was last seen on, and the shard for that.
     core: Option<usize>,
-    home: usize,
-    /// False only while the clock shows that the core was looked up microseconds ago.
-    may_have_moved: bool,
+    shard: usize,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
-    engine_number: u64,
-    pub(crate) shared: Arc<Shared>,
 }
 
 impl ThreadContext {
     fn new(shared: &Arc<Shared>, is_passing: bool) -> Self {
-        let (counters, forked) = (shared.counters.claim(), shared.is_forked());
+        let counters = shared.counters.claim();
         Self {
-            estimate: Estimate::default(),
-            home: shared.routes.shard(None, counters.number),
-            core: None,
-            may_have_moved: true,
-            counters,
-            forked,
+            shared: Arc::clone(shared),
+            engine_number: shared.number,
+            engine_refs: engine_ref::Stash::default(),
             is_passing,
-            supply: supply::ThreadCache::new(forked),
-            anchors: engine_ref::Stash::default(),
+            estimate: Estimate::default(),
+            cache: ThreadCache::default(),
+            core: None,
+            shard: shared.routes.shard(None, counters.number),
+            counters,
             epoch: None,
             serials: 0..0,
-            engine_number: shared.number,
-            shared: Arc::clone(shared),
         }
     }
 
     /// The shard of the core that this thread is on.
     #[inline]
-    fn home(&mut self) -> usize {
-        if self.may_have_moved {
-            self.find_home();
-        }
-        self.home
-    }
-
-    /// Looks up which core this thread is on.
-    #[inline(never)]
-    pub(crate) fn find_home(&mut self) {
-        self.may_have_moved = false;
+    fn home_shard(&mut self) -> usize {
         let core = os::current_core();
         if core != self.core {
             self.core = core;
-            self.home = self.shared.routes.shard(core, self.counters.number);
+            self.shard = self.shared.routes.shard(core, self.counters.number);
         }
+        self.shard
     }
 
+    /// This thread's membership of the engine's collector.
+    pub(super) fn epoch(&mut self) -> &LocalHandle {
+        self.epoch
+            .get_or_insert_with(|| self.shared.collector.register())
+    }
+
+    /// A number that is not zero, and that no other call in this process returns.
+    #[inline]
+    pub(super) fn next_serial(&mut self) -> u64 {
+        /// Taken at once, so that threads seldom write the shared counter.
+        const BLOCK: u64 = 1 << 12;
+        static NEXT: Gauge = Gauge::new(1);
+        self.serials.next().unwrap_or_else(|| {
+            let first = NEXT.fetch_add(BLOCK, Relaxed);
+            self.serials = first + 1..first + BLOCK;
+            first
+        })
+    }
+}
+
+/// Time, by the cheap clock wherever an upper bound will do.
+impl ThreadContext {
+    /// A time that is not before now, and at most 11 µs after.
     #[inline(always)]
     pub(crate) fn upper_bound(&mut self) -> Nanos {
-        self.shared
-            .clock
-            .upper_bound(&mut self.estimate, || self.may_have_moved = true)
+        self.shared.clock.upper_bound(&mut self.estimate)
     }
 
     /// The tick on which a timer of `delay` is due.
     #[inline(always)]
-    pub(crate) fn tick_after(&mut self, delay: Duration) -> u64 {
+    pub(crate) fn tick_after(&mut self, delay: Duration) -> Tick {
         if delay.is_zero() {
-            self.may_have_moved = true;
-            return self.shared.clock.current_tick().0;
+            return self.shared.clock.current_tick();
         }
         let time = self.upper_bound() + Nanos::of(delay);
-        self.tick_at(time)
-    }
-
-    /// The tick on which a timer for time `at` is due.
-    #[inline(always)]
-    pub(crate) fn tick_at(&mut self, at: Nanos) -> u64 {
-        self.shared.clock.tick_at(at).0
+        self.shared.clock.tick_at(time)
     }
 
     /// The tick on which a timer for `deadline` is due.
     #[inline]
-    pub(crate) fn tick_of(&mut self, deadline: Instant) -> u64 {
-        self.may_have_moved = true;
-        self.tick_at(self.shared.clock.ticks.time_of(deadline))
+    pub(crate) fn tick_of(&self, deadline: Instant) -> Tick {
+        let clock = &self.shared.clock;
+        clock.tick_at(clock.ticks.time_of(deadline))
     }
 
     /// The time `delay` from now. A zero delay gives the precise time, so it is reached at once.
@@ -124,53 +131,119 @@ impl ThreadContext {
 
     /// Whether time `at` has come.
     #[inline(always)]
-    pub(crate) fn has_reached(&mut self, at: Nanos) -> bool {
-        at <= self.upper_bound() && at <= self.shared.clock.now()
+    pub(crate) fn has_come(&mut self, at: Nanos) -> bool {
+        self.shared.clock.has_come(at, &mut self.estimate)
     }
 
-    /// Takes a place under `max_pending`, if there is a limit. False if none is free.
+    /// Whether a port's timer for `tick` belongs at the port by now.
     #[inline]
-    pub(crate) fn take_place(&mut self) -> bool {
-        self.shared.limit.is_none() || self.with_limit(|limit, home| limit.take(home)) == Some(true)
+    pub(super) fn is_near(&mut self, tick: Tick) -> bool {
+        let near_from = self.shared.ports.lead.near_from(tick);
+        self.has_come(self.shared.clock.ticks.start(near_from))
+    }
+}
+
+/// Counting, and the limit on pending tasks.
+impl ThreadContext {
+    #[inline]
+    pub(super) fn count(&self, event: Event) {
+        self.count_many(event, 1);
     }
 
-    /// Counts a task's ending, and then frees its place.
     #[inline]
-    pub(crate) fn end_task(&mut self, event: Event) {
-        self.counters.add(event);
+    pub(super) fn count_many(&self, event: Event, times: usize) {
+        self.counters.add(event, times as u64);
+    }
+
+    /// Takes a permit under `max_pending`, if there is a limit. False if none is free.
+    #[inline]
+    pub(super) fn take_permit(&mut self) -> bool {
+        self.shared.limit.is_none() || self.with_limit(super::Limit::take) == Some(true)
+    }
+
+    /// Counts a task's ending, and then gives back its permit.
+    #[inline]
+    pub(super) fn end_task(&mut self, event: Event) {
+        self.count(event);
         if self.shared.limit.is_some() {
-            self.with_limit(|limit, home| limit.give(home));
+            self.with_limit(super::Limit::give);
         }
     }
 
     #[inline(never)]
-    fn with_limit<R>(&mut self, act: impl FnOnce(&crate::raw::Limit, usize) -> R) -> Option<R> {
-        self.find_home();
-        let home = self.home;
-        self.shared.limit.as_ref().map(|limit| act(limit, home))
+    fn with_limit<R>(&mut self, act: impl FnOnce(&super::Limit, usize) -> R) -> Option<R> {
+        let shard = self.home_shard();
+        self.shared.limit.as_ref().map(|limit| act(limit, shard))
+    }
+}
+
+/// The start and the end of a timer's use of an entry.
+impl ThreadContext {
+    /// Arms a timer. If the engine has stopped, `value` comes back.
+    ///
+    /// With `may_pause`, a caller in a flood is slowed down.
+    #[inline(always)]
+    pub(super) fn arm<P: Pack>(
+        &mut self,
+        value: P,
+        tick: Tick,
+        port: Option<PortId>,
+        may_pause: bool,
+    ) -> Result<Ref<P::Holder>, P> {
+        if self.shared.is_forked() {
+            return Err(value);
+        }
+        let entry = match port {
+            Some(port) if self.is_near(tick) => self.take_near(port, tick),
+            _ => (self.cache.pop_spare())
+                .or_else(|| self.restock((may_pause && port.is_none()).then_some(tick))),
+        };
+        let Some(entry) = entry else {
+            return Err(value);
+        };
+        match entry.arm(value, tick, port) {
+            Ok((entry, notify)) => {
+                self.notify(&entry, notify);
+                Ok(entry)
+            }
+            Err((value, released)) => {
+                self.shared.dispose(released);
+                Err(value)
+            }
+        }
     }
 
-    /// This thread's membership of the engine's collector.
-    pub(crate) fn epoch(&mut self) -> &LocalHandle {
-        self.epoch
-            .get_or_insert_with(|| self.shared.collector.register())
+    #[inline(never)]
+    fn restock(&mut self, may_pause_for: Option<Tick>) -> Option<Ref<Spare>> {
+        let shard = self.home_shard();
+        if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {
+            self.cache.taken = 0;
+            self.shared.apply_backpressure(shard, tick);
+        }
+        self.cache.restock(&self.shared, shard)
     }
 
-    /// A number that is not zero, and that no other call in this process returns.
-    pub(crate) fn next_serial(&mut self) -> u64 {
-        const BLOCK: u64 = 1 << 12;
-        static NEXT: Gauge = Gauge::new(1);
-        self.serials.next().unwrap_or_else(|| {
-            let first = NEXT.fetch_add(BLOCK, Relaxed);
-            self.serials = first + 1..first + BLOCK;
-            first
-        })
+    #[inline(never)]
+    fn take_near(&mut self, port: PortId, tick: Tick) -> Option<Ref<Spare>> {
+        // A timer for right now must go through the inbox. If it were re-armed in the port's
+        // wheel, a `run_due` in progress could find it there.
+        let is_ahead = !self.has_come(self.shared.clock.ticks.start(tick));
+        let shard = self.home_shard();
+        self.cache.take_near(&self.shared, shard, port, is_ahead)
+    }
+
+    /// Recycles an entry of this engine, if it can be.
+    #[inline(always)]
+    pub(super) fn recycle(&mut self, ended: Ended) {
+        match ended {
+            Ended::Spare(entry, word) => self.cache.recycle(&self.shared, entry, word),
+            Ended::Released(released) => self.shared.dispose(released),
+        }
     }
 }
 
 impl Drop for ThreadContext {
     fn drop(&mut self) {
-        self.empty_cache();
-        self.return_run();
+        self.cache.empty(&self.shared);
     }
 }

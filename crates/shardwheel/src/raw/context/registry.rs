@@ -1,44 +1,42 @@
 //! Finding the calling thread's [`ThreadContext`] for an engine.
 //!
-//! A `ThreadContext` is moved out of thread-local storage while it is in use. So a call that re-enters, or
-//! that comes after the storage was destroyed, simply finds none and makes another.
+//! A context is moved out of thread-local storage while it is in use. So a call that re-enters,
+//! as one from a closure's destructor may, or that comes after the storage was destroyed, simply
+//! finds none and makes another.
 
-#![allow(clippy::vec_box, reason = "the boxes move between the two stores")]
+#![allow(clippy::vec_box, reason = "the boxes move between the two fields")]
 
 use std::cell::Cell;
-use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 
 use super::ThreadContext;
-use crate::raw::{EntryRef, Phase, Shared};
+use crate::raw::entry::Ref;
+use crate::raw::owner::{Owner, Release};
+use crate::raw::{Phase, Shared};
 use crate::sync::{Arc, per_thread};
 
-per_thread! {
-    /// For the engine that this thread used last. It has no destructor, so reaching it takes one
-    /// instruction; `PARKED`'s empties it.
-    static CURRENT: Cell<Option<ManuallyDrop<Box<ThreadContext>>>> = Cell::new(None);
+/// Both are in one thread-local, with one destructor. Where thread-locals are built on pthread
+/// keys, a destructor cannot count on reaching any other.
+struct Contexts {
+    /// For the engine that this thread used last.
+    current: Cell<Option<Box<ThreadContext>>>,
+    others: Cell<Vec<Box<ThreadContext>>>,
 }
 
 per_thread! {
-    /// For the other engines that it has used.
-    static PARKED: Parked = Parked(Cell::new(Vec::new()));
+    static CONTEXTS: Contexts = Contexts {
+        current: Cell::new(None),
+        others: Cell::new(Vec::new()),
+    };
 }
 
-struct Parked(Cell<Vec<Box<ThreadContext>>>);
-
-impl Drop for Parked {
-    fn drop(&mut self) {
-        drop(take_current());
-    }
-}
-
-/// A [`ThreadContext`] in use. It keeps the shared alive.
-pub(crate) struct Entered(ManuallyDrop<Box<ThreadContext>>);
+/// A [`ThreadContext`] in use. It keeps the engine alive.
+pub(crate) struct Entered(Owner<Box<ThreadContext>>);
 
 impl ThreadContext {
     #[inline(always)]
     pub(crate) fn enter(shared: &Arc<Shared>) -> Entered {
-        Entered(ManuallyDrop::new(match take_current() {
+        Entered(Owner::new(match take_current() {
             Some(context) if Arc::ptr_eq(&context.shared, shared) => context,
             other => switch(shared, other),
         }))
@@ -46,52 +44,46 @@ impl ThreadContext {
 
     /// Enters the engine that `entry` belongs to.
     #[inline(always)]
-    pub(crate) fn enter_for(entry: &EntryRef) -> Entered {
-        Entered(ManuallyDrop::new(match take_current() {
-            Some(context) if entry.tag.names(context.engine_number) => context,
-            other => switch(&entry.header().owner, other),
+    pub(in crate::raw) fn enter_for<K>(entry: &Ref<K>) -> Entered {
+        Entered(Owner::new(match take_current() {
+            Some(context) if entry.is_of_engine(context.engine_number) => context,
+            other => switch(entry.shared(), other),
         }))
     }
 }
 
 #[inline(always)]
 fn take_current() -> Option<Box<ThreadContext>> {
-    CURRENT
-        .try_with(Cell::take)
-        .ok()?
-        .map(ManuallyDrop::into_inner)
+    CONTEXTS.try_with(|it| it.current.take()).ok()?
 }
 
-/// Calls `act` on the parked ones, to which `extra` is added.
-fn with_parked<R>(
+/// Calls `act` on the other contexts, to which `extra` is added.
+fn with_others<R>(
     extra: Option<Box<ThreadContext>>,
     act: impl FnOnce(&mut Vec<Box<ThreadContext>>) -> R,
 ) -> R {
-    let mut parked = PARKED.try_with(|store| store.0.take()).unwrap_or_default();
-    parked.extend(extra);
-    let result = act(&mut parked);
-    let _ = PARKED.try_with(|store| store.0.set(parked));
+    let mut others = CONTEXTS.try_with(|it| it.others.take()).unwrap_or_default();
+    others.extend(extra);
+    let result = act(&mut others);
+    let _ = CONTEXTS.try_with(|it| it.others.set(others));
     result
 }
 
-fn drop_stopped(parked: &mut Vec<Box<ThreadContext>>) {
-    parked.retain(|context| !context.shared.has_reached(Phase::Swept));
+fn drop_stopped(contexts: &mut Vec<Box<ThreadContext>>) {
+    contexts.retain(|context| !context.shared.has_reached(Phase::Swept));
 }
 
 #[cold]
 fn switch(shared: &Arc<Shared>, current: Option<Box<ThreadContext>>) -> Box<ThreadContext> {
-    with_parked(current, |parked| {
-        match parked
-            .iter()
-            .position(|context| Arc::ptr_eq(&context.shared, shared))
-        {
-            Some(found) => parked.swap_remove(found),
+    with_others(current, |others| {
+        match others.iter().position(|it| Arc::ptr_eq(&it.shared, shared)) {
+            Some(found) => others.swap_remove(found),
             None => {
-                drop_stopped(parked);
+                drop_stopped(others);
                 // Nothing would free it after this thread's storage has gone, and nothing need
                 // keep it after shutdown.
                 let is_passing =
-                    PARKED.try_with(|_| ()).is_err() || shared.has_reached(Phase::Swept);
+                    CONTEXTS.try_with(|_| ()).is_err() || shared.has_reached(Phase::Swept);
                 Box::new(ThreadContext::new(shared, is_passing))
             }
         }
@@ -99,34 +91,25 @@ fn switch(shared: &Arc<Shared>, current: Option<Box<ThreadContext>>) -> Box<Thre
 }
 
 /// Lets go of what this thread keeps for engines that have shut down.
-pub(crate) fn forget() {
-    with_parked(take_current(), drop_stopped);
+pub(in crate::raw) fn forget_stopped() {
+    with_others(take_current(), drop_stopped);
 }
 
 /// Does now what the end of the thread would do.
 #[cfg(shardwheel_loom)]
 pub(crate) fn exit_thread() {
-    with_parked(take_current(), Vec::clear);
+    with_others(take_current(), Vec::clear);
 }
 
-/// Abandons everything from before a `fork`, so that the next call on an engine notices it.
-pub(crate) fn forget_all_in_child() {
-    mem::forget((take_current(), PARKED.try_with(|store| store.0.take())));
-}
-
-impl Drop for Entered {
+/// Puts the context back, as the current one.
+impl Release for Box<ThreadContext> {
     #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        let context = unsafe { ManuallyDrop::take(&mut self.0) };
-        let mut left = Some(context);
-        let _ = CURRENT.try_with(|current| {
-            if left.as_ref().is_some_and(|context| !context.is_passing) {
-                left = current
-                    .replace(left.take().map(ManuallyDrop::new))
-                    .map(ManuallyDrop::into_inner);
-            }
-        });
+    fn release(self) {
+        let is_passing = self.is_passing;
+        let mut left = Some(self);
+        if !is_passing {
+            let _ = CONTEXTS.try_with(|it| left = it.current.replace(left.take()));
+        }
         if let Some(left) = left {
             put_away(left);
         }
@@ -135,7 +118,7 @@ impl Drop for Entered {
 
 #[cold]
 fn put_away(context: Box<ThreadContext>) {
-    with_parked(Some(context).filter(|context| !context.is_passing), |_| ());
+    with_others(Some(context).filter(|it| !it.is_passing), |_| ());
 }
 
 impl Deref for Entered {

@@ -1,46 +1,41 @@
 //! One timer, in one cache line.
 //!
-//! The flags of [`State`] say who still refers to an entry, and whoever clears the last of them
-//! frees it. They also say who may touch each other field. Unsafe blocks cite these rules:
-//!
-//! 1. An entry, and its page, stay valid while any reference flag is set. A thread may also use
-//!    an entry that it took from the slab and has not yet armed, or one that it found by id while
-//!    it stays pinned.
-//! 2. Only an *exclusive* holder writes `payload`: it took the entry from the slab, or it holds
-//!    `HELD` and saw [`Word::is_reusable`]. Arming publishes the write.
-//! 3. Anyone else covered by rule 1 may copy the bits of `payload` once the entry has been armed.
-//!    The copy owns the closure or waker only if a transition says so; exactly one does.
-//! 4. A repeat's closure may be called, and a sleep's waker woken, by whoever set `BUSY`.
-//! 5. `next` belongs to whoever set `QUEUED` until it pushes the entry, then to the worker. In a
-//!    free entry it belongs to the slab.
-//! 6. `place` belongs to the shard's worker.
+//! The fields are private to this module. The rest of `raw` reaches an entry only through a
+//! [`Ref`], whose methods keep the access rules at the top of `raw`.
 
+mod id_word;
 mod payload;
+mod refs;
 mod state;
 mod tag;
+mod word;
 
-pub(crate) use payload::{Payload, Task};
-pub(crate) use state::{
-    Cancelled, Claim, Finish, Kind, Notify, Released, Source, State, Swept, Word, WorkerAction,
+pub(crate) use payload::Closure;
+pub(super) use payload::{KEYS_PER_SPARE, Once, Pack, Repeater};
+pub(super) use refs::{
+    Action, Claim, Ended, Finish, Free, Job, Linked, Notify, Queued, Ref, Released, Running, Sleep,
+    Spare, Swept, SweptTask, Task, Visit, Waking,
 };
-pub(crate) use tag::{MAX_SHARDS, Tag};
+pub(super) use state::Reviewer;
+pub(crate) use tag::MAX_SHARDS;
+pub(super) use tag::{EntryKey, Home, MAX_OFFSET, Tag};
+pub(super) use word::Word;
 
-use crate::sync::{AtomicU64, Canary, Plain, RaceCell};
+use crate::sync::{Canary, Plain, RaceCell};
 
 #[repr(C, align(64))]
-pub(crate) struct Entry {
-    pub(crate) state: State,
-    pub(crate) payload: RaceCell<Payload>,
-    /// The serial of the timer's id, or zero if it has none.
-    pub(crate) serial: AtomicU64,
-    /// The entry's name within its shard. It never changes.
-    pub(crate) key: Plain,
-    /// The key of the next entry in the inbox or the free list.
-    pub(crate) next: Plain,
-    /// Where the key is in the wheel.
-    pub(crate) place: Plain,
-    pub(crate) tag: Tag,
-    pub(crate) canary: Canary,
+pub(super) struct Entry {
+    state: state::State,
+    payload: RaceCell<payload::Payload>,
+    id: id_word::IdWord,
+    /// The next entry in an inbox or in a page's free list.
+    next: Plain,
+    /// Where the entry is in its keeper's wheel.
+    place: Plain,
+    /// The port that the timer is for. It means something only if the state word says so.
+    port: crate::sync::AtomicU32,
+    tag: Tag,
+    canary: Canary,
 }
 
 // No user code runs while the payload is half-written.
@@ -52,16 +47,22 @@ const _: () = assert!(size_of::<Entry>() == 64);
 impl Entry {
     /// A free entry.
     #[inline]
-    pub(crate) fn new(key: u32, tag: Tag) -> Self {
+    pub(super) fn new(tag: Tag) -> Self {
         Self {
-            state: State::new(),
-            payload: RaceCell::new(Payload::EMPTY),
-            serial: AtomicU64::new(0),
-            key: Plain::new(key),
+            state: state::State::new(),
+            payload: RaceCell::new(payload::Payload::EMPTY),
+            id: id_word::IdWord::default(),
             next: Plain::new(0),
             place: Plain::new(0),
+            port: Default::default(),
             tag,
             canary: Canary::new(),
         }
+    }
+
+    /// Tells loom that the entry's page is being freed, so that it reports any later use.
+    #[inline]
+    pub(super) fn mark_freed(&self) {
+        self.canary.kill();
     }
 }

@@ -1,19 +1,30 @@
 //! What an entry carries, in three words: a closure, a pointer to a repeat, or a waker.
 
 use std::mem::{self, ManuallyDrop, MaybeUninit};
+use std::ops::ControlFlow;
 use std::ptr;
+use std::task::Waker;
+
+use super::EntryKey;
+use super::refs::{self, Holder};
+use super::word::Kind;
+use crate::repeat::Cadence;
 
 type Words = MaybeUninit<[*const (); 2]>;
 
-struct Table {
+pub(in crate::raw) const KEYS_PER_SPARE: usize = size_of::<Words>() / size_of::<EntryKey>();
+
+/// How to call or drop a one-shot closure whose type has been erased.
+struct Vtable {
     call: unsafe fn(Words),
+    /// `None` saves a call on the usual cancel, whose closure has nothing to drop.
     drop: Option<unsafe fn(Words)>,
 }
 
-/// The bits of a [`Task`] or of a two-word value. Copying them copies no ownership.
+/// The bits of a payload. Copying them copies no ownership: the state word says who owns them.
 #[derive(Clone, Copy)]
-pub(crate) struct Payload {
-    table: MaybeUninit<&'static Table>,
+pub(in crate::raw) struct Payload {
+    vtable: MaybeUninit<&'static Vtable>,
     words: Words,
 }
 
@@ -25,14 +36,14 @@ const fn fits<T>() -> bool {
 }
 
 impl Payload {
-    pub(crate) const EMPTY: Self = Self {
-        table: MaybeUninit::uninit(),
+    pub(super) const EMPTY: Self = Self {
+        vtable: MaybeUninit::uninit(),
         words: MaybeUninit::uninit(),
     };
 
     /// Takes over `value`, which is boxed if it does not fit.
     #[inline]
-    pub(crate) fn pack<T: Send + 'static>(value: T) -> Self {
+    fn of<T>(value: T) -> Self {
         let mut payload = Self::EMPTY;
         let words = payload.words.as_mut_ptr();
         // SAFETY: what is written fits `words`, in size and alignment.
@@ -46,53 +57,40 @@ impl Payload {
         payload
     }
 
-    /// Takes over `task`, so that [`Task::from_payload`] can recover it without knowing its type.
+    /// A spare entry has nothing to carry, so its payload can list other spares.
     #[inline]
-    pub(crate) fn task<F: FnOnce() + Send + 'static>(task: F) -> Self {
-        let table = const {
-            &Table {
-                // SAFETY: `Task` calls one of these, once, with the words packed below.
-                call: |words| unsafe { unpack::<F>(words)() },
-                drop: if mem::needs_drop::<F>() || !fits::<F>() {
-                    // SAFETY: as for `call`.
-                    Some(|words| drop(unsafe { unpack::<F>(words) }))
-                } else {
-                    None
-                },
-            }
-        };
-        Self {
-            table: MaybeUninit::new(table),
-            ..Self::pack(task)
-        }
+    pub(super) fn of_keys(keys: [EntryKey; KEYS_PER_SPARE]) -> Self {
+        const { assert!(fits::<[EntryKey; KEYS_PER_SPARE]>()) };
+        Self::of(keys)
     }
 
     /// # Safety
     /// The payload was made from a `T`, and the caller owns it.
     #[inline]
-    pub(crate) unsafe fn unpack<T>(self) -> T {
+    pub(super) unsafe fn take<T>(self) -> T {
         // SAFETY: the caller's promise.
-        unsafe { unpack(self.words) }
+        unsafe { take(self.words) }
     }
 
-    /// The value, without taking it over.
-    ///
     /// # Safety
-    /// The payload was made from a `T`, and the result is used only as its owner would allow.
+    /// The payload is a task's of this `kind`, and the caller owns it.
     #[inline]
-    pub(crate) unsafe fn peek<T>(self) -> ManuallyDrop<T> {
-        const { assert!(fits::<T>()) };
-        // SAFETY: the caller's promise; the value is inline, so unpacking frees nothing.
-        ManuallyDrop::new(unsafe { unpack(self.words) })
+    pub(super) unsafe fn into_closure(self, kind: Kind) -> Closure {
+        debug_assert_ne!(kind, Kind::Waker);
+        Closure(match kind {
+            // SAFETY: the caller's promise, and `Pack` stores a repeat as this pointer.
+            Kind::Repeat => Either::Repeat(unsafe { Box::from_raw(self.take::<*mut Repeater>()) }),
+            _ => Either::Once(Erased(self)),
+        })
     }
 }
 
 /// # Safety
-/// As for [`Payload::unpack`].
+/// As for [`Payload::take`].
 #[inline]
-unsafe fn unpack<T>(words: Words) -> T {
+unsafe fn take<T>(words: Words) -> T {
     let words = words.as_ptr();
-    // SAFETY: this mirrors `Payload::pack`.
+    // SAFETY: this mirrors `Payload::of`.
     unsafe {
         if fits::<T>() {
             ptr::read(words.cast::<T>())
@@ -102,31 +100,134 @@ unsafe fn unpack<T>(words: Words) -> T {
     }
 }
 
-/// An owned `FnOnce() + Send` of any type.
-pub(crate) struct Task(Payload);
+/// Something that an entry can be armed with.
+///
+/// # Safety
+/// `pack` makes the payload that the rest of this module expects of `KIND`, and `Holder` is the
+/// reference that goes with that kind.
+pub(in crate::raw) unsafe trait Pack: Send + 'static {
+    const KIND: Kind;
+    type Holder: Holder;
 
-impl Task {
+    fn pack(self) -> Payload;
+
     /// # Safety
-    /// The payload was made by [`Payload::task`], and the caller owns it.
+    /// The payload came from this type's `pack`, and the caller still owns it.
+    unsafe fn unpack(payload: Payload) -> Self;
+}
+
+/// A one-shot's closure, while its type is still known.
+pub(in crate::raw) struct Once<F>(pub(in crate::raw) F);
+
+// SAFETY: the vtable is set, and matches the words.
+unsafe impl<F: FnOnce() + Send + 'static> Pack for Once<F> {
+    const KIND: Kind = Kind::Once;
+    type Holder = refs::Task;
+
     #[inline]
-    pub(crate) unsafe fn from_payload(payload: Payload) -> Self {
-        Self(payload)
+    fn pack(self) -> Payload {
+        unsafe fn call<F: FnOnce()>(words: Words) {
+            // SAFETY: `Erased` calls this or `discard`, once, with the words packed below.
+            unsafe { take::<F>(words)() }
+        }
+        unsafe fn discard<F>(words: Words) {
+            // SAFETY: as in `call`.
+            drop(unsafe { take::<F>(words) });
+        }
+        let vtable = const {
+            let has_drop = mem::needs_drop::<F>() || !fits::<F>();
+            &Vtable {
+                call: call::<F>,
+                drop: if has_drop { Some(discard::<F>) } else { None },
+            }
+        };
+        Payload {
+            vtable: MaybeUninit::new(vtable),
+            ..Payload::of(self.0)
+        }
     }
 
-    #[inline]
-    pub(crate) fn run(self) {
-        let Payload { table, words } = ManuallyDrop::new(self).0;
-        // SAFETY: a task's table is set and matches its words, and `drop` will not run.
-        unsafe { (table.assume_init().call)(words) }
+    unsafe fn unpack(payload: Payload) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { payload.take() })
     }
 }
 
-impl Drop for Task {
+/// A repeat's closure, and its place in its plan.
+pub(in crate::raw) struct Repeater<F: ?Sized = dyn FnMut() -> ControlFlow<()> + Send> {
+    pub(in crate::raw) cadence: Cadence,
+    pub(in crate::raw) task: F,
+}
+
+// SAFETY: it is stored as a `*mut Repeater`. A box would not do, since a cancel may copy the bits
+// while the repeat is running.
+unsafe impl<F: FnMut() -> ControlFlow<()> + Send + 'static> Pack for Box<Repeater<F>> {
+    const KIND: Kind = Kind::Repeat;
+    type Holder = refs::Task;
+
+    fn pack(self) -> Payload {
+        Payload::of::<*mut Repeater>(Self::into_raw(self))
+    }
+
+    unsafe fn unpack(payload: Payload) -> Self {
+        // SAFETY: the caller's promise. The cast undoes the erasing of `F`.
+        unsafe { Self::from_raw(payload.take::<*mut Repeater>().cast()) }
+    }
+}
+
+// SAFETY: it is stored as itself, inline.
+unsafe impl Pack for Waker {
+    const KIND: Kind = Kind::Waker;
+    type Holder = refs::Sleep;
+
+    #[inline]
+    fn pack(self) -> Payload {
+        const { assert!(fits::<Self>()) };
+        Payload::of(self)
+    }
+
+    #[inline]
+    unsafe fn unpack(payload: Payload) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { payload.take() }
+    }
+}
+
+/// A task's closure, once it has left its entry. Run it or drop it.
+pub(crate) struct Closure(Either);
+
+enum Either {
+    Once(Erased),
+    Repeat(Box<Repeater>),
+}
+
+// SAFETY: a shared reference gives no access to the closure.
+unsafe impl Sync for Closure {}
+
+impl Closure {
+    /// Runs the task, once.
+    #[inline]
+    pub(crate) fn run(self) {
+        match self.0 {
+            Either::Once(erased) => {
+                let Payload { vtable, words } = ManuallyDrop::new(erased).0;
+                // SAFETY: the vtable is set and matches the words, and `drop` will not run.
+                unsafe { (vtable.assume_init().call)(words) }
+            }
+            Either::Repeat(mut repeater) => _ = (repeater.task)(),
+        }
+    }
+}
+
+/// Owns a payload that [`Once::pack`] made.
+struct Erased(Payload);
+
+impl Drop for Erased {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: a task's table is set and matches its words, and the task was not run.
+        // SAFETY: the vtable is set and matches the words, and the closure was not run.
         unsafe {
-            if let Some(drop) = self.0.table.assume_init().drop {
+            if let Some(drop) = self.0.vtable.assume_init().drop {
                 drop(self.0.words);
             }
         }
@@ -145,7 +246,8 @@ mod tests {
         let (sender, receiver) = mpsc::channel();
         let task = || {
             let sender = Box::new(sender.clone());
-            Task(Payload::task(move || sender.send(padding).unwrap()))
+            let payload = Once(move || sender.send(padding).unwrap()).pack();
+            Closure(Either::Once(Erased(payload)))
         };
         task().run();
         drop((task(), sender));

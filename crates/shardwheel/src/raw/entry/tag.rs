@@ -1,29 +1,72 @@
-//! Whose an entry is, in 32 bits. Asking the page's header would be a second cache miss.
+//! The numbers that say where an entry is.
 
+const OFFSET_BITS: u32 = 12;
 const SHARD_BITS: u32 = 10;
+const ENGINE_SHIFT: u32 = OFFSET_BITS + SHARD_BITS;
+
+pub(in crate::raw) const MAX_OFFSET: u32 = (1 << OFFSET_BITS) - 1;
 pub(crate) const MAX_SHARDS: usize = 1 << SHARD_BITS;
 
+/// Names an entry within its shard: a page's index in the slab, and the entry's offset there.
+///
+/// Inboxes and wheels store keys because they are half the size of pointers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(in crate::raw) struct EntryKey(pub(in crate::raw) u32);
+
+impl EntryKey {
+    #[inline]
+    pub(in crate::raw) fn new(page: u32, offset: u32) -> Self {
+        Self(page << OFFSET_BITS | offset)
+    }
+
+    #[inline]
+    pub(in crate::raw) fn page(self) -> u32 {
+        self.0 >> OFFSET_BITS
+    }
+
+    #[inline]
+    pub(in crate::raw) fn offset(self) -> u32 {
+        self.0 & MAX_OFFSET
+    }
+}
+
+/// Names one shard of one engine. A key means something only together with its home.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::raw) struct Home {
+    /// Not zero.
+    pub(in crate::raw) engine: u64,
+    pub(in crate::raw) shard: usize,
+}
+
+/// An entry's engine, shard and offset, which never change. The page's header has the first two
+/// as well, but reading them there would be a second cache miss.
 #[derive(Clone, Copy)]
-pub(crate) struct Tag(u32);
+pub(in crate::raw) struct Tag(u32);
 
 impl Tag {
-    /// `engine` is not zero.
-    pub(crate) fn new(engine: u64, shard: usize) -> Self {
-        assert!(shard < MAX_SHARDS);
-        let fits = engine < 1 << (u32::BITS - SHARD_BITS);
+    #[inline]
+    pub(in crate::raw) fn new(Home { engine, shard }: Home, offset: u32) -> Self {
+        assert!(shard < MAX_SHARDS && offset <= MAX_OFFSET);
+        let fits = engine < 1 << (u32::BITS - ENGINE_SHIFT);
         let engine = if fits { engine as u32 } else { 0 };
-        Self(engine << SHARD_BITS | shard as u32)
+        Self(engine << ENGINE_SHIFT | (shard as u32) << OFFSET_BITS | offset)
     }
 
-    /// Whether it names this engine. After a process's first four million it names none.
+    /// Whether it names this engine. There is room for a process's first 1,023. The tags of later
+    /// ones name none, and the header has to be asked.
     #[inline]
-    pub(crate) fn names(self, engine: u64) -> bool {
-        u64::from(self.0 >> SHARD_BITS) == engine
+    pub(super) fn names(self, engine: u64) -> bool {
+        u64::from(self.0 >> ENGINE_SHIFT) == engine
     }
 
     #[inline]
-    pub(crate) fn shard(self) -> usize {
-        self.0 as usize % MAX_SHARDS
+    pub(super) fn shard(self) -> usize {
+        (self.0 >> OFFSET_BITS) as usize % MAX_SHARDS
+    }
+
+    #[inline]
+    pub(super) fn offset(self) -> u32 {
+        self.0 & MAX_OFFSET
     }
 }
 
@@ -33,11 +76,12 @@ mod tests {
 
     #[test]
     fn an_engine_that_does_not_fit_is_never_taken_for_another() {
-        const LAST: u64 = (1 << 22) - 1;
+        const LAST: u64 = 1023;
         let engines = [1, 2, LAST, LAST + 1, LAST + 2, (1 << 32) + 1];
-        for (engine, shard) in engines.into_iter().zip([0, 1023].into_iter().cycle()) {
-            let tag = Tag::new(engine, shard);
-            assert_eq!(tag.shard(), shard);
+        let places = [(0, MAX_OFFSET), (1023, 0)].into_iter().cycle();
+        for (engine, (shard, offset)) in engines.into_iter().zip(places) {
+            let tag = Tag::new(Home { engine, shard }, offset);
+            assert_eq!((tag.shard(), tag.offset()), (shard, offset));
             for other in engines {
                 assert_eq!(tag.names(other), other == engine && engine <= LAST);
             }

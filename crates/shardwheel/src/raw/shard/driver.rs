@@ -1,46 +1,81 @@
 //! The private half of a shard: its wheel, and everything that only its worker may do.
 //!
-//! A driver is told the time and has no thread, so real workers, the manual clock and loom all run
-//! this same code. It runs no user code, and every step takes a budget.
+//! A driver has no thread, so real workers, the manual clock and loom all run this same code. It
+//! runs no user code: what comes due is put in a [`Fired`], for the caller to deliver.
 
-use crate::clock::NEVER;
-use crate::os;
-use crate::raw::Chain;
-use crate::raw::alloc::reclaim::Reclaimer;
-use crate::raw::job::DueTask;
-use crate::raw::sleep::Waking;
-use crate::raw::{EntryRef, Phase, Shard, Shared};
-use crate::raw::{Released, Source, WorkerAction};
-use crate::sync::{Arc, Relaxed, SeqCst, fence};
-use crate::wheel::{CASCADE_STEP, Levels, SlotId};
+use super::entry_wheel::EntryWheel;
+use super::inbox::Mail;
+use super::wakeup::{Park, ParkPlanner};
+use super::{INBOX_BATCH, Shard};
+use crate::clock::{Nanos, Tick};
+use crate::metrics::Event;
+use crate::raw::alloc::reclaim::{MAINTENANCE_PERIOD, Reclaimer};
+use crate::raw::entry::{Action, Linked, Queued, Ref, Released, Reviewer, Spare, Waking};
+use crate::raw::send::Keeper;
+use crate::raw::{DueTask, Panic, Shared, ThreadContext, sleep};
+use crate::sync::{Arc, Relaxed};
+use crate::wheel::{CASCADE_STEP, SlotId};
 
-/// How many entries are prefetched together. Only prefetches that are issued back to back overlap
-/// their walks of the page tables.
-const GROUP: usize = 32;
+/// The most entries filed, and the most expired, before the worker looks at the clock again. Each
+/// step takes some tens of microseconds.
+const MAIL_STEP: u32 = 2 * INBOX_BATCH;
+const EXPIRY_STEP: u32 = 1024;
 
-/// What has come due. The wakes must all be made before the driver is used again.
+/// How much one pass does.
+#[derive(Clone, Copy)]
+pub(crate) enum Pass {
+    /// A bounded step of each kind of work, up to the clock's present time.
+    Step,
+    /// All the mail, and then the first timers that are due by this tick. A manual clock is moved
+    /// to their tick.
+    NextDueBy(Tick),
+}
+
+/// What has come due. [`Self::wake`] must be called before the driver's next pass.
 #[derive(Default)]
 pub(crate) struct Fired {
     pub(crate) jobs: Vec<DueTask>,
-    pub(crate) wakes: Vec<Waking>,
+    wakes: Vec<Ref<Waking>>,
+    /// Those that have been sent entries, and are yet to be alerted.
+    keepers: Vec<Keeper>,
 }
 
 impl Fired {
-    pub(crate) fn len(&self) -> usize {
-        self.jobs.len() + self.wakes.len()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.wakes.is_empty() && self.keepers.is_empty()
+    }
+
+    /// Wakes the sleeps that have expired, and the owners of ports that have been handed timers.
+    pub(crate) fn wake(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) {
+        if !self.wakes.is_empty() {
+            let context = ThreadContext::enter(shared);
+            context.count_many(Event::SleepFired, self.wakes.len());
+        }
+        for waking in self.wakes.drain(..) {
+            sleep::wake(shared, waking, report);
+        }
+        for keeper in self.keepers.drain(..) {
+            crate::raw::contain(shared, report, || shared.alert_now(keeper));
+        }
     }
 }
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     index: usize,
-    /// Holds `LINKED` on the entry of each key.
-    wheel: Levels,
-    /// Taken from the inbox and not yet looked at. Holds `QUEUED` on each.
-    mail: Chain,
-    /// Scratch space for the entries being worked on.
-    group: Vec<EntryRef>,
+    wheel: EntryWheel,
+    /// Taken from the inbox and not yet looked at.
+    mail: Mail,
+    /// The tick that the last pass did not finish expiring up to.
+    behind: Option<Tick>,
+    planner: ParkPlanner,
     reclaimer: Reclaimer,
+    next_round: Nanos,
+    is_trimming: bool,
+    // Scratch space, kept to save allocating it.
+    queued: Vec<Ref<Queued>>,
+    linked: Vec<Ref<Linked>>,
+    spares: Vec<Ref<Spare>>,
 }
 
 impl Driver {
@@ -50,178 +85,216 @@ impl Driver {
         let driver = |index| Self {
             shared: Arc::clone(&shared),
             index,
-            wheel: Levels::new(shared.wheel_size, shared.clock.ticks.length().0),
-            mail: Chain::default(),
-            group: Vec::new(),
-            reclaimer: Reclaimer::default(),
+            wheel: EntryWheel::new(&shared, index, shared.wheel_size),
+            mail: shared.shards[index].inbox.no_mail(),
+            behind: None,
+            planner: ParkPlanner::default(),
+            reclaimer: Reclaimer::new(&shared, index),
+            next_round: Nanos::ZERO,
+            is_trimming: false,
+            queued: Vec::new(),
+            linked: Vec::new(),
+            spares: Vec::new(),
         };
         let drivers = (0..shared.shards.len()).map(driver).collect();
         (shared, drivers)
     }
 
-    #[inline]
-    pub(crate) fn shard(&self) -> &Shard {
-        &self.shared.shards[self.index]
-    }
-
+    /// Which shard this is.
     pub(crate) fn index(&self) -> usize {
         self.index
     }
 
-    /// Sets an empty wheel back to `tick`.
-    pub(crate) fn rewind(&mut self, tick: u64) {
-        self.wheel.rewind(tick);
+    #[inline]
+    fn shard(&self) -> &Shard {
+        &self.shared.shards[self.index]
     }
 
-    /// The next tick on which the wheel has work.
-    pub(crate) fn next_wakeup(&self) -> u64 {
-        self.wheel.next_wakeup().unwrap_or(NEVER)
+    #[inline]
+    fn reviewer(&self) -> Reviewer {
+        Reviewer::Worker {
+            cursor: self.wheel.cursor(),
+            lead: self.shared.ports.lead,
+        }
     }
 
-    pub(crate) fn has_mail(&self) -> bool {
-        self.mail.len != 0
+    /// Files mail and expires timers. True if another pass should follow at once.
+    ///
+    /// No mail is filed while timers are overdue. Otherwise a flood could be filed faster than it
+    /// fires, and every timer would be ever later. This way the excess stays in the inbox, where
+    /// back-pressure sees it.
+    pub(crate) fn pass(&mut self, pass: Pass, fired: &mut Fired) -> bool {
+        let mut budget = match pass {
+            Pass::Step => EXPIRY_STEP,
+            Pass::NextDueBy(_) => u32::MAX,
+        };
+        let until = self.behind.take().unwrap_or_else(|| self.take_mail(pass));
+        while let Some(slot) = self.wheel.advance(until) {
+            self.empty(slot, &mut budget, fired);
+            if budget == 0 {
+                self.behind = Some(until);
+                return true;
+            }
+            if matches!(pass, Pass::NextDueBy(_)) && !fired.is_empty() {
+                return true;
+            }
+        }
+        self.mail.len() != 0
     }
 
-    /// Begins a pass, unless mail is left from the last, and files up to `budget` entries. True if
-    /// there were any.
-    pub(crate) fn drain(&mut self, budget: u32) -> bool {
-        if !self.has_mail() {
-            self.shard().wakeup.begin();
+    /// Files mail, first taking the inbox unless some is left. Returns the tick to expire up to.
+    fn take_mail(&mut self, pass: Pass) -> Tick {
+        if self.mail.len() == 0 {
+            self.shard().wakeup.begin_pass();
             self.mail = self.shard().inbox.take();
         }
-        let had_mail = self.has_mail();
-        self.file_mail(budget);
-        had_mail
-    }
-
-    fn file_mail(&mut self, budget: u32) {
-        let (mut group, mut unfired) = (std::mem::take(&mut self.group), Fired::default());
-        let (Chain { first, len }, slab) = (self.mail, &self.shard().slab);
-        let taken = budget.min(len);
-        self.mail = Chain {
-            // SAFETY: `mail` holds `QUEUED` on each.
-            first: unsafe { slab.follow(first, taken, &mut group) },
-            len: len - taken,
-        };
-        // The inbox is a stack, and this puts the mail back in the order it was sent.
-        while let Some(entry) = group.pop() {
-            // Only the worker changes `LINKED`. The place is read while the entry is still ours.
-            let place = entry.state.load().is_linked().then(|| entry.place.get());
-            let verdict = entry
-                .state
-                .review(Source::Inbox(self.wheel.cursor()), || {});
-            if verdict != WorkerAction::Stay
-                && let Some(place) = place
-                && let Some(moved) = self.wheel.remove(place)
-            {
-                // SAFETY: the wheel holds `LINKED` on it.
-                unsafe { self.shard().slab.entry(moved) }.place.set(place);
-            }
-            // SAFETY: the verdict is from above. Nothing fires straight from the inbox.
-            unsafe { self.carry_out(entry, verdict, &mut unfired) };
+        let had_mail = self.mail.len() != 0;
+        if let Pass::NextDueBy(tick) = pass {
+            self.file_mail(u32::MAX);
+            return tick;
         }
-        group.shrink_to(2 * crate::raw::PILE as usize);
-        self.group = group;
+        self.file_mail(MAIL_STEP);
+        let now = self.shared.clock.now();
+        if had_mail {
+            self.planner.had_mail(now);
+        }
+        self.shared.clock.ticks.floor(now)
     }
 
-    /// Works on the first slot that tick `now` has reached. False if there is none.
-    pub(crate) fn expire(&mut self, now: u64, budget: &mut u32, fired: &mut Fired) -> bool {
-        self.wheel
-            .advance(now)
-            .map(|slot| self.empty(slot, budget, fired))
-            .is_some()
+    fn file_mail(&mut self, most: u32) {
+        let slab = &self.shared.shards[self.index].slab;
+        self.mail.take(slab, most, &mut self.queued);
+        while let Some(entry) = self.queued.pop() {
+            self.file(entry);
+        }
+        self.queued.shrink_to(MAIL_STEP as usize);
     }
 
-    /// Moves some entries down ahead of need. False if none should move yet.
+    /// Files an entry by its present deadline, or unlinks it if its timer has ended.
+    #[inline(always)]
+    fn file(&mut self, entry: Ref<Queued>) {
+        let key = entry.key();
+        // SAFETY: the entry was sent to this shard's worker, so if it is linked it is in this
+        // wheel. No entry is out of the wheel in `self.linked`, which `empty` leaves empty.
+        let action = entry.review(self.reviewer(), |place| unsafe {
+            self.wheel.remove(key, place)
+        });
+        match action {
+            Action::File(entry, tick) => self.wheel.insert(entry, tick),
+            Action::Leave(released) => self.shared.dispose(released),
+            _ => unreachable!("nothing fires straight from the inbox"),
+        }
+    }
+
+    /// Moves some entries down a level ahead of need. False if none should move yet.
     pub(crate) fn cascade(&mut self, fired: &mut Fired) -> bool {
-        let slot = self.wheel.cascade();
+        let slot = self.wheel.levels().cascade();
         slot.map(|(slot, _)| self.empty(slot, &mut { CASCADE_STEP }, fired))
             .is_some()
     }
 
+    /// Reviews a slot's entries, until it is empty or the budget is spent.
     fn empty(&mut self, slot: SlotId, budget: &mut u32, fired: &mut Fired) {
-        let (cursor, before) = (self.wheel.cursor(), fired.len());
-        let time = self.shared.clock.ticks.start(crate::clock::Tick(cursor));
-        while *budget != 0 {
-            let mut keys = [0; GROUP];
-            let popped = self
-                .wheel
-                .pop_many(slot, &mut keys[..GROUP.min(*budget as usize)]);
-            if popped.is_empty() {
+        let (reviewer, cursor) = (self.reviewer(), self.wheel.cursor());
+        let (shared, before) = (&self.shared, fired.jobs.len() + fired.wakes.len());
+        let time = shared.clock.ticks.start(cursor);
+        loop {
+            self.wheel.pop_group(slot, *budget, &mut self.linked);
+            if self.linked.is_empty() {
                 break;
             }
-            *budget -= popped.len() as u32;
-            let (mut group, slab) = (std::mem::take(&mut self.group), &self.shard().slab);
-            // SAFETY: the wheel held `LINKED` on each.
-            group.extend(popped.iter().map(|&key| unsafe { slab.entry(key) }));
-            group.iter().for_each(|entry| os::prefetch(entry.as_ptr()));
-            for entry in group.drain(..) {
-                let verdict = entry
-                    .state
-                    .review(Source::Wheel(cursor), || self.shared.clock.advance_to(time));
-                // SAFETY: the verdict is from the line above.
-                unsafe { self.carry_out(entry, verdict, fired) };
-            }
-            self.group = group;
-        }
-        self.shared.lateness[self.index].dispatched(
-            &self.shared.clock,
-            crate::clock::Tick(cursor),
-            fired.len() - before,
-        );
-    }
-
-    /// # Safety
-    /// `verdict` came from the last review of `entry`, which is in this shard and not in the wheel
-    /// unless it is to stay.
-    #[inline(always)]
-    unsafe fn carry_out(&mut self, entry: EntryRef, verdict: WorkerAction, fired: &mut Fired) {
-        // SAFETY: each arm takes over the reference that its verdict describes.
-        unsafe {
-            match verdict {
-                WorkerAction::Stay => {}
-                WorkerAction::File(tick) => {
-                    entry.place.set(self.wheel.insert(entry.key.get(), tick))
+            *budget -= self.linked.len() as u32;
+            for entry in self.linked.drain(..) {
+                match entry.review(reviewer, || shared.clock.advance_to(time)) {
+                    Action::File(entry, tick) => self.wheel.insert(entry, tick),
+                    Action::Dispatch(job) => fired.jobs.push(DueTask::new(job)),
+                    Action::Wake(waking) => fired.wakes.push(waking),
+                    Action::Forward(entry) => shared.forward(entry, &mut fired.keepers),
+                    Action::Leave(released) => shared.dispose(released),
                 }
-                WorkerAction::Dispatch => fired.jobs.push(DueTask::new(entry)),
-                WorkerAction::Wake => fired.wakes.push(Waking::new(entry)),
-                WorkerAction::Leave(Released::Enqueue) => self.reclaimer.hold(entry),
-                WorkerAction::Leave(rest) => self.shared.settle(entry, rest),
             }
         }
+        let count = fired.jobs.len() + fired.wakes.len() - before;
+        shared.lateness[self.index].dispatched(&shared.clock, cursor, count);
     }
 
-    /// Gives some memory back, at time `now`. True if there is more to give at once.
-    pub(crate) fn maintain(&mut self, now: u64) -> bool {
-        let more = self
-            .reclaimer
-            .maintain(&self.shared, self.index, &mut self.wheel, now);
-        let (gauges, in_hand) = (&self.shard().gauges, self.reclaimer.entries(now) as u64);
-        gauges.linked.store(self.wheel.len() as u64, Relaxed);
+    /// Sets an empty wheel back to `tick`, after a manual pass that found nothing ever due.
+    pub(crate) fn rewind(&mut self, tick: Tick) {
+        self.wheel.rewind(tick);
+    }
+
+    /// Gives some memory back at time `now`, and publishes the gauges. True if there is more to
+    /// give at once.
+    pub(crate) fn maintain(&mut self, now: Nanos) -> bool {
+        self.reclaimer.take_request();
+        if self.next_round().is_some_and(|at| at <= now) {
+            self.next_round = now + MAINTENANCE_PERIOD;
+            self.reclaimer.begin_round();
+            self.is_trimming = true;
+        }
+        let more = self.reclaimer.step(&mut self.spares);
+        while let Some(spare) = self.spares.pop() {
+            match spare.release() {
+                // The cache holds only this shard's entries, so there is no need for the inbox.
+                Released::Unlink(entry) => self.file(entry),
+                released => self.shared.dispose(released),
+            }
+        }
+        self.is_trimming = self.is_trimming && self.wheel.trim();
+
+        let gauges = &self.shard().gauges;
         gauges
-            .in_hand
-            .store(in_hand + u64::from(self.mail.len), Relaxed);
-        more
+            .linked
+            .store(self.wheel.levels().len() as u64, Relaxed);
+        gauges.in_hand.store(self.mail.len().into(), Relaxed);
+        gauges
+            .is_behind
+            .store(self.behind.is_some().into(), Relaxed);
+        more || self.is_trimming
     }
 
-    /// When [`Self::maintain`] next has something to do, if it has.
-    pub(crate) fn next_maintenance(&self) -> Option<u64> {
-        self.reclaimer.next_round(&self.wheel)
+    fn next_round(&self) -> Option<Nanos> {
+        (self.reclaimer.wants_round() || self.wheel.levels().has_slack()).then_some(self.next_round)
+    }
+
+    /// Announces that the worker is about to park. `None` if there is no time to.
+    pub(crate) fn plan_park(&self) -> Option<Park> {
+        let clock = &self.shared.clock;
+        self.planner.plan(
+            &self.shard().wakeup,
+            &clock.ticks,
+            clock.now(),
+            self.wheel.levels().next_wakeup().map(Tick),
+            self.next_round(),
+        )
+    }
+
+    pub(crate) fn park(&self, park: Park) {
+        let until = park.until.map(|at| self.shared.clock.ticks.instant(at));
+        self.shard().wakeup.parker.park(park.token, until);
+        self.shard().gauges.wakeups.fetch_add(1, Relaxed);
     }
 
     /// Lets go of every entry, once shutdown has swept them.
     pub(crate) fn close(mut self) {
-        assert!(self.shared.has_reached(Phase::Swept));
-        // Pairs with the fence in `Shared::deposit`. Loom cannot see it: the models close a shard only
-        // after the sweep's own alert, which fences too.
-        fence(SeqCst);
-        while self.shared.clear_bin(self.shard()) {}
+        self.shared.release_spares_at_close(self.shard());
         self.file_mail(u32::MAX);
         self.mail = self.shard().inbox.close();
         self.file_mail(u32::MAX);
-        while self.expire(NEVER, &mut { u32::MAX }, &mut Fired::default()) {}
+        let reviewer = self.reviewer();
+        self.wheel
+            .drain(|entry| match entry.review(reviewer, || {}) {
+                Action::Leave(released) => self.shared.dispose(released),
+                _ => unreachable!("every entry is dead"),
+            });
         self.shard().gauges.linked.store(0, Relaxed);
-        // SAFETY: every entry is dead.
-        unsafe { self.reclaimer.close(&self.shared) };
+    }
+}
+
+#[cfg(shardwheel_loom)]
+impl Park {
+    /// Whether a park of the first shard's worker would end at once.
+    pub(crate) fn is_unparked(&self, shared: &Shared) -> bool {
+        shared.shards[0].wakeup.parker.is_unparked(self.token)
     }
 }

@@ -1,69 +1,111 @@
-//! A shard's inbox: a lock-free stack of entries, linked through `Entry::next`.
+//! An inbox: a lock-free stack of entries with many producers and one consumer.
 //!
-//! A push is one compare-and-swap, and the worker takes the whole stack with one swap, so nobody
-//! ever waits for a preempted producer. The word holds the top key and the stack's length.
+//! It is intrusive: each entry holds the key of the next. A push is one compare-and-swap, and the
+//! consumer takes the whole stack with one swap, so nobody ever waits for a preempted producer.
+//! There is no pop, and so no ABA problem. The word holds the top key and the stack's length.
 
-use crate::sync::{Acquire, AtomicU64, Plain, Relaxed, Release};
+use crate::raw::alloc::slab::Slab;
+use crate::raw::entry::{EntryKey, Home, Queued, Ref};
+use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
 
 const CLOSED: u64 = u64::MAX;
 
-/// `len` entries, of which each but the last holds the next one's key.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Chain {
-    pub(crate) first: u32,
-    pub(crate) len: u32,
+fn len_of(word: u64) -> u32 {
+    (word >> 32) as u32
 }
 
-impl Chain {
-    fn unpack(word: u64) -> Self {
+/// For entries of one shard. A shard's worker has one, and a port has one for each shard.
+pub(in crate::raw) struct Inbox {
+    word: AtomicU64,
+    home: Home,
+}
+
+/// Entries that were taken from an inbox, newest first. It owns `QUEUED` on each.
+pub(in crate::raw) struct Mail {
+    first: EntryKey,
+    len: u32,
+    home: Home,
+}
+
+impl Inbox {
+    pub(in crate::raw) fn new(home: Home) -> Self {
         Self {
-            first: word as u32,
-            len: (word >> 32) as u32,
+            word: AtomicU64::new(0),
+            home,
         }
     }
 
-    fn pack(self) -> u64 {
-        u64::from(self.len) << 32 | u64::from(self.first)
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Inbox(AtomicU64);
-
-impl Inbox {
-    /// Pushes a chain whose last link is `tail`. Returns the new length, or `None` if closed.
+    /// Returns the new length, or the entry if the inbox is closed.
     #[inline]
-    pub(crate) fn push(&self, chain: Chain, tail: &Plain) -> Option<u32> {
-        // Releases the links to `take`.
-        let pushed = self.0.fetch_update(Release, Relaxed, |old| {
+    pub(in crate::raw) fn push(&self, entry: Ref<Queued>) -> Result<u32, Ref<Queued>> {
+        entry.assert_home(self.home);
+        let key = u64::from(entry.key().0);
+        // Success releases the link to `take`. Failure acquires what was done before `close`.
+        let pushed = self.word.fetch_update(Release, Acquire, |old| {
             (old != CLOSED).then(|| {
-                let rest = Chain::unpack(old);
-                tail.set(rest.first);
-                Chain {
-                    len: chain.len + rest.len,
-                    ..chain
-                }
-                .pack()
+                entry.set_next(EntryKey(old as u32));
+                u64::from(len_of(old) + 1) << 32 | key
             })
         });
-        pushed.ok().map(|old| chain.len + Chain::unpack(old).len)
+        pushed.map(|old| len_of(old) + 1).map_err(|_| entry)
     }
 
-    /// Takes everything, newest first. The inbox must not be closed.
-    pub(crate) fn take(&self) -> Chain {
-        Chain::unpack(self.0.swap(0, Acquire))
+    fn mail(&self, word: u64) -> Mail {
+        assert_ne!(word, CLOSED);
+        Mail {
+            first: EntryKey(word as u32),
+            len: len_of(word),
+            home: self.home,
+        }
     }
 
-    /// Takes everything, and refuses all later pushes. Called once.
-    pub(crate) fn close(&self) -> Chain {
-        Chain::unpack(self.0.swap(CLOSED, Acquire))
+    pub(in crate::raw) fn no_mail(&self) -> Mail {
+        self.mail(0)
+    }
+
+    /// Takes everything from an open inbox. An empty one is only read, so that its cache line can
+    /// stay with the producers.
+    pub(in crate::raw) fn take(&self) -> Mail {
+        match self.word.load(Relaxed) {
+            0 => self.no_mail(),
+            _ => self.mail(self.word.swap(0, Acquire)),
+        }
+    }
+
+    /// Takes everything from an open inbox, and refuses later pushes.
+    pub(in crate::raw) fn close(&self) -> Mail {
+        self.mail(self.word.swap(CLOSED, AcqRel))
+    }
+
+    /// Lets a closed inbox take pushes again.
+    pub(in crate::raw) fn reopen(&self) {
+        let _ = self.word.compare_exchange(CLOSED, 0, Relaxed, Relaxed);
     }
 
     /// How many entries are waiting.
-    pub(crate) fn len(&self) -> u32 {
-        match self.0.load(Relaxed) {
+    pub(in crate::raw) fn len(&self) -> u32 {
+        match self.word.load(Relaxed) {
             CLOSED => 0,
-            word => Chain::unpack(word).len,
+            word => len_of(word),
+        }
+    }
+}
+
+impl Mail {
+    pub(in crate::raw) fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Moves up to `most` entries to `entries`. Popping them from there gives the order in which
+    /// they were sent.
+    #[inline]
+    pub(in crate::raw) fn take(&mut self, slab: &Slab, most: u32, entries: &mut Vec<Ref<Queued>>) {
+        assert!(slab.home == self.home);
+        for _ in 0..most.min(self.len) {
+            // SAFETY: `push` gave up a reference of this slab for each of the `len` linked keys.
+            let entry: Ref<Queued> = unsafe { slab.redeem(self.first) };
+            (self.first, self.len) = (entry.next(), self.len - 1);
+            entries.push(entry);
         }
     }
 }

@@ -1,50 +1,71 @@
-//! When a shard's worker will next look at its inbox, and how to make that sooner.
+//! The wake-up protocol: when a keeper will next look at its inbox, and how to make that sooner.
 //!
-//! The word holds a promise: *a new pass will begin by this tick*, and with `MAINTENANCE`, *and within
-//! a housekeeping period*. A pass goes
+//! A keeper is a shard's worker or a port's owner. It publishes a *promise* in one word: "I will
+//! begin a new pass by this tick". A worker may add "and within one period of maintenance". A
+//! producer whose news can wait that long need do nothing, and so most make no system call.
 //!
-//! 1. [`Wakeup::begin`]: withdraw the promise, set `AWAKE`, fence;
-//! 2. take the inbox, and work;
-//! 3. [`Wakeup::settle`]: promise the earlier of its own plan and what producers have asked for.
+//! A keeper goes round these steps:
 //!
-//! A producer publishes its entry, fences, and reads the word. **If its fence is before that of
-//! some step 1**, the step 2 that follows sees the entry. **Otherwise it reads that step's word or
-//! a later one**, and either the promise there is good enough, or the worker is awake and the
-//! producer improves the promise before step 3 can complete, or the worker is asleep and the
-//! producer rings. No producer relies on another having finished anything.
+//! 1. [`Wakeup::begin_pass`]: withdraw the promise, set `AWAKE`, and fence.
+//! 2. Take the inbox, and work.
+//! 3. [`Wakeup::promise`]: clear `AWAKE`, and promise the earlier of its own plan and whatever
+//!    producers have asked for since step 1.
+//! 4. Park until then.
+//!
+//! A producer pushes its entry, fences, and reads the word ([`Wakeup::alert`]). The two fences are
+//! in some order.
+//!
+//! - **The producer's fence is first.** Step 2 of that pass sees the entry.
+//! - **The keeper's fence is first.** The producer reads the word from step 1, or a later one.
+//!   If that promise is good enough, it is done. If not and the keeper is awake, it improves the
+//!   promise with a compare-and-swap, which step 3 either takes in or causes to fail. If the keeper
+//!   is asleep, it unparks it.
+//!
+//! No producer relies on another having finished anything, so one that is frozen half-way delays
+//! only its own timer. [`Parker`] keeps that true of the unparking too.
 
-use crate::clock::NEVER;
-use crate::sync::{Acquire, AtomicU64, Relaxed, Release, fence_after_rmw};
-use crate::sync::{ParkToken, Parker};
+use crate::clock::{Nanos, Tick, Ticks};
+use crate::raw::MAINTENANCE_PERIOD;
+use crate::sync::{
+    Acquire, AtomicBool, AtomicU64, ParkToken, Parker, Relaxed, Release, fence_after_rmw,
+};
 
 const AWAKE: u64 = 1;
 const MAINTENANCE: u64 = 2;
 const TICK_SHIFT: u32 = 2;
-const NO_TICK: u64 = NEVER << TICK_SHIFT;
+const NO_TICK: u64 = u64::MAX << TICK_SHIFT;
 
-/// What a worker has promised.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Promise {
-    pub(crate) tick: u64,
-    pub(crate) maintenance: bool,
+/// How soon a producer needs the keeper to begin a pass. Each includes those below it.
+#[derive(Clone, Copy)]
+pub(in crate::raw) enum Urgency {
+    Now,
+    By(Tick),
+    /// Within one period of maintenance.
+    Soon,
+}
+
+/// When a keeper will begin its next pass.
+#[derive(Clone, Copy)]
+pub(in crate::raw) struct Promise {
+    pub(in crate::raw) tick: Option<Tick>,
+    /// It will also do so within one period of maintenance.
+    pub(in crate::raw) maintenance: bool,
 }
 
 impl Promise {
     /// `word`'s promise and this one together, with `AWAKE` clear.
     #[inline]
     fn merge(self, word: u64) -> u64 {
-        let maintenance = if self.maintenance {
-            MAINTENANCE
-        } else {
-            word & MAINTENANCE
-        };
-        (self.tick << TICK_SHIFT).min(word & NO_TICK) | maintenance
+        let tick = self.tick.map_or(NO_TICK, |tick| tick.0 << TICK_SHIFT);
+        let maintenance = if self.maintenance { MAINTENANCE } else { 0 };
+        tick.min(word & NO_TICK) | maintenance | word & MAINTENANCE
     }
 }
 
-pub(crate) struct Wakeup {
+pub(in crate::raw) struct Wakeup {
     word: AtomicU64,
-    pub(crate) parker: Parker,
+    pub(in crate::raw) parker: Parker,
+    wants_maintenance: AtomicBool,
 }
 
 impl Default for Wakeup {
@@ -52,61 +73,139 @@ impl Default for Wakeup {
         Self {
             word: AtomicU64::new(NO_TICK | AWAKE),
             parker: Parker::default(),
+            wants_maintenance: AtomicBool::new(false),
         }
     }
 }
 
+/// The producer's side. It has just published its news by a read-modify-write.
 impl Wakeup {
-    /// Makes the worker begin a pass by `tick`, and within a housekeeping period anyway.
-    ///
-    /// The caller has just published its news by a read-modify-write.
+    /// Makes a worker begin a pass in time.
     #[inline]
-    pub(crate) fn alert(&self, tick: u64) {
+    pub(in crate::raw) fn alert(&self, urgency: Urgency) {
+        if self.must_unpark(urgency) {
+            self.parker.unpark();
+        }
+    }
+
+    /// Makes a port's owner begin a pass in time. It waits in its own event loop and not in the
+    /// parker, so `wake` is called to rouse it, and says whether it could.
+    #[inline]
+    pub(in crate::raw) fn alert_with(&self, urgency: Urgency, wake: impl FnOnce() -> bool) {
+        if self.must_unpark(urgency) {
+            self.parker.unpark_with(wake);
+        }
+    }
+
+    #[inline]
+    fn must_unpark(&self, urgency: Urgency) -> bool {
         fence_after_rmw();
         let wanted = Promise {
-            tick,
+            tick: match urgency {
+                Urgency::Now => Some(Tick(0)),
+                Urgency::By(tick) => Some(tick),
+                Urgency::Soon => None,
+            },
             maintenance: true,
         };
-        // Acquires the parker's arming from `settle`.
+        // Acquires the parker's preparation from `promise`.
         let mut word = self.word.load(Acquire);
         while wanted.merge(word) != word & !AWAKE {
             if word & AWAKE == 0 {
-                return self.parker.unpark();
+                return true;
             }
             let better = wanted.merge(word) | AWAKE;
             match self
                 .word
                 .compare_exchange_weak(word, better, Relaxed, Acquire)
             {
-                Ok(_) => return,
+                Ok(_) => break,
                 Err(changed) => word = changed,
             }
         }
+        false
     }
 
-    pub(crate) fn begin(&self) {
+    /// Tells a worker that a page has become empty, or that its shard's cache no longer is.
+    #[cold]
+    pub(in crate::raw) fn request_maintenance(&self) {
+        // Releases the page's state or the cache to `take_maintenance_request`.
+        self.wants_maintenance.swap(true, Release);
+        self.alert(Urgency::Soon);
+    }
+}
+
+/// The keeper's side.
+impl Wakeup {
+    pub(in crate::raw) fn begin_pass(&self) {
         self.word.swap(NO_TICK | AWAKE, Relaxed);
         fence_after_rmw();
     }
 
-    /// Announces a sleep, and returns the promise that the worker must now keep.
-    pub(crate) fn settle(&self, plan: Promise) -> (Promise, ParkToken) {
-        let ticket = self.parker.prepare_park();
+    /// Whether there has been a request since the last call.
+    pub(in crate::raw) fn take_maintenance_request(&self) -> bool {
+        self.wants_maintenance.load(Relaxed) && self.wants_maintenance.swap(false, Acquire)
+    }
+
+    /// Announces that the keeper is about to park, and returns the promise that it must now keep.
+    pub(in crate::raw) fn promise(&self, plan: Promise) -> (Promise, ParkToken) {
+        let token = self.parker.prepare_park();
         let (Ok(old) | Err(old)) = self
             .word
             .fetch_update(Release, Relaxed, |old| Some(plan.merge(old)));
         let word = plan.merge(old);
-        let tick = if word & NO_TICK == NO_TICK {
-            NEVER
-        } else {
-            word >> TICK_SHIFT
+        let promise = Promise {
+            tick: (word & NO_TICK != NO_TICK).then_some(Tick(word >> TICK_SHIFT)),
+            maintenance: word & MAINTENANCE != 0,
         };
-        (
-            Promise {
-                tick,
-                maintenance: word & MAINTENANCE != 0,
-            },
-            ticket,
-        )
+        (promise, token)
+    }
+}
+
+/// A wait that a worker has announced, and must now take.
+pub(crate) struct Park {
+    pub(super) token: ParkToken,
+    /// When it must end, if nobody unparks the worker.
+    pub(crate) until: Option<Nanos>,
+}
+
+/// Decides how long a worker parks for.
+#[derive(Default)]
+pub(super) struct ParkPlanner {
+    last_mail: Option<Nanos>,
+    /// Until this time the worker comes by for mail unasked, which spares producers a system call.
+    expects_mail_until: Nanos,
+}
+
+impl ParkPlanner {
+    /// Notes a pass that found mail. Two close together suggest that more will follow.
+    pub(super) fn had_mail(&mut self, now: Nanos) {
+        let is_recent = |last| now < last + MAINTENANCE_PERIOD + MAINTENANCE_PERIOD;
+        if self.last_mail.replace(now).is_some_and(is_recent) {
+            self.expects_mail_until = now + MAINTENANCE_PERIOD;
+        }
+    }
+
+    /// Makes the worker's promise. `None` if it is due already, so that there is no time to park.
+    pub(super) fn plan(
+        &self,
+        wakeup: &Wakeup,
+        ticks: &Ticks,
+        now: Nanos,
+        next_tick: Option<Tick>,
+        next_round: Option<Nanos>,
+    ) -> Option<Park> {
+        let (promise, token) = wakeup.promise(Promise {
+            tick: next_tick,
+            maintenance: next_round.is_some() || now < self.expects_mail_until,
+        });
+        let for_tick = promise.tick.map(|tick| ticks.start(tick));
+        let for_maintenance = promise
+            .maintenance
+            .then(|| next_round.unwrap_or(now + MAINTENANCE_PERIOD));
+        let until = for_tick.into_iter().chain(for_maintenance).min();
+        until
+            .is_none_or(|until| now < until)
+            .then_some(Park { token, until })
     }
 }

@@ -1,205 +1,200 @@
-//! An entry's state: one atomic word that holds its deadline tick and twelve flags.
+//! Every transition of an entry's state word.
 //!
-//! Only this module changes the word. Each transition is one successful read-modify-write, and
-//! returns what its caller must do next. They are grouped by who makes them: `holder`, `worker`,
-//! `runner` and `sweeper`.
+//! A transition is one successful compare-and-swap, and returns what its caller must do next.
+//! This file deals only in flags. `refs` turns each outcome into types, and adds the payload.
 //!
-//! Every transition is `AcqRel`, in [`State::swap`]. Each may be the one that hands over the
-//! payload or frees the entry, so each releases this party's accesses and acquires the others'.
+//! # Why a reset may be lazy
 //!
-//! **The race that matters.** The worker looks at a linked entry no later than the tick in
-//! `filed`, so a deadline may move anywhere from there on with no message. The worker raises
-//! `filed` and *then* writes the word; a holder writes the word and *then* reads `filed`. If the
-//! holder's write is first, the worker's fails and it sees the new deadline. If it is second, the
-//! holder sees the new `filed`, and tells the worker if its deadline is before that.
+//! An entry in a wheel has a second atomic, `filed`: the tick by which its keeper will look at it
+//! again. When the keeper looks, it reads the deadline from the word, and fires the timer only if
+//! that has come. Otherwise it files the entry again. So moving the deadline to any tick from
+//! `filed` on needs no message, and that is nearly every reset in a server. Only a deadline
+//! before `filed` needs the entry pushed to the keeper's inbox.
+//!
+//! # A reset against an expiry
+//!
+//! Both are a compare-and-swap of the same word, so one comes first.
+//!
+//! - **The reset is first.** The keeper's swap fails. It reads the new deadline, and files the
+//!   entry for that.
+//! - **The expiry is first.** It takes the entry out of the wheel and sets `FIRED`. A task is then
+//!   still `ARMED`, so the reset succeeds: it clears `FIRED`, and pushes the entry to the inbox.
+//!   The job in the executor's queue is now stale, which [`State::claim`] finds out. Only that
+//!   claim clears `ARMED`, so a reset wins until the task starts. A sleep can be reset at any time.
+//!
+//! # A reset against a re-filing
+//!
+//! The keeper stores a later `filed` and *then* swaps the word, even if no bit of it changes. A
+//! holder swaps the word and *then* loads `filed`. If the holder's swap is first, the keeper's
+//! fails, and it tries again with the new deadline. If it is second, it acquires the new `filed`,
+//! and the holder sends a message if its deadline is before that.
 
-mod holder;
-mod runner;
-mod sweeper;
-mod worker;
-
-pub(crate) use holder::Cancelled;
-pub(crate) use runner::{Claim, Finish};
-pub(crate) use sweeper::Swept;
-pub(crate) use worker::{Source, WorkerAction};
-
-use crate::clock::NEVER;
+use super::word::{
+    ARMED, AT_PORT, BUSY, DEAD, FIRED, FOR_PORT, HELD, JOB, Kind, LINKED, QUEUED, REPEAT, WAKER,
+    Word,
+};
+use crate::clock::Tick;
+use crate::raw::port::Lead;
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 
-// References. The entry is freed when none of these six is left.
-/// The timer is pending. For a closure, the entry owns the payload.
-const ARMED: u64 = 1 << 0;
-/// In the inbox, on its way there, or waiting out a grace period.
-const QUEUED: u64 = 1 << 1;
-/// In the wheel.
-const LINKED: u64 = 1 << 2;
-/// A handle, a sleep or a thread's cache has it.
-const HELD: u64 = 1 << 3;
-/// The executor has a job for it.
-const JOB: u64 = 1 << 4;
-/// A repeat is running, a waker is being woken, or shutdown is taking the payload.
-const BUSY: u64 = 1 << 5;
-
-/// It came due, and has not been reset or cancelled since.
-const DUE: u64 = 1 << 6;
-/// It ended by firing.
-const EXPIRED: u64 = 1 << 7;
-/// It has an id, so it may be reused only after a grace period.
-const NAMED: u64 = 1 << 8;
-/// The engine has shut down, and it can never be armed again.
-const DEAD: u64 = 1 << 9;
-/// The payload is a repeat.
-const REPEAT: u64 = 1 << 10;
-/// The payload is a waker, which the entry owns.
-const WAKER: u64 = 1 << 11;
-
-/// The other 52 bits hold a hundred years of the shortest tick. All ones is `NEVER`.
-const TICK_SHIFT: u32 = 12;
-const FLAGS: u64 = (1 << TICK_SHIFT) - 1;
-
-/// What a payload is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
-    Once,
-    Repeat,
-    Waker,
-}
-
-/// What the shard must be told of a new deadline.
+/// What the keeper must be told of a new deadline.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Notify {
-    /// The worker will look in time.
+pub(super) enum Notify {
+    /// It will look in time.
     Nothing,
-    /// The caller set `QUEUED`: it must push the entry, then alert the worker.
+    /// The caller has set `QUEUED`, and must push the entry and then alert the keeper.
     Push,
-    /// The entry is queued already, but the worker may be asleep.
+    /// The entry is queued already, but the keeper may be asleep until a later tick.
     Alert,
 }
 
 /// What is left to do after giving up a reference.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Released {
-    /// Someone else still refers to the entry. The caller must not touch it again.
+pub(super) enum Released {
+    /// Someone else still refers to the entry.
     Shared,
-    /// The caller set `QUEUED`, so that the worker unlinks the entry or holds it for a grace period.
-    Enqueue,
+    /// Only the worker's wheel does. The caller has set `QUEUED`, to ask the worker to unlink it.
+    Unlink,
     /// That was the last reference.
     Free,
 }
 
-/// One reading of the state.
+/// Which keeper is reviewing an entry, and what it knows.
+#[derive(Clone, Copy)]
+pub(in crate::raw) enum Reviewer {
+    /// The shard's worker, whose wheel has got to this tick.
+    Worker { cursor: Tick, lead: Lead },
+    /// The port that the timer is for, during this tick.
+    Port { now: Tick, lead: Lead },
+    /// A port that finds a timer of a dropped port: itself, or an earlier one in its slot.
+    DroppedPort,
+}
+
+/// Where a keeper has just taken an entry from. One from the inbox is out of the wheel as well.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Word(u64);
+pub(super) enum Source {
+    Inbox,
+    Wheel,
+    /// From the wheel, before the tick that it was filed for has come.
+    WheelEarly,
+}
 
+/// What a keeper must do with an entry that it has reviewed.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Action {
+    /// It holds `LINKED`, and files the entry for this tick.
+    File(Tick),
+    /// The task is due, and the keeper holds `JOB`.
+    Dispatch,
+    /// The sleep has expired, and the keeper holds `BUSY`.
+    Wake,
+    /// The other keeper is to have the entry, and this one holds `QUEUED` to send it with.
+    Forward,
+    /// It has no more to do with the entry.
+    Leave(Released),
+}
+
+/// The outcome of trying to start a task.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Claim {
+    /// It was reset or cancelled first. The job is gone.
+    Stale(Released),
+    /// The caller owns the one-shot's payload. The job is gone.
+    Once(Released),
+    /// The caller holds `BUSY` as well, and runs the repeat that was due on this tick.
+    Repeat(Tick),
+}
+
+/// What follows one run of a repeat.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Finish {
+    /// It will run again. The caller still holds the job.
+    Again(Notify),
+    /// It has ended, and the caller owns the payload. The job is gone.
+    Ended { cancelled: bool, released: Released },
+}
+
+/// What shutdown found in an entry.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Swept {
+    Nothing,
+    /// A pending timer whose payload is in use. It is now cancelled, and its user drops it.
+    InUse(Kind),
+    /// The caller owns the payload, and holds `BUSY`.
+    Taken(Kind),
+}
+
+/// The steps that several transitions share.
 impl Word {
+    /// Completes a word from which a reference has just been removed.
     #[inline]
-    fn any(self, flags: u64) -> bool {
-        self.0 & flags != 0
-    }
-
-    #[inline]
-    fn all(self, flags: u64) -> bool {
-        self.0 & flags == flags
-    }
-
-    #[inline]
-    fn with(self, flags: u64) -> Self {
-        Self(self.0 | flags)
-    }
-
-    #[inline]
-    fn without(self, flags: u64) -> Self {
-        Self(self.0 & !flags)
-    }
-
-    #[inline]
-    fn at(self, tick: u64) -> Self {
-        Self((self.0 & FLAGS) + (tick << TICK_SHIFT))
-    }
-
-    #[inline]
-    pub(crate) fn tick(self) -> u64 {
-        if self.all(!FLAGS) {
-            NEVER
-        } else {
-            self.0 >> TICK_SHIFT
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_pending(self) -> bool {
-        self.any(ARMED)
-    }
-
-    #[inline]
-    pub(crate) fn is_expired(self) -> bool {
-        self.any(EXPIRED)
-    }
-
-    #[inline]
-    pub(crate) fn is_due(self) -> bool {
-        self.any(DUE)
-    }
-
-    #[inline]
-    pub(crate) fn is_linked(self) -> bool {
-        self.any(LINKED)
-    }
-
-    /// Whether the holder is the only one who can reach the payload, now and from now on.
-    #[inline]
-    pub(crate) fn is_reusable(self) -> bool {
-        !self.any(ARMED | JOB | BUSY | NAMED | DEAD | WAKER)
-    }
-
-    #[inline]
-    fn kind(self) -> Kind {
-        if self.any(REPEAT) {
-            Kind::Repeat
-        } else if self.any(WAKER) {
-            Kind::Waker
-        } else {
-            Kind::Once
-        }
-    }
-
-    /// Whether the entry belongs in the wheel.
-    #[inline]
-    fn is_waiting(self) -> bool {
-        self.any(ARMED) && !self.any(DUE) && !self.all(BUSY | REPEAT) && !self.all(!FLAGS)
-    }
-
-    #[inline]
-    fn enqueue(self) -> (Self, Notify) {
-        let notice = if self.any(QUEUED) {
-            Notify::Alert
-        } else {
-            Notify::Push
-        };
-        (self.with(QUEUED), notice)
-    }
-
-    /// Completes a word from which a reference has been removed.
-    #[inline]
-    fn settle(self) -> (Self, Released) {
-        if self.any(ARMED | QUEUED | HELD | JOB | BUSY) || self.all(DEAD | LINKED) {
+    fn released(self) -> (Self, Released) {
+        // A port looks at all that it has within moments, and a worker that is closing does too.
+        let unlinks_unasked = self.any(LINKED) && self.any(AT_PORT | DEAD);
+        if self.any(ARMED | QUEUED | HELD | JOB | BUSY) || unlinks_unasked {
             (self, Released::Shared)
-        } else if self.any(LINKED | NAMED) && !self.any(DEAD) {
-            (self.with(QUEUED), Released::Enqueue)
+        } else if self.any(LINKED) {
+            (self.with(QUEUED), Released::Unlink)
         } else {
             (self, Released::Free)
         }
     }
+
+    #[inline]
+    fn queued(self) -> (Self, Notify) {
+        let notify = if self.any(QUEUED) {
+            Notify::Alert
+        } else {
+            Notify::Push
+        };
+        (self.with(QUEUED), notify)
+    }
+
+    /// Takes the entry out of its keeper's wheel. A port stays its keeper while a push is on its
+    /// way there, so that whoever holds `QUEUED` always knows which inbox to push to.
+    #[inline]
+    fn unlinked(self) -> Self {
+        self.without(if self.any(QUEUED) {
+            LINKED
+        } else {
+            LINKED | AT_PORT
+        })
+    }
+
+    #[inline]
+    fn left(self) -> (Self, Action) {
+        let (new, released) = self.unlinked().released();
+        (new, Action::Leave(released))
+    }
+
+    #[inline]
+    fn fired(self) -> (Self, Action) {
+        let word = self.unlinked().with(FIRED);
+        if word.any(WAKER) {
+            (word.without(ARMED).with(BUSY), Action::Wake)
+        } else if word.any(JOB) {
+            // The job from before a reset is still in the executor's queue, and serves again.
+            (word, Action::Leave(Released::Shared))
+        } else {
+            (word.with(JOB), Action::Dispatch)
+        }
+    }
 }
 
-pub(crate) struct State {
+pub(super) struct State {
     word: AtomicU64,
-    /// While linked, the worker will look at the entry by this tick. Only the worker writes it.
+    /// While the entry is linked, its keeper will look at it by this tick. Only the keeper writes
+    /// it, and the swaps of `word` order it.
     filed: AtomicU64,
 }
 
+/// How a transition is made.
 impl State {
     #[inline]
     pub(super) fn new() -> Self {
@@ -209,102 +204,386 @@ impl State {
         }
     }
 
-    /// Pairs with [`Self::swap`]: a holder that finds the entry reusable overwrites a payload
+    /// Acquires, because a holder that finds the entry reusable goes on to overwrite a payload
     /// that others have read.
     #[inline]
-    pub(crate) fn load(&self) -> Word {
+    pub(super) fn load(&self) -> Word {
         Word(self.word.load(Acquire))
     }
 
-    /// Applies `step` atomically, unless it declines with an error.
+    /// Any transition may be the one that hands over the payload or frees the entry. So each
+    /// releases this thread's accesses, and acquires everyone else's.
     #[inline(always)]
-    fn update<T, E>(&self, mut step: impl FnMut(Word) -> Result<(Word, T), E>) -> Result<T, E> {
+    fn swap(&self, old: Word, new: Word) -> Result<u64, u64> {
+        new.debug_assert_legal();
+        self.word
+            .compare_exchange_weak(old.0, new.0, AcqRel, Relaxed)
+    }
+
+    /// Applies `step` atomically, unless it declines.
+    #[inline(always)]
+    fn try_apply<T>(&self, mut step: impl FnMut(Word) -> Option<(Word, T)>) -> Option<T> {
         let mut old = Word(self.word.load(Relaxed));
         loop {
             let (new, outcome) = step(old)?;
             match self.swap(old, new) {
-                Ok(_) => return Ok(outcome),
+                Ok(_) => return Some(outcome),
                 Err(changed) => old = Word(changed),
             }
         }
     }
 
     #[inline(always)]
-    fn swap(&self, old: Word, new: Word) -> Result<u64, u64> {
-        self.word
-            .compare_exchange_weak(old.0, new.0, AcqRel, Relaxed)
-    }
-
-    /// Applies a `step` that never declines.
-    #[inline(always)]
     fn apply<T>(&self, mut step: impl FnMut(Word) -> (Word, T)) -> T {
-        let Ok(outcome) = self.update(|old| Ok::<_, std::convert::Infallible>(step(old)));
-        outcome
+        self.try_apply(|old| Some(step(old)))
+            .expect("the step never declines")
     }
 
     #[inline]
     fn release(&self, flags: u64) -> Released {
-        self.apply(|old| old.without(flags).settle())
+        self.apply(|old| old.without(flags).released())
     }
 
-    /// Applies a `step` that sets a deadline, and works out whether the worker must be told.
-    ///
-    /// The usual case is kept to a few instructions, so that the cache misses of successive calls
-    /// overlap.
+    /// Applies a `step` that sets a deadline. Returns the word from before, and whether the keeper
+    /// must be told.
     #[inline(always)]
-    fn retime<E>(&self, step: impl Fn(Word) -> Result<Word, E>) -> Result<Notify, E> {
-        let old = Word(self.word.load(Relaxed));
-        let new = step(old)?;
-        if !(old.any(LINKED) && self.is_filed_by(new) && self.swap(old, new).is_ok()) {
-            return self.retime_any(step);
-        }
-        Ok(if self.is_filed_by(new) {
-            Notify::Nothing
-        } else {
-            self.enqueue()
-        })
-    }
-
-    #[inline(never)]
-    fn retime_any<E>(&self, step: impl Fn(Word) -> Result<Word, E>) -> Result<Notify, E> {
-        let is_unseen =
-            |word: Word| word.is_waiting() && !(word.any(LINKED) && self.is_filed_by(word));
-        let (new, notice) = self.update(|old| {
+    fn retime(&self, step: impl Fn(Word) -> Option<Word>) -> Option<(Word, Notify)> {
+        let is_unseen = |word: Word| {
+            let is_filed_by = word.any(LINKED) && word.is_at_least(self.filed());
+            !is_filed_by && word.is_waiting()
+        };
+        let (old, new, notify) = self.try_apply(|old| {
             let new = step(old)?;
-            // This reading of `filed` is only a guess, which usually saves a second transition.
-            let (new, notice) = if is_unseen(new) {
-                new.enqueue()
+            // Before the swap, `filed` is only a guess. It usually saves a second transition.
+            let (new, notify) = if is_unseen(new) {
+                new.queued()
             } else {
                 (new, Notify::Nothing)
             };
-            Ok((new, (new, notice)))
+            Some((new, (old, new, notify)))
         })?;
-        Ok(if notice == Notify::Nothing && is_unseen(new) {
-            self.enqueue()
-        } else {
-            notice
-        })
-    }
-
-    /// Whether the worker would look at a linked entry in time for this deadline.
-    #[inline(always)]
-    fn is_filed_by(&self, word: Word) -> bool {
-        word.0 >= self.filed.load(Relaxed) << TICK_SHIFT
+        // This is the load of `filed` that counts: see "A reset against a re-filing".
+        if notify == Notify::Nothing && is_unseen(new) {
+            return Some((old, self.queue()));
+        }
+        Some((old, notify))
     }
 
     #[cold]
-    fn enqueue(&self) -> Notify {
-        self.apply(Word::enqueue)
+    fn queue(&self) -> Notify {
+        self.apply(Word::queued)
     }
 
-    /// Gives the entry an id. The caller holds a reference.
-    pub(crate) fn name(&self) {
-        self.apply(|old| (old.with(NAMED), ()));
+    #[inline(always)]
+    pub(super) fn filed(&self) -> Tick {
+        Tick(self.filed.load(Relaxed))
+    }
+}
+
+/// Transitions made through a handle, a sleep or an id.
+impl State {
+    /// Arms a spare entry, whose payload has just been written. `None` after shutdown.
+    #[inline(always)]
+    pub(super) fn arm(&self, kind: Kind, tick: Tick, for_port: bool) -> Option<Notify> {
+        let kind = match kind {
+            Kind::Once => 0,
+            Kind::Repeat => REPEAT,
+            Kind::Waker => WAKER,
+        };
+        let flags = ARMED | HELD | kind | if for_port { FOR_PORT } else { 0 };
+        let step = move |old: Word| {
+            debug_assert!(old.any(DEAD) || old.is_reusable());
+            let keepers = old.without(!(QUEUED | LINKED | AT_PORT));
+            (!old.any(DEAD)).then(|| keepers.with(flags).at(tick))
+        };
+        self.retime(step).map(|(_, notify)| notify)
     }
 
-    /// Gives up `QUEUED` on an entry that a closed inbox refused or that no grace period awaits.
-    pub(crate) fn unqueue(&self) -> Released {
+    /// Moves a pending task's deadline, which makes any job for it stale. `None` if it has ended.
+    #[inline(always)]
+    pub(super) fn reset(&self, tick: Tick) -> Option<Notify> {
+        self.retime(move |old| old.any(ARMED).then(|| old.without(FIRED).at(tick)))
+            .map(|(_, notify)| notify)
+    }
+
+    /// Moves a sleep's deadline, and says whether it had expired. `None` after shutdown.
+    #[inline(always)]
+    pub(super) fn rearm(&self, tick: Tick) -> Option<(bool, Notify)> {
+        self.retime(move |old| (!old.any(DEAD)).then(|| old.without(FIRED).with(ARMED).at(tick)))
+            .map(|(old, notify)| (!old.any(ARMED), notify))
+    }
+
+    /// Cancels a pending task for the holder of `HELD`, and returns the word from before. The
+    /// caller then owns the payload, unless that word has `BUSY`.
+    #[inline(always)]
+    pub(super) fn cancel(&self) -> Option<Word> {
+        self.try_apply(|old| old.any(ARMED).then(|| (old.without(ARMED | FIRED), old)))
+    }
+
+    /// As [`Self::cancel`], for a caller with no reference flag, and only if `allowed`.
+    ///
+    /// If nobody else would be left to recycle the entry, the caller takes `HELD` to do so, and
+    /// the second result is true.
+    #[inline]
+    pub(super) fn cancel_by_id(&self, allowed: impl Fn(Word) -> bool) -> Option<(Word, bool)> {
+        self.try_apply(|old| {
+            let takes_hold = !old.any(HELD | JOB | BUSY);
+            let new = old.without(ARMED | FIRED);
+            let new = if takes_hold { new.with(HELD) } else { new };
+            (old.any(ARMED) && allowed(old)).then_some((new, (old, takes_hold)))
+        })
+    }
+
+    /// Ends a sleep, and returns the word from before. If that has `WAKER` and not `BUSY`, the
+    /// caller owns the waker and still holds the entry. Otherwise the waker is in use or gone, and
+    /// this gives up `HELD` too, which tells the waker's user to drop it.
+    #[inline(always)]
+    pub(super) fn disarm(&self) -> (Word, Option<Released>) {
+        self.apply(|old| {
+            if old.any(WAKER) && !old.any(BUSY) {
+                return (old.without(ARMED | WAKER), (old, None));
+            }
+            let (new, released) = old.without(ARMED | HELD).released();
+            (new, (old, Some(released)))
+        })
+    }
+
+    /// Gives up `HELD`. On an entry that has no reference at all, it just says `Free`.
+    #[inline]
+    pub(super) fn release_hold(&self) -> Released {
+        self.release(HELD)
+    }
+}
+
+/// Transitions made by the holder of `QUEUED`, before it pushes the entry.
+impl State {
+    /// Makes the port the keeper of an entry that is in no wheel.
+    pub(super) fn enter_port(&self) {
+        self.apply(|old| {
+            assert!(!old.any(LINKED));
+            (old.with(AT_PORT), ())
+        });
+    }
+
+    /// Makes the timer an ordinary one, because its port has been dropped.
+    pub(super) fn leave_port(&self) {
+        self.apply(|old| {
+            assert!(!old.any(LINKED));
+            (old.without(AT_PORT | FOR_PORT), ())
+        });
+    }
+
+    /// Gives up `QUEUED`, because the worker's inbox has closed.
+    pub(super) fn unqueue(&self) -> Released {
         self.release(QUEUED)
+    }
+}
+
+/// Transitions made by the keeper.
+impl State {
+    /// Decides what becomes of an entry. `when_due` is called before anyone can see it fire.
+    #[inline(always)]
+    pub(super) fn review(&self, source: Source, reviewer: Reviewer, when_due: impl Fn()) -> Action {
+        let filed = self.filed();
+        if let (Source::Wheel, Reviewer::Worker { cursor, lead }) = (source, reviewer) {
+            // An entry that comes out of the wheel before its tick is only cascading to a lower
+            // level. If it is still wanted on that tick then `filed` stays true, and no holder
+            // needs to hear of the move, so the swap can be saved.
+            if cursor < filed {
+                let word = Word(self.word.load(Relaxed));
+                if word.is_waiting() && lead.worker_tick(word) == filed {
+                    return Action::File(filed);
+                }
+            }
+        }
+        let taken = match source {
+            Source::Inbox => QUEUED,
+            Source::Wheel | Source::WheelEarly => LINKED,
+        };
+        self.apply(|old| {
+            let word = old.without(taken);
+            if !word.is_waiting() {
+                return word.left();
+            }
+            match reviewer {
+                Reviewer::Worker { cursor, lead } => {
+                    let wanted = lead.worker_tick(word);
+                    if source != Source::Wheel || cursor < wanted {
+                        self.file(word, where_to_file(word, filed, wanted, cursor))
+                    } else {
+                        when_due();
+                        if word.any(FOR_PORT) {
+                            self.forward(word, word.with(AT_PORT), cursor)
+                        } else {
+                            word.fired()
+                        }
+                    }
+                }
+                Reviewer::Port { now, lead } => {
+                    if now < lead.worker_tick(word) {
+                        // It has been reset to later than a port keeps timers for.
+                        self.forward(word, word.without(AT_PORT), now)
+                    } else if source == Source::Wheel && word.tick() <= filed {
+                        word.fired()
+                    } else {
+                        // Even if that tick has passed, for other timers may come before it.
+                        self.file(word, word.tick())
+                    }
+                }
+                // The holder of `QUEUED` will find the port's inbox closed, or we will find its push.
+                Reviewer::DroppedPort if word.any(QUEUED) => word.left(),
+                Reviewer::DroppedPort => {
+                    let ordinary = word.without(LINKED | AT_PORT | FOR_PORT);
+                    (ordinary.with(QUEUED), Action::Forward)
+                }
+            }
+        })
+    }
+
+    /// Part of a review. An attempt that fails leaves `filed` wrong only until the next attempt,
+    /// which reads the deadline that any holder has set meanwhile.
+    #[inline(always)]
+    fn file(&self, word: Word, tick: Tick) -> (Word, Action) {
+        self.filed.store(tick.0, Relaxed);
+        (word.with(LINKED), Action::File(tick))
+    }
+
+    /// Part of a review: changes the keeper to that of `moved`. Sending an entry takes its link,
+    /// so if someone else holds `QUEUED`, the entry stays for one more tick.
+    #[inline]
+    fn forward(&self, word: Word, moved: Word, now: Tick) -> (Word, Action) {
+        if word.any(QUEUED) {
+            return self.file(word, Tick(now.0 + 1));
+        }
+        (moved.without(LINKED).with(QUEUED), Action::Forward)
+    }
+
+    /// Gives up `BUSY` after waking a sleep. Returns the word from before if the caller now owns
+    /// the waker, because the sleep was dropped or the engine shut down meanwhile.
+    #[inline]
+    pub(super) fn end_wake(&self) -> (Option<Word>, Released) {
+        self.apply(|old| {
+            let owns = old.any(DEAD) || !old.any(HELD);
+            let (new, released) = old
+                .without(if owns { BUSY | WAKER } else { BUSY })
+                .released();
+            (new, (owns.then_some(old), released))
+        })
+    }
+}
+
+/// Where the worker files an entry that it must see again by tick `wanted`.
+#[inline(always)]
+fn where_to_file(word: Word, filed: Tick, wanted: Tick, cursor: Tick) -> Tick {
+    /// Nearer than this many ticks, a second look would cost about as much as it could save.
+    const NEAR: u64 = 128;
+    let distance = wanted.0.saturating_sub(cursor.0);
+    if !word.any(LINKED) {
+        wanted
+    } else if filed <= wanted {
+        filed
+    } else if distance < NEAR {
+        wanted
+    } else {
+        // The deadline has moved earlier, and may well do so again. Each such move costs a
+        // message, whereas filing the entry early costs one more look.
+        Tick(cursor.0 + distance / 8)
+    }
+}
+
+/// Transitions made by the holder of `JOB`.
+impl State {
+    /// Starts the task, unless it has been reset or cancelled since it came due.
+    #[inline]
+    pub(super) fn claim(&self) -> Claim {
+        self.apply(|old| {
+            debug_assert!(old.any(JOB));
+            if !old.is_due() {
+                let (new, released) = old.without(JOB).released();
+                (new, Claim::Stale(released))
+            } else if old.any(REPEAT) {
+                // `FIRED` stays, so that `finish` can tell whether a reset came during the run.
+                (old.with(BUSY), Claim::Repeat(old.tick()))
+            } else {
+                let (new, released) = old.without(ARMED | JOB).released();
+                (new, Claim::Once(released))
+            }
+        })
+    }
+
+    /// Ends a run of a repeat whose plan has the next on tick `next`, if it has a next.
+    pub(super) fn finish(&self, next: Option<Tick>) -> Finish {
+        let again = |old: Word| {
+            let planned = next.filter(|_| old.any(ARMED))?;
+            let tick = if old.any(FIRED) { planned } else { old.tick() };
+            Some(old.without(BUSY | FIRED).at(tick))
+        };
+        if let Some((_, notify)) = self.retime(again) {
+            return Finish::Again(notify);
+        }
+        self.apply(|old| {
+            let cancelled = !old.any(ARMED);
+            let ended = if cancelled { old } else { old.with(FIRED) };
+            let (new, released) = ended.without(ARMED | BUSY | JOB).released();
+            (
+                new,
+                Finish::Ended {
+                    cancelled,
+                    released,
+                },
+            )
+        })
+    }
+
+    /// Gives up the job, unless the task is due.
+    pub(super) fn drop_stale_job(&self) -> Option<Released> {
+        self.try_apply(|old| (!old.is_due()).then(|| old.without(JOB).released()))
+    }
+
+    /// Gives up the job and leaves the task as it is. True if it is due.
+    pub(super) fn detach(&self) -> (bool, Released) {
+        self.apply(|old| {
+            let (new, released) = old.without(JOB).released();
+            (new, (old.is_due(), released))
+        })
+    }
+
+    /// Undoes [`Self::detach`], if the task is still due and has no newer job.
+    pub(super) fn adopt(&self) -> bool {
+        self.try_apply(|old| is_detached(old).then(|| (old.with(JOB), ())))
+            .is_some()
+    }
+}
+
+/// Whether a task is waiting for a job that a user's executor holds.
+pub(super) fn is_detached(word: Word) -> bool {
+    word.is_due() && !word.any(JOB)
+}
+
+/// Transitions made by shutdown.
+impl State {
+    /// Cancels whatever timer the entry holds, and makes sure that it is never armed again.
+    pub(super) fn sweep(&self) -> Swept {
+        self.apply(|old| {
+            let cancelled = if old.any(ARMED) {
+                old.without(ARMED | FIRED)
+            } else {
+                old
+            };
+            let dead = cancelled.with(DEAD);
+            if old.any(ARMED | WAKER) && !old.any(BUSY) {
+                (dead.without(WAKER).with(BUSY), Swept::Taken(old.kind()))
+            } else if old.any(ARMED) {
+                (dead, Swept::InUse(old.kind()))
+            } else {
+                (dead, Swept::Nothing)
+            }
+        })
+    }
+
+    /// Gives up `BUSY`, once the payload has been taken out.
+    pub(super) fn end_sweep(&self) -> Released {
+        self.release(BUSY)
     }
 }
 

@@ -1,0 +1,87 @@
+//! Free entries of one page, which one thread has taken to allocate from without atomics.
+
+use super::page::Page;
+use super::page_state::FreeList;
+use crate::os;
+use crate::raw::entry::{Free, Ref};
+
+/// Its entries keep their page alive. It must be used up, or given back to its slab.
+pub(in crate::raw) struct LocalFreeList {
+    page: Page,
+    list: FreeList,
+    /// The entries are those from head to tail, side by side, and their links mean nothing.
+    in_order: bool,
+}
+
+impl LocalFreeList {
+    /// # Safety
+    /// The caller owns the entries of `list`, which are in `page`. `capacity` is that page's.
+    pub(super) unsafe fn new(page: Page, capacity: u32, mut list: FreeList) -> Self {
+        let in_order = list.len == capacity;
+        if in_order {
+            // A whole page is used from front to back, which the hardware prefetches.
+            (list.head, list.tail) = (0, capacity - 1);
+        }
+        Self {
+            page,
+            list,
+            in_order,
+        }
+    }
+
+    pub(in crate::raw) fn len(&self) -> u32 {
+        self.list.len
+    }
+
+    /// The entry at `offset`, which is in the list. Only `pop` lets the result out.
+    #[inline]
+    fn entry(&self, offset: u32) -> Ref<Free> {
+        // SAFETY: the list owns the entry.
+        unsafe { Ref::from_raw(self.page.entry(offset)) }
+    }
+
+    #[inline]
+    fn after(&self, offset: u32) -> u32 {
+        if self.in_order {
+            offset + 1
+        } else {
+            self.entry(offset).next_free()
+        }
+    }
+
+    #[inline]
+    pub(in crate::raw) fn pop(&mut self) -> Option<Ref<Free>> {
+        self.list.len = self.list.len.checked_sub(1)?;
+        let head = self.list.head;
+        if self.list.len != 0 {
+            self.list.head = self.after(head);
+            os::prefetch(self.page.entry(self.list.head).as_ptr());
+        }
+        Some(self.entry(head))
+    }
+
+    /// Keeps the first `keep` entries, which is at least one, and returns any others.
+    pub(super) fn split_off(&mut self, keep: u32) -> Option<Self> {
+        let len = self.list.len.checked_sub(keep).filter(|&len| len != 0)?;
+        let last_kept = (1..keep).fold(self.list.head, |offset, _| self.after(offset));
+        let list = FreeList {
+            head: self.after(last_kept),
+            tail: self.list.tail,
+            len,
+        };
+        (self.list.tail, self.list.len) = (last_kept, keep);
+        Some(Self { list, ..*self })
+    }
+
+    /// What is left, as a linked list and its last entry.
+    pub(super) fn into_list(self) -> Option<(FreeList, Ref<Free>)> {
+        (self.list.len != 0).then(|| {
+            if self.in_order {
+                for offset in self.list.head..self.list.tail {
+                    self.entry(offset).set_next_free(offset + 1);
+                }
+            }
+            (self.list, self.entry(self.list.tail))
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! The word that lets a `TimerId` reach an entry, and keeps a stale one from reaching its next use.
+//!
+//! An id holds no reference. Comparing its serial number with the entry's and then swapping the
+//! state word would not do: in between, the entry could be re-armed with the very same state word
+//! (the ABA problem), and a stranger's timer would be cancelled.
+//!
+//! So the word holds a count of *visitors* beside the serial, much as `Weak::upgrade` uses a
+//! count. A visitor adds itself with a compare-and-swap that also checks the serial. Whoever is
+//! about to reuse or free the entry first *revokes* the id, which clears the serial, so no new
+//! visitor can come. If there are visitors at that moment it does not wait for them. It leaves the
+//! entry behind, and the last of them to leave inherits it.
+
+use crate::sync::{AcqRel, AtomicU64, Relaxed, yield_now};
+
+/// The serial has the other 56 bits: 22 years of a hundred million ids a second.
+const VISITOR_BITS: u32 = 8;
+const VISITORS: u64 = (1 << VISITOR_BITS) - 1;
+
+/// Zero while the entry has no id.
+#[derive(Default)]
+pub(super) struct IdWord(AtomicU64);
+
+impl IdWord {
+    /// The serial, which is taken from `fresh` if there is none yet. The caller has a reference.
+    #[inline]
+    pub(super) fn serial(&self, fresh: impl FnOnce() -> u64) -> u64 {
+        // Whoever uses an id got it from here through the user's own synchronisation.
+        let word = match self.0.load(Relaxed) {
+            0 => {
+                let new = fresh() << VISITOR_BITS;
+                let set = self.0.compare_exchange(0, new, Relaxed, Relaxed);
+                set.err().unwrap_or(new)
+            }
+            word => word,
+        };
+        word >> VISITOR_BITS
+    }
+
+    /// Counts the caller as a visitor, if the entry still has this serial.
+    #[inline]
+    pub(super) fn visit(&self, serial: u64) -> bool {
+        let has_room = |word| word >> VISITOR_BITS == serial && word & VISITORS != VISITORS;
+        loop {
+            let visit = |word| has_room(word).then(|| word + 1);
+            match self.0.fetch_update(Relaxed, Relaxed, visit) {
+                // 255 threads are inside a call with this one id.
+                Err(word) if word >> VISITOR_BITS == serial => yield_now(),
+                outcome => return outcome.is_ok(),
+            }
+        }
+    }
+
+    /// Ends a visit. True if the caller inherits the entry.
+    #[inline]
+    pub(super) fn leave(&self) -> bool {
+        self.change(|word| word - 1) == 1
+    }
+
+    /// Clears any serial. False if there are visitors, who then inherit the entry.
+    ///
+    /// The caller is the only one left who could ask for the serial.
+    #[inline]
+    pub(super) fn revoke(&self) -> bool {
+        self.0.load(Relaxed) == 0 || self.change(|word| word & VISITORS) & VISITORS == 0
+    }
+
+    /// Returns the word from before. Whoever ends up with the entry must come after everyone
+    /// else's use of it, and may be either a visitor or the revoker. So both release and acquire.
+    #[inline]
+    fn change(&self, step: impl Fn(u64) -> u64) -> u64 {
+        let (Ok(old) | Err(old)) = self.0.fetch_update(AcqRel, Relaxed, |old| Some(step(old)));
+        old
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_serial(serial: u64) -> IdWord {
+        let word = IdWord::default();
+        assert_eq!(word.serial(|| serial), serial);
+        word
+    }
+
+    #[test]
+    fn only_the_present_serial_is_admitted() {
+        let word = with_serial(7);
+        assert!(!word.visit(6) && word.visit(7));
+        assert_eq!(word.serial(|| 8), 7);
+        assert!(!word.leave() && word.revoke() && !word.visit(7));
+        assert_eq!(word.serial(|| 8), 8);
+    }
+
+    #[test]
+    fn the_last_visitor_inherits_a_revoked_entry() {
+        let word = with_serial(7);
+        assert!(word.visit(7) && word.visit(7));
+        assert!(!word.revoke() && !word.visit(7));
+        assert_eq!([word.leave(), word.leave()], [false, true]);
+        assert!(word.revoke());
+    }
+}

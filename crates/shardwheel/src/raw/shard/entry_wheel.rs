@@ -1,0 +1,120 @@
+//! A worker's wheel: the safe `Levels`, holding entries by their keys.
+
+use crate::clock::Tick;
+use crate::raw::Shared;
+use crate::raw::alloc::slab::Slab;
+use crate::raw::entry::{EntryKey, Linked, Ref};
+use crate::sync::Arc;
+use crate::wheel::{Levels, SlotId};
+
+/// How many entries are prefetched together. Only prefetches that are issued back to back overlap
+/// their walks of the page tables.
+const GROUP: usize = 32;
+
+/// It owns `LINKED` on the entry of each key, and keeps each entry's place up to date.
+pub(super) struct EntryWheel {
+    levels: Levels,
+    shared: Arc<Shared>,
+    shard: usize,
+}
+
+impl EntryWheel {
+    pub(super) fn new(shared: &Arc<Shared>, shard: usize, size: usize) -> Self {
+        Self {
+            levels: Levels::new(size.next_power_of_two(), shared.clock.ticks.length().0),
+            shared: Arc::clone(shared),
+            shard,
+        }
+    }
+
+    #[inline]
+    fn slab(&self) -> &Slab {
+        &self.shared.shards[self.shard].slab
+    }
+
+    /// For what needs no change of the keys.
+    pub(super) fn levels(&self) -> &Levels {
+        &self.levels
+    }
+
+    pub(super) fn cursor(&self) -> Tick {
+        Tick(self.levels.cursor())
+    }
+
+    /// Moves the cursor to the first occupied slot that starts by `now`, or else to `now`.
+    pub(super) fn advance(&mut self, now: Tick) -> Option<SlotId> {
+        self.levels.advance(now.0)
+    }
+
+    pub(super) fn rewind(&mut self, cursor: Tick) {
+        self.levels.rewind(cursor.0);
+    }
+
+    /// Frees a little unused memory. False if there was none.
+    pub(super) fn trim(&mut self) -> bool {
+        self.levels.trim()
+    }
+
+    #[inline(always)]
+    pub(super) fn insert(&mut self, entry: Ref<Linked>, tick: Tick) {
+        entry.assert_home(self.slab().home);
+        entry.set_place(self.levels.insert(entry.key().0, tick.0));
+    }
+
+    /// Takes out the entry at `place`.
+    ///
+    /// # Safety
+    /// The entry that `key` names is in this wheel, at that place.
+    #[inline]
+    pub(super) unsafe fn remove(&mut self, key: EntryKey, place: u32) -> Ref<Linked> {
+        let moved = self.levels.remove(place);
+        // SAFETY: the wheel owned both. It has given up `key`'s, and only lends the other.
+        unsafe {
+            if let Some(moved) = moved {
+                let moved: Ref<Linked> = self.slab().redeem(EntryKey(moved));
+                moved.set_place(place);
+            }
+            self.slab().redeem(key)
+        }
+    }
+
+    /// Moves up to `most` of a slot's first entries to `entries`, and starts loading them.
+    #[inline]
+    pub(super) fn pop_group(&mut self, slot: SlotId, most: u32, entries: &mut Vec<Ref<Linked>>) {
+        let mut keys = [0; GROUP];
+        let keys = self
+            .levels
+            .pop_many(slot, &mut keys[..GROUP.min(most as usize)]);
+        self.redeem_all(keys.iter().copied(), entries);
+    }
+
+    /// Adds to `entries` those of `keys`, which have just been taken out of the levels.
+    #[inline]
+    fn redeem_all(&self, keys: impl Iterator<Item = u32>, entries: &mut Vec<Ref<Linked>>) {
+        let slab = self.slab();
+        // SAFETY: `insert` gave up a reference for each key, and the levels give each back once.
+        entries.extend(keys.map(|key| unsafe { slab.redeem(EntryKey(key)) }));
+        entries.iter().for_each(Ref::prefetch);
+    }
+
+    /// Empties the wheel into `each`, page by page. In the wheel's own order, each of millions of
+    /// entries would be a cache miss.
+    pub(super) fn drain(&mut self, mut each: impl FnMut(Ref<Linked>)) {
+        const WORDS_PER_PAGE: usize = 64;
+        let mut pages: Vec<[u64; WORDS_PER_PAGE]> = Vec::new();
+        while let Some(slot) = self.advance(Tick::NEVER) {
+            while let Some(key) = self.levels.pop(slot).map(EntryKey) {
+                let (page, offset) = (key.page() as usize, key.offset() as usize);
+                pages.resize(pages.len().max(page + 1), [0; WORDS_PER_PAGE]);
+                pages[page][offset / 64] |= 1 << (offset % 64);
+            }
+        }
+        let mut entries = Vec::new();
+        // A key is its page followed by its offset, so these are the bits of all keys in order.
+        for (index, &word) in pages.as_flattened().iter().enumerate() {
+            let bits = (0..64).filter(|bit| word >> bit & 1 != 0);
+            self.redeem_all(bits.map(|bit| index as u32 * 64 + bit), &mut entries);
+            entries.drain(..).for_each(&mut each);
+        }
+    }
+}
