@@ -180,7 +180,7 @@ impl Sleep {
         }
     }
 
-    fn port(&self) -> Option<PortId> {
+    pub(super) fn port(&self) -> Option<PortId> {
         match &self.stage {
             Stage::Fresh(_, port) | Stage::Elapsed(_, port) => *port,
             Stage::Armed(entry) | Stage::Overdue(entry) => entry.port(),

@@ -11,6 +11,9 @@
 //! next tick and checks again. It gives up after two prompt checks in a row, since one could be a
 //! stall that happened to end on the tick. Its owner polls the guarded future before each step.
 //!
+//! On a port every check counts as prompt. Its loop polls the sockets and runs timers in turn, so it
+//! has polled them between any two checks, however late those are.
+//!
 //! The yield also serves many timeouts in one `FuturesUnordered`. That returns to the executor
 //! when its futures wake themselves, so the rest are polled with a new budget.
 
@@ -50,6 +53,13 @@ impl Checks {
             count,
             last_was_prompt: prompt,
         })
+    }
+
+    fn stalled(self) -> Self {
+        Self {
+            last_was_prompt: false,
+            ..self
+        }
     }
 }
 
@@ -104,13 +114,15 @@ impl Grace {
                 Self::Waiting => Checks::default(),
                 Self::Paused(checks) if outcome.is_ok() => checks,
                 Self::Yielded(checks) => {
-                    *self = checks
-                        .and(is_prompt(sleep))
-                        .map_or(Self::Elapsed, Self::Paused);
-                    if let Self::Paused(_) = self {
-                        sleep.reset_after(PAUSE);
-                        outcome = ready!(sleep.poll_elapsed(cx));
-                    }
+                    let Some(checks) = checks.and(is_prompt(sleep)) else {
+                        *self = Self::Elapsed;
+                        return Poll::Ready(Ok(()));
+                    };
+                    *self = Self::Paused(checks);
+                    sleep.reset_after(PAUSE);
+                    outcome = ready!(sleep.poll_elapsed(cx));
+                    // The thread lost its core for the whole pause, so the executor has not run.
+                    *self = Self::Paused(checks.stalled());
                     continue;
                 }
                 // A shutdown between checks ends them. The deadline came first, so it is no error.
@@ -126,7 +138,7 @@ impl Grace {
 fn is_prompt(sleep: &Sleep) -> bool {
     let clock = &sleep.shared().clock;
     let tick = clock.ticks.ceil(clock.ticks.time_of(sleep.deadline()));
-    clock.instant() <= clock.ticks.instant_of_tick(tick) + PROMPT
+    sleep.port().is_some() || clock.instant() <= clock.ticks.instant_of_tick(tick) + PROMPT
 }
 
 /// A [`Sleep`] that completes only once its task has had a fair chance to see a result that came by

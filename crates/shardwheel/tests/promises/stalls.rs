@@ -138,6 +138,22 @@ fn timeouts_fire_on_an_executor_that_never_catches_up() {
 }
 
 #[test]
+fn on_a_port_a_late_timeout_waits_for_one_more_turn_of_the_loop() {
+    let engine = Engine::new().unwrap();
+    let (mut port, waiter) = (engine.timer().port(), Waiter::new());
+    let mut late = port.timer().timeout(ms(200), pending::<()>());
+    assert!(waiter.poll(&mut late).is_pending());
+    for turn in 1..=2 {
+        pass(Instant::now() + ms(250));
+        assert!(waiter.poll(&mut late).is_pending());
+        eventually("the port wakes it", || port.run_due(1) == 1);
+        // The first poll yields, and the second decides.
+        assert!(waiter.poll(&mut late).is_pending());
+        assert_eq!(waiter.poll(&mut late).is_ready(), turn == 2);
+    }
+}
+
+#[test]
 fn a_zero_timeout_waits_for_no_tick_on_the_real_clock_either() {
     let outcome = poll(&mut timeout(ZERO, pending::<()>()));
     assert!(matches!(outcome, Poll::Ready(Err(_))));
