@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::port::Home;
+
 /// How long anything may take. It only has to tell late from never.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -71,6 +73,7 @@ pub struct Rhythm {
 #[derive(Debug)]
 pub struct Record {
     pub book: Arc<Book>,
+    home: Home,
     rhythm: Option<Rhythm>,
     /// No later than the last deadline accepted by the schedule or a reset that held this lock.
     deadline: Mutex<u64>,
@@ -89,9 +92,10 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn open(book: &Arc<Book>, deadline: u64, rhythm: Option<Rhythm>) -> Arc<Self> {
+    pub fn open(book: &Arc<Book>, home: Home, deadline: u64, rhythm: Option<Rhythm>) -> Arc<Self> {
         Arc::new(Self {
             book: Arc::clone(book),
+            home,
             rhythm,
             deadline: Mutex::new(deadline),
             rival_deadline: u64::MAX.into(),
@@ -111,6 +115,7 @@ impl Record {
         if DISPOSING.get() {
             return;
         }
+        assert!(self.home.is_here(), "ran in the wrong place: {self:?}");
         let (started, earlier_runs) = (now(), self.runs.fetch_add(1, Relaxed));
         assert!(!self.running.swap(true, Relaxed), "runs overlap: {self:?}");
         self.started.store(started, Relaxed);

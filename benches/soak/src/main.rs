@@ -11,6 +11,7 @@ mod ledger;
 mod memory;
 mod nap;
 mod options;
+mod port;
 mod rng;
 mod site;
 mod task;
@@ -53,7 +54,7 @@ fn main() -> ExitCode {
 fn soak(options: &Options, memory: &memory::Watch) {
     let (mut rng, started) = (Rng::new(options.seed), Instant::now());
     let deadline = options.duration.and_then(|it| started.checked_add(it));
-    let resident = Host::lasting();
+    let resident = Host::lasting(&mut rng);
     let (mut done, mut rounds, mut guests_timers, mut reported) = (0, 0, 0, started);
     loop {
         let size = (1 << (10 + rng.below(13))).min(options.operations - done);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
-use shardwheel::{DelayQueue, IdleTimeout, ShutDown, Sleep};
+use shardwheel::{DelayQueue, IdleTimeout, ShutDown, Sleep, Timer};
 
 use crate::actor::Actor;
 use crate::ledger::{Book, instant, now, wait_until};
+use crate::port::Home;
 use crate::rng::Rng;
 use crate::site::Site;
 use crate::task::When;
@@ -15,6 +16,8 @@ use crate::task::When;
 /// A waker. One that is leaked keeps its book alive, as a lost task does.
 struct Flag {
     book: Arc<Book>,
+    /// Absent if it may be woken anywhere.
+    home: Option<Home>,
     woken: AtomicBool,
     panics: bool,
     meddles: Option<(Arc<Site>, u64)>,
@@ -22,6 +25,11 @@ struct Flag {
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
+        let is_home = self.home.as_ref().is_none_or(Home::is_here);
+        assert!(
+            is_home || self.book.stopping.load(Relaxed),
+            "woken in the wrong place"
+        );
         self.woken.store(true, SeqCst);
         if let Some((site, seed)) = &self.meddles {
             Actor::meddle(site, *seed);
@@ -41,8 +49,7 @@ enum Alarm {
 }
 
 impl Alarm {
-    fn new(site: &Site, when: &When, rng: &mut Rng) -> Self {
-        let timer = &site.timer;
+    fn new(site: &Site, timer: &Timer, when: &When, rng: &mut Rng) -> Self {
         match rng.below(16) {
             0..3 => Self::Idle(timer.idle_timeout(when.delay)),
             // After shutdown a queue can only panic.
@@ -88,13 +95,12 @@ pub struct Nap {
     waiting: bool,
 }
 
-fn flag(site: &Arc<Site>, alarm: &Alarm, rng: &mut Rng) -> Arc<Flag> {
-    // A queue may wake its task on the caller's thread, where no engine contains a panic.
-    let may_panic = !matches!(alarm, Alarm::Queue(_));
+fn flag(site: &Arc<Site>, home: Option<Home>, rng: &mut Rng) -> Arc<Flag> {
     Arc::new(Flag {
         book: Arc::clone(&site.book),
         woken: AtomicBool::new(false),
-        panics: may_panic && rng.one_in(1024),
+        panics: home.is_some() && rng.one_in(1024),
+        home,
         meddles: rng.one_in(64).then(|| (Arc::clone(site), rng.next())),
     })
 }
@@ -102,9 +108,13 @@ fn flag(site: &Arc<Site>, alarm: &Alarm, rng: &mut Rng) -> Arc<Flag> {
 impl Nap {
     pub fn new(site: &Arc<Site>, rng: &mut Rng) -> Self {
         let when = When::random(rng);
-        let alarm = Alarm::new(site, &when, rng);
+        let (alarm, home) = site.with_a_timer(rng, |timer, home, rng| {
+            (Alarm::new(site, timer, &when, rng), home)
+        });
+        // The others may wake their task on the caller's thread, where no engine contains a panic.
+        let home = matches!(alarm, Alarm::Sleep(_)).then_some(home);
         Self {
-            flag: flag(site, &alarm, rng),
+            flag: flag(site, home, rng),
             alarm,
             deadline: when.time,
             waiting: false,
@@ -112,7 +122,7 @@ impl Nap {
     }
 
     pub fn change_waker(&mut self, site: &Arc<Site>, rng: &mut Rng) {
-        self.flag = flag(site, &self.alarm, rng);
+        self.flag = flag(site, self.flag.home.clone(), rng);
         self.poll();
     }
 

@@ -9,6 +9,7 @@ use shardwheel::{Builder, Engine, Job, Pinning, Timer};
 
 use crate::ledger::{Book, Planned, disposing, wait_until};
 use crate::nap::Nap;
+use crate::port::{EventLoop, Home, Latest};
 use crate::rng::Rng;
 use crate::task::Held;
 
@@ -44,9 +45,22 @@ pub struct Site {
     pub book: Arc<Book>,
     pub handles: Table<Arc<Held>>,
     pub naps: Table<Nap>,
+    port: Arc<Latest>,
 }
 
 impl Site {
+    /// Calls `make` with the engine's own timer, or now and then with a port's.
+    pub fn with_a_timer<R>(
+        &self,
+        rng: &mut Rng,
+        make: impl FnOnce(&Timer, Home, &mut Rng) -> R,
+    ) -> R {
+        match rng.one_in(4).then(|| self.port.get()).flatten() {
+            Some((timer, home)) => make(&timer, home, rng),
+            None => make(&self.timer, Home::default(), rng),
+        }
+    }
+
     /// Cancels what is far off, and waits for everything else to end with no further call.
     pub fn settle(&self) {
         let is_settled = || {
@@ -66,6 +80,11 @@ impl Site {
         // Pairs with the release of each reference to the book.
         fence(Acquire);
         assert_eq!(self.timer.pending(), 0, "pending with every task ended");
+        assert_eq!(
+            self.timer.stats().sleeps_pending,
+            0,
+            "with every sleep dropped"
+        );
     }
 }
 
@@ -73,16 +92,18 @@ impl Site {
 pub struct Host {
     pub site: Arc<Site>,
     engine: Option<Engine>,
+    event_loop: Option<EventLoop>,
     reported_panics: Arc<AtomicU64>,
 }
 
 impl Host {
     /// The engine that lasts for the whole run.
-    pub fn lasting() -> Self {
+    pub fn lasting(rng: &mut Rng) -> Self {
         Self::build(
             Engine::builder().tick(Duration::from_micros(100)),
             None,
             true,
+            rng,
         )
     }
 
@@ -97,10 +118,20 @@ impl Host {
             1 => builder.executor(two_threads()),
             _ => builder.executor_threads(rng.pick(&[1..=1, 0..=3, 2..=64]).clone()),
         };
-        Self::build(builder, *rng.pick(&[None, None, Some(7), Some(500)]), false)
+        Self::build(
+            builder,
+            *rng.pick(&[None, None, Some(7), Some(500)]),
+            false,
+            rng,
+        )
     }
 
-    fn build(mut builder: Builder, max_pending: Option<usize>, is_lasting: bool) -> Self {
+    fn build(
+        mut builder: Builder,
+        max_pending: Option<usize>,
+        is_lasting: bool,
+        rng: &mut Rng,
+    ) -> Self {
         if let Some(max) = max_pending {
             builder = builder.max_pending(max);
         }
@@ -111,7 +142,10 @@ impl Host {
             reported.fetch_add(1, Relaxed);
         });
         let engine = builder.build().unwrap();
+        let port = Arc::<Latest>::default();
+        let event_loop = EventLoop::start(engine.timer().clone(), Arc::clone(&port), rng.fork());
         Self {
+            event_loop: Some(event_loop),
             site: Arc::new(Site {
                 timer: engine.timer().clone(),
                 max_pending,
@@ -119,6 +153,7 @@ impl Host {
                 book: Arc::default(),
                 handles: Table::new(),
                 naps: Table::new(),
+                port,
             }),
             engine: Some(engine),
             reported_panics,
@@ -151,6 +186,7 @@ impl Host {
             self.check_places(max);
         }
         self.shut_down();
+        self.event_loop.take().into_iter().for_each(EventLoop::stop);
         let (book, stats) = (&self.site.book, self.site.timer.stats());
         assert_eq!(
             [stats.scheduled, stats.rejected, stats.fired, stats.panicked],

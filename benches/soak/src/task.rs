@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use shardwheel::MissedTickBehavior::{Burst, Delay, Skip};
-use shardwheel::{Repeat, ScheduleError, ScheduleErrorKind, TimerHandle};
+use shardwheel::{Repeat, ScheduleError, ScheduleErrorKind, Timer, TimerHandle};
 
 use crate::actor::Actor;
 use crate::ledger::{Record, Rhythm, disposing, instant, now};
+use crate::port::Home;
 use crate::rng::Rng;
 use crate::site::Site;
 
@@ -90,6 +91,12 @@ pub struct Held {
 impl Held {
     /// `None` if the task is refused.
     pub fn schedule(site: &Arc<Site>, rng: &mut Rng) -> Option<Self> {
+        site.with_a_timer(rng, |timer, home, rng| {
+            Self::schedule_on(site, timer, home, rng)
+        })
+    }
+
+    fn schedule_on(site: &Arc<Site>, timer: &Timer, home: Home, rng: &mut Rng) -> Option<Self> {
         let when = When::random(rng);
         let rhythm = rng.one_in(16).then(|| Rhythm {
             period: 1 + rng.below(NEAR / 2),
@@ -102,8 +109,8 @@ impl Held {
             200..300 => Some(Habit::MeddlesInDrop(Arc::clone(site), rng.next())),
             _ => None,
         };
-        let record = Record::open(&site.book, when.time, rhythm);
-        let (timer, body) = (&site.timer, Body(Arc::clone(&record), habit.map(Box::new)));
+        let record = Record::open(&site.book, home, when.time, rhythm);
+        let body = Body(Arc::clone(&record), habit.map(Box::new));
         let handle = if let Some(rhythm) = rhythm {
             let task = move || {
                 body.run();

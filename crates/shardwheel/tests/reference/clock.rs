@@ -15,8 +15,19 @@ pub struct Clock {
     pub origin: Instant,
     pub tick: Time,
     pub now: Time,
+    /// A task is running inside `advance`.
     pub in_task: bool,
+    pub in_run_due: bool,
+    /// Whose timer new tasks and sleeps are made on.
+    pub chosen: Source,
     pub stopped: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Engine,
+    Port,
+    DroppedPort,
 }
 
 /// A deadline, in the form that the engine is given it.

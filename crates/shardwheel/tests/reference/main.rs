@@ -7,6 +7,7 @@
 
 mod clock;
 mod idle;
+mod port;
 mod queue;
 mod script;
 mod sleeps;
@@ -17,9 +18,13 @@ mod world;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use script::{Op, idle_op, op, queue_op, script, sleep_op, task_op};
+use script::{Op, Script, idle_op, op, queue_op, script, sleep_op, task_op};
 
 fn check(ops: impl Strategy<Value = Op> + 'static) {
+    check_scripts(script(ops, false));
+}
+
+fn check_scripts(scripts: impl Strategy<Value = Script>) {
     let seed: u64 = std::env::var("SHARDWHEEL_SEED").map_or(1, |seed| seed.parse().unwrap());
     let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let config = Config {
@@ -27,7 +32,7 @@ fn check(ops: impl Strategy<Value = Op> + 'static) {
         max_shrink_iters: 20_000,
         ..Config::default()
     };
-    let outcome = TestRunner::new_with_rng(config, rng).run(&script(ops), |script| {
+    let outcome = TestRunner::new_with_rng(config, rng).run(&scripts, |script| {
         world::play(&script);
         Ok(())
     });
@@ -54,6 +59,12 @@ fn idle_timeouts_match_the_reference() {
 #[test]
 fn a_delay_queue_matches_the_reference() {
     check(queue_op());
+}
+
+#[test]
+fn tasks_and_sleeps_on_a_port_match_the_reference() {
+    let ops = proptest::prop_oneof![2 => task_op(task_op(op())), 1 => sleep_op()];
+    check_scripts(script(ops, true));
 }
 
 #[test]

@@ -92,7 +92,13 @@ impl Queue {
                     .for_each(|(_, filing)| *filing = None);
             }
             QueueOp::ShrinkToFit => self.real.shrink_to_fit(),
-            QueueOp::Replace => *self = Self::new(timer),
+            QueueOp::Replace => {
+                let may_be_armed = self.may_be_armed;
+                *self = Self {
+                    may_be_armed,
+                    ..Self::new(timer)
+                };
+            }
         }
         self.check(clock);
     }

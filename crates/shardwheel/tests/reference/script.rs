@@ -119,6 +119,12 @@ pub enum Step {
     AdvanceToNext,
     /// Takes every free entry, so that those of ended timers are reused.
     Crowd,
+    /// Chooses the timer for new tasks and sleeps: the port's, or the engine's own.
+    UsePort(bool),
+    NextDue,
+    RunDue(usize),
+    /// Drops the port and makes another. The timer in use stays as it is.
+    ReplacePort,
 }
 
 #[derive(Clone, Debug)]
@@ -263,7 +269,21 @@ pub fn queue_op() -> BoxedStrategy<Op> {
     .boxed()
 }
 
-pub fn script(ops: impl Strategy<Value = Op> + 'static) -> impl Strategy<Value = Script> {
+fn port_step() -> BoxedStrategy<Step> {
+    prop_oneof![
+        6 => prop::bool::weighted(0.8).prop_map(Step::UsePort),
+        8 => Just(Step::NextDue),
+        6 => (0..3_usize).prop_map(Step::RunDue),
+        10 => Just(Step::RunDue(usize::MAX)),
+        1 => Just(Step::ReplacePort),
+    ]
+    .boxed()
+}
+
+pub fn script(
+    ops: impl Strategy<Value = Op> + 'static,
+    has_port: bool,
+) -> impl Strategy<Value = Script> {
     let ops = ops.boxed();
     let tick = prop_oneof![
         select(&[1_000, 1_001, 1_000_000, 7_000_003, 3_600_000_000_000][..]),
@@ -276,6 +296,10 @@ pub fn script(ops: impl Strategy<Value = Op> + 'static) -> impl Strategy<Value =
         10 => Just(Step::AdvanceToNext),
         1 => Just(Step::Crowd),
     ];
+    let step = match has_port {
+        true => prop_oneof![3 => step, 1 => port_step()].boxed(),
+        false => step.boxed(),
+    };
     let settings = (tick, wheel_size, option::weighted(0.3, 0..8_usize));
     (settings, vec(step, 0..200), vec(ops, 0..12)).prop_map(
         |((tick, wheel_size, max_pending), steps, after_shutdown)| Script {

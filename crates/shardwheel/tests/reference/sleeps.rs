@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use shardwheel::{Interval, Sleep, Timeout, Timer};
 
-use crate::clock::{Clock, Deadline, Time, nanos, stride};
+use crate::clock::{Clock, Deadline, Due, Source, Time, nanos, stride};
+use crate::port::Delivery;
 use crate::script::{SleepOp, When};
 use crate::wakes::Wakes;
 
@@ -24,15 +25,23 @@ struct Sleeper {
     elapsed: bool,
     /// Which waker the engine holds, and when it must wake it.
     waker: Option<usize>,
-    fires: Option<Time>,
+    due: Option<Due>,
+    port: Option<Delivery>,
+    /// Its port has been dropped. Until the engine notices, it may still wait to be woken when an
+    /// ordinary sleep would be ready.
+    is_orphan: bool,
 }
 
 #[derive(Default)]
-pub struct Sleeps(Vec<Sleeper>);
+pub struct Sleeps {
+    all: Vec<Sleeper>,
+    /// How many times the engine or the port has fired one.
+    pub fired: u64,
+}
 
 impl Sleeps {
     pub fn apply(&mut self, op: SleepOp, timer: &Timer, clock: &Clock) {
-        let len = self.0.len();
+        let len = self.all.len();
         match op {
             SleepOp::Sleep(when) => self.add(when, timer, clock, |deadline| match deadline {
                 Deadline::After(delay) => Real::Sleep(timer.sleep(delay)),
@@ -58,17 +67,17 @@ impl Sleeps {
             }
             SleepOp::Poll(pick, waker) => {
                 if let Some(index) = pick.among(len) {
-                    self.0[index].poll(waker, clock);
+                    self.all[index].poll(waker, clock);
                 }
             }
             SleepOp::Reset(pick, when) => {
                 if let Some(index) = pick.among(len) {
-                    self.0[index].reset(clock.deadline(when), clock);
+                    self.all[index].reset(clock.deadline(when), clock);
                 }
             }
             SleepOp::Drop(pick) => {
                 if let Some(index) = pick.among(len) {
-                    let Sleeper { real, wakers, .. } = self.0.remove(index);
+                    let Sleeper { real, wakers, .. } = self.all.remove(index);
                     drop(real);
                     assert_eq!(wakers.map(|it| it.clones()), [0, 0]);
                 }
@@ -78,30 +87,51 @@ impl Sleeps {
 
     fn add(&mut self, when: When, timer: &Timer, clock: &Clock, make: impl Fn(Deadline) -> Real) {
         let deadline = clock.deadline(when);
-        self.0.push(Sleeper {
+        self.all.push(Sleeper {
             real: make(deadline),
             wakers: [Wakes::new(timer), Wakes::new(timer)],
             deadline: clock.exact(deadline),
             elapsed: false,
             waker: None,
-            fires: None,
+            due: None,
+            port: Delivery::of_new(clock),
+            is_orphan: clock.chosen == Source::DroppedPort,
         });
     }
 
-    /// When the first armed sleep must be woken.
+    /// When the engine must wake the first armed sleep.
     pub fn next(&self) -> Option<Time> {
-        self.0.iter().filter_map(|sleeper| sleeper.fires).min()
+        let ordinary = self.all.iter().filter(|it| it.port.is_none());
+        ordinary.filter_map(|it| Some(it.due?.fires)).min()
+    }
+
+    pub fn armed(&self) -> usize {
+        self.all.iter().filter(|it| it.due.is_some()).count()
+    }
+
+    /// The tick and delivery of each armed sleep of the port.
+    pub fn on_port(&mut self) -> impl Iterator<Item = (Time, &mut Delivery)> {
+        (self.all.iter_mut()).filter_map(|it| Some((it.due?.tick, it.port.as_mut()?)))
+    }
+
+    pub fn port_dropped(&mut self, clock: &Clock) {
+        for it in self.all.iter_mut().filter(|it| it.port.is_some()) {
+            it.is_orphan = true;
+            (it.port, it.due) = (None, it.due.map(|due| clock.on(due.tick)));
+        }
     }
 
     /// Judges the wakes since the last call, and what each sleep says of itself.
     pub fn check(&mut self, clock: &Clock) {
-        for sleeper in &mut self.0 {
+        for sleeper in &mut self.all {
             for (index, wakes) in sleeper.wakers.iter().enumerate() {
                 for woken in wakes.take() {
                     assert_eq!(sleeper.waker, Some(index), "the wrong waker was woken");
-                    let fires = sleeper.fires.take().expect("a needless wake");
+                    let due = sleeper.due.take().expect("a needless wake");
                     if !clock.stopped {
-                        assert_eq!(clock.time(woken), fires, "the time of a wake");
+                        let now = clock.time(woken);
+                        Delivery::check_fire(sleeper.port, due, &Clock { now, ..*clock });
+                        self.fired += 1;
                         sleeper.elapsed = true;
                     }
                 }
@@ -131,15 +161,20 @@ impl Sleeper {
             Poll::Pending => {
                 assert!(!clock.stopped && !self.elapsed, "it should be ready");
                 if self.waker != Some(waker) {
-                    assert!(!reached, "a reached deadline was armed");
+                    let must_wait = self.due.is_some() && (self.port.is_some() || self.is_orphan);
+                    assert!(!reached || must_wait, "a reached deadline was armed");
                     self.waker = Some(waker);
-                    self.fires = Some(clock.ceil(self.deadline));
+                    self.arm(clock);
                 }
             }
             Poll::Ready(Some(tick)) => {
                 assert!(reached, "it completed early");
                 if !self.elapsed {
                     assert!(!clock.stopped, "a false timeout");
+                    assert!(
+                        self.port.and(self.due).is_none(),
+                        "it did not wait for its port"
+                    );
                     self.disarm();
                     self.elapsed = true;
                 }
@@ -168,6 +203,10 @@ impl Sleeper {
     }
 
     fn reset(&mut self, mut deadline: Deadline, clock: &Clock) {
+        if self.is_orphan && clock.exact(deadline) <= clock.now {
+            // The reference could not tell whether an interval was then ready.
+            return;
+        }
         match (&mut self.real, deadline) {
             (Real::Sleep(sleep), Deadline::After(delay)) => sleep.reset_after(delay),
             (Real::Sleep(sleep), Deadline::At(instant)) => sleep.reset(instant),
@@ -191,15 +230,20 @@ impl Sleeper {
         if self.waker.is_none() || clock.stopped {
             return self.disarm();
         }
-        self.elapsed = deadline <= clock.now;
-        self.fires = Some(if self.elapsed {
-            clock.due(Deadline::After(Duration::ZERO)).fires
+        self.elapsed = deadline <= clock.now && self.port.is_none();
+        self.arm(clock);
+    }
+
+    fn arm(&mut self, clock: &Clock) {
+        self.due = Some(if self.deadline <= clock.now {
+            clock.due(Deadline::After(Duration::ZERO))
         } else {
-            clock.ceil(deadline)
+            clock.on(clock.ceil(self.deadline))
         });
+        self.port = self.port.and(Some(Delivery::Posted));
     }
 
     fn disarm(&mut self) {
-        (self.waker, self.fires, self.elapsed) = (None, None, false);
+        (self.waker, self.due, self.elapsed) = (None, None, false);
     }
 }

@@ -9,6 +9,7 @@ use shardwheel::ScheduleErrorKind::{self, Full, InvalidRepeat, ShutDown};
 use shardwheel::{Repeat, ScheduleError, Timer, TimerGuard, TimerHandle, TimerId, Unfired};
 
 use crate::clock::{Clock, Deadline, Due, Time, nanos, stride};
+use crate::port::Delivery;
 use crate::script::{Control, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +40,7 @@ struct Task {
     state: State,
     due: Due,
     cadence: Option<Cadence>,
+    port: Option<Delivery>,
 }
 
 struct Cadence {
@@ -103,9 +105,22 @@ impl Tasks {
         self.all.iter().filter(|task| task.state == State::Pending)
     }
 
-    /// When the first pending task must start.
+    /// When the engine must start the first pending task.
     pub fn next(&self) -> Option<Time> {
-        self.pending().map(|task| task.due.fires).min()
+        let ordinary = self.pending().filter(|task| task.port.is_none());
+        ordinary.map(|task| task.due.fires).min()
+    }
+
+    /// The tick and delivery of each pending task of the port.
+    pub fn on_port(&mut self) -> impl Iterator<Item = (Time, &mut Delivery)> {
+        let pending = self.all.iter_mut().filter(|it| it.state == State::Pending);
+        pending.filter_map(|task| Some((task.due.tick, task.port.as_mut()?)))
+    }
+
+    pub fn port_dropped(&mut self, clock: &Clock) {
+        for task in self.all.iter_mut().filter(|task| task.port.is_some()) {
+            (task.port, task.due) = (None, clock.on(task.due.tick));
+        }
     }
 
     /// Schedules a one-shot for `first`, or a repeat if there is a `plan`.
@@ -163,6 +178,7 @@ impl Tasks {
             state: State::Pending,
             due,
             cadence,
+            port: Delivery::of_new(clock),
         });
     }
 
@@ -195,6 +211,7 @@ impl Tasks {
                 assert_eq!(moved, was_pending, "the result of a reset");
                 if moved {
                     task.due = clock.due(deadline);
+                    task.port = task.port.map(Delivery::after_reset);
                     task.cadence
                         .iter_mut()
                         .for_each(|it| it.reset_in_run = true);
@@ -222,16 +239,20 @@ impl Tasks {
         }
     }
 
-    pub fn start(&mut self, index: usize, clock: &Clock) {
+    /// Returns the task's tick, if the port was bound to run it in tick order.
+    pub fn start(&mut self, index: usize, clock: &Clock) -> Option<Time> {
         let task = &mut self.all[index];
         assert_eq!(task.state, State::Pending, "an ended task ran");
-        assert_eq!(clock.now, task.due.fires, "the time of a run");
+        Delivery::check_fire(task.port, task.due, clock);
         assert_eq!(self.running.replace((index, task.due.tick)), None);
         self.counts.fired += 1;
         match &mut task.cadence {
             Some(cadence) => cadence.reset_in_run = false,
             None => task.state = State::Expired,
         }
+        let delivery = task.port.as_mut()?;
+        (std::mem::replace(delivery, Delivery::HeldBack) == Delivery::Certain)
+            .then_some(task.due.tick)
     }
 
     /// Ends the run in progress, and says what it returns unless it `panics`.

@@ -26,6 +26,10 @@ impl Wakes {
         std::mem::take(&mut self.0.1.lock().unwrap())
     }
 
+    pub fn waker(&self) -> Waker {
+        Waker::from(Arc::clone(&self.0))
+    }
+
     /// How many clones of the waker are out.
     pub fn clones(&self) -> usize {
         Arc::strong_count(&self.0) - 1
@@ -33,7 +37,7 @@ impl Wakes {
 
     /// Polls with this waker. `None` if that panics as promise 13 says.
     pub fn poll<T>(&self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<Poll<T>> {
-        let waker = Waker::from(Arc::clone(&self.0));
+        let waker = self.waker();
         catch_unwind(AssertUnwindSafe(|| poll(&mut Context::from_waker(&waker))))
             .map_err(|panic| assert!(panic.downcast::<String>().unwrap().contains("shutdown")))
             .ok()

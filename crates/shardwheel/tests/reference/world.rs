@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use shardwheel::{Engine, ManualEngine, Timer};
 
-use crate::clock::{Clock, Deadline, HORIZON, Time, nanos};
+use crate::clock::{Clock, Deadline, HORIZON, Source, Time, nanos};
 use crate::idle::Idles;
+use crate::port::{Delivery, Owner};
 use crate::queue::Queue;
 use crate::script::{Body, Op, Script, Span, Step};
 use crate::sleeps::Sleeps;
@@ -22,6 +23,15 @@ struct World {
     /// For tasks, which take the lock while the engine advances.
     this: Weak<Mutex<World>>,
     timer: Timer,
+    /// Where new tasks and sleeps are made: `timer`, or that of a port, which may have been dropped.
+    chosen: Timer,
+    owner: Owner,
+    has_used_port: bool,
+    /// The port may have been handed a timer. If that was then put off, the engine learns of the new
+    /// deadline only when the owner next runs.
+    port_may_hold: bool,
+    /// Tasks started so far.
+    runs: u64,
     clock: Clock,
     tasks: Tasks,
     sleeps: Sleeps,
@@ -51,6 +61,8 @@ pub fn play(script: &Script) {
                 tick: nanos(script.tick),
                 now: 0,
                 in_task: false,
+                in_run_due: false,
+                chosen: Source::Engine,
                 stopped: false,
             },
             tasks: Tasks::new(script.max_pending),
@@ -58,6 +70,11 @@ pub fn play(script: &Script) {
             idles: Idles::default(),
             queue: Queue::new(&timer),
             panics: 0,
+            chosen: timer.clone(),
+            owner: Owner::new(&timer),
+            has_used_port: false,
+            port_may_hold: false,
+            runs: 0,
             timer,
         })
     });
@@ -68,6 +85,10 @@ pub fn play(script: &Script) {
             Step::Advance(span) => advance(&mut engine, &world, *span),
             Step::AdvanceToNext => advance_to_next(&mut engine, &world),
             Step::Crowd => lock(&world).crowd(),
+            Step::UsePort(uses_port) => lock(&world).choose_timer(*uses_port),
+            Step::NextDue => lock(&world).next_due(),
+            Step::RunDue(most) => run_due(&world, *most),
+            Step::ReplacePort => lock(&world).replace_port(),
         }
     }
 
@@ -75,8 +96,9 @@ pub fn play(script: &Script) {
     let world = &mut *lock(&world);
     world.clock.stopped = true;
     world.tasks.returned(report.unfired, &world.clock);
+    world.owner.take_port().run_due(usize::MAX);
     world.check();
-    assert_eq!(world.next(), None, "shutdown left a sleep unwoken");
+    assert_eq!(world.sleeps.armed(), 0, "shutdown left a sleep unwoken");
     world.check_woken();
     script.after_shutdown.iter().for_each(|op| world.apply(op));
 }
@@ -93,15 +115,23 @@ fn advance(engine: &mut ManualEngine, world: &Mutex<World>, span: Span) {
 
 fn advance_to_next(engine: &mut ManualEngine, world: &Mutex<World>) {
     let (next, start) = {
-        let world = lock(world);
-        (world.next().filter(|&at| at <= HORIZON), world.clock.now)
+        let world = &mut *lock(world);
+        let now = world.clock.now;
+        let on_port = world
+            .on_port()
+            .map(|it| it.0)
+            .filter(|&tick| tick > now)
+            .min();
+        let known = on_port.filter(|_| !world.port_may_hold);
+        let next = world.next().into_iter().chain(known).min();
+        (next.filter(|&at| at <= HORIZON), now)
     };
     let Some(found) = drive(world, || engine.advance_to_next()) else {
         return;
     };
     let world = lock(world);
     let reached = found.then_some(world.clock.now);
-    if found && (world.queue.may_be_armed || world.idles.may_be_armed) {
+    if found && (world.has_hidden_sleeps() || world.has_used_port) {
         assert!(next.is_none() || reached <= next);
     } else {
         assert_eq!(reached, next);
@@ -126,18 +156,55 @@ fn drive<R>(world: &Mutex<World>, advance: impl FnOnce() -> R) -> Option<R> {
         let is_later = |at| at > world.clock.now;
         assert!(world.next().is_none_or(is_later), "a due timer was left");
         world.check_woken();
+        world.on_port().for_each(|it| *it.1 = Delivery::Certain);
+        world.check_owner();
     } else {
         assert_eq!(world.clock.now, last_run, "the clock stops at a panic");
     }
     outcome
 }
 
+fn run_due(world: &Mutex<World>, most: usize) {
+    let fired = |world: &World| world.runs + world.sleeps.fired;
+    let (mut port, before) = {
+        let world = &mut *lock(world);
+        world.clock.in_run_due = true;
+        (world.owner.take_port(), fired(world))
+    };
+    let count = port.run_due(most);
+    let world = &mut *lock(world);
+    world.owner.real = Some(port);
+    world.follow_clock();
+    world.check();
+    world.clock.in_run_due = false;
+    assert_eq!(
+        count as u64,
+        fired(world) - before,
+        "the count of `run_due`"
+    );
+    assert_eq!(world.panics, world.timer.stats().panicked);
+    let is_left = world
+        .first_certain()
+        .is_some_and(|it| it <= world.clock.now);
+    assert!(
+        count == most || (count < most && !is_left),
+        "a due timer was left"
+    );
+    world.port_may_hold &= count != 0 || most == 0;
+    let held_back = world.on_port().filter(|it| *it.1 == Delivery::HeldBack);
+    held_back.for_each(|it| *it.1 = Delivery::Posted);
+}
+
 fn run(world: &Mutex<World>, index: usize, body: &Body) -> ControlFlow<()> {
     let mut guard = lock(world);
     let world = &mut *guard;
     world.follow_clock();
-    world.tasks.start(index, &world.clock);
-    world.clock.in_task = true;
+    if let Some(tick) = world.tasks.start(index, &world.clock) {
+        let is_first = world.first_certain().is_none_or(|it| it >= tick);
+        assert!(is_first, "the port left tick order");
+    }
+    world.runs += 1;
+    world.clock.in_task = !world.clock.in_run_due;
     world.check();
     body.ops.iter().for_each(|op| world.apply(op));
     if let Some(control) = body.to_itself {
@@ -178,8 +245,61 @@ impl World {
     }
 
     fn check(&mut self) {
+        let now = self.clock.now;
+        let is_due = self.on_port().any(|it| it.0 <= now);
+        self.port_may_hold |= is_due;
         self.tasks.check(&self.timer, &self.clock);
         self.sleeps.check(&self.clock);
+        if !self.has_hidden_sleeps() {
+            let stats = self.timer.stats();
+            let expected = (self.sleeps.armed(), self.sleeps.fired);
+            assert_eq!((stats.sleeps_pending, stats.sleeps_fired), expected);
+        }
+    }
+
+    /// Whether the engine may have sleeps that the reference knows nothing of.
+    fn has_hidden_sleeps(&self) -> bool {
+        self.queue.may_be_armed || self.idles.may_be_armed
+    }
+
+    fn on_port(&mut self) -> impl Iterator<Item = (Time, &mut Delivery)> {
+        self.tasks.on_port().chain(self.sleeps.on_port())
+    }
+
+    /// The first tick on which the port is bound to fire something.
+    fn first_certain(&mut self) -> Option<Time> {
+        let certain = self.on_port().filter(|it| *it.1 == Delivery::Certain);
+        certain.map(|it| it.0).min()
+    }
+
+    fn check_owner(&mut self) {
+        let first = self.first_certain();
+        self.owner.check_awake(first, &self.clock);
+    }
+
+    fn choose_timer(&mut self, uses_port: bool) {
+        (self.chosen, self.clock.chosen) = match uses_port {
+            true => (self.owner.timer(), Source::Port),
+            false => (self.timer.clone(), Source::Engine),
+        };
+        self.has_used_port |= uses_port;
+    }
+
+    fn next_due(&mut self) {
+        self.owner.sleep(&self.clock);
+        self.check();
+        self.check_owner();
+    }
+
+    fn replace_port(&mut self) {
+        drop(self.owner.take_port());
+        self.owner = Owner::new(&self.timer);
+        if self.clock.chosen == Source::Port {
+            self.clock.chosen = Source::DroppedPort;
+        }
+        self.tasks.port_dropped(&self.clock);
+        self.sleeps.port_dropped(&self.clock);
+        self.check();
     }
 
     fn check_woken(&mut self) {
@@ -199,7 +319,7 @@ impl World {
     }
 
     fn apply(&mut self, op: &Op) {
-        let (timer, clock) = (&self.timer, &self.clock);
+        let (timer, clock) = (&self.chosen, &self.clock);
         let (this, index) = (Weak::clone(&self.this), self.tasks.len());
         let task = |body: Body| move || run(&this.upgrade().unwrap(), index, &body);
         match op.clone() {
@@ -218,8 +338,8 @@ impl World {
                 }
             }
             Op::Sleep(op) => self.sleeps.apply(op, timer, clock),
-            Op::Idle(op) => self.idles.apply(op, timer, clock),
-            Op::Queue(op) => self.queue.apply(op, timer, clock),
+            Op::Idle(op) => self.idles.apply(op, &self.timer, clock),
+            Op::Queue(op) => self.queue.apply(op, &self.timer, clock),
         }
         self.tasks.learn_jitter(&self.clock);
         self.check();

@@ -1,0 +1,23 @@
+//! The futures under smol, and under monoio through a port.
+//!
+//! They are a package apart so that the library's sanitizer and cross builds need neither runtime.
+
+mod cases;
+#[cfg(target_os = "linux")]
+mod on_monoio;
+mod on_smol;
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+/// Runs `test` on a thread of its own, and fails if a lost wake-up leaves it waiting.
+fn bounded(test: impl FnOnce() + Send + 'static) {
+    let (done, wait) = mpsc::channel();
+    thread::spawn(move || {
+        test();
+        done.send(())
+    });
+    let outcome = wait.recv_timeout(Duration::from_secs(60));
+    outcome.expect("the test neither hangs nor panics");
+}

@@ -1,0 +1,82 @@
+//! monoio's wakers panic on any thread but their own, so its tasks need a port.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread;
+
+use futures::channel::oneshot;
+use futures::future::join_all;
+use monoio::io::AsyncReadRent;
+use monoio::{FusionDriver, LegacyDriver, RuntimeBuilder};
+use shardwheel::Port;
+
+use crate::bounded;
+use crate::cases::{TASKS, use_every_future};
+
+/// A waker that any thread may use. It makes a socket readable, which monoio can wait for.
+struct SocketWaker(UnixStream);
+
+impl Wake for SocketWaker {
+    fn wake(self: Arc<Self>) {
+        // If the socket is full, the reader has a wake-up waiting already.
+        _ = (&self.0).write(&[0]);
+    }
+}
+
+/// The task that owns the port.
+async fn drive(mut port: Port) {
+    let (writer, reader) = UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    reader.set_nonblocking(true).unwrap();
+    let mut reader = monoio::net::UnixStream::from_std(reader).unwrap();
+    let waker = Waker::from(Arc::new(SocketWaker(writer)));
+    loop {
+        let due = port.next_due(&waker);
+        let woken = async {
+            reader.readable(false).await.unwrap();
+            reader.read(Vec::with_capacity(64)).await.0.unwrap();
+        };
+        match due {
+            Some(due) => _ = monoio::time::timeout_at(due.into(), woken).await,
+            None => woken.await,
+        }
+        port.run_due(usize::MAX);
+    }
+}
+
+async fn use_a_port() {
+    let port = shardwheel::global().port();
+    let timer = port.timer().clone();
+    monoio::spawn(drive(port));
+    let task = |number| monoio::spawn(use_every_future(timer.clone(), number));
+    join_all((0..TASKS).map(task)).await;
+
+    // The loop now has nothing to wait for, so only the socket can wake it.
+    let (sender, ran_on) = oneshot::channel();
+    thread::spawn(move || {
+        let task = move || sender.send(thread::current().id()).unwrap();
+        timer
+            .schedule(std::time::Duration::from_millis(100), task)
+            .unwrap();
+    });
+    assert_eq!(ran_on.await, Ok(thread::current().id()));
+}
+
+#[test]
+fn on_the_epoll_driver() {
+    bounded(|| {
+        let builder = RuntimeBuilder::<LegacyDriver>::new().enable_timer();
+        builder.build().unwrap().block_on(use_a_port());
+    });
+}
+
+#[test]
+fn on_io_uring_where_the_system_allows_it() {
+    println!("io_uring is allowed: {}", monoio::utils::detect_uring());
+    bounded(|| {
+        let builder = RuntimeBuilder::<FusionDriver>::new().enable_timer();
+        builder.build().unwrap().block_on(use_a_port());
+    });
+}
