@@ -2,5 +2,6 @@
 
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("guide.md")]
+#[doc = include_str!("tokio.md")]
 #[cfg(doctest)]
 struct Pages;

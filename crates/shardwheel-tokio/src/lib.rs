@@ -46,7 +46,7 @@ pub mod time;
 /// With the `test-util` feature it follows the runtime's clock, if that has been paused by the time
 /// of this call.
 ///
-/// ```no_run
+/// ```
 /// use std::time::Duration;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

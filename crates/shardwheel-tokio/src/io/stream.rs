@@ -41,8 +41,8 @@ pin_project_lite::pin_project! {
     /// ```
     ///
     /// The methods that set limits have the names of two in tokio's extension traits, and hide them.
-    /// Call those as `(&mut stream).read(..)` or `AsyncReadExt::read(&mut stream, ..)`. The others,
-    /// such as `read_exact` and `write_all`, are called as usual.
+    /// Call those as `AsyncReadExt::read(&mut stream, &mut buffer)`. The others, such as
+    /// `read_exact` and `write_all`, are called as usual.
     #[derive(Debug)]
     pub struct TimeoutStream<S> {
         #[pin]

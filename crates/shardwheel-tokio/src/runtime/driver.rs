@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError, Weak};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use super::port::Port;
+use shardwheel::Port;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::coop::unconstrained;
@@ -91,11 +91,16 @@ impl Driver {
         self.has_stopped.load(Relaxed)
     }
 
+    /// Has the alarm set afresh before the runtime is next idle.
+    pub(super) fn notify(&self) {
+        self.task.notify_one();
+    }
+
     pub(super) fn wake(&self, cause: Cause) {
         let mut state = match self.state.try_lock() {
             Ok(state) => state,
             Err(TryLockError::Poisoned(state)) => state.into_inner(),
-            Err(TryLockError::WouldBlock) => return self.task.notify_one(),
+            Err(TryLockError::WouldBlock) => return self.notify(),
         };
         let Some(state) = &mut *state else { return };
         if cause == Cause::Alarm {
@@ -103,7 +108,7 @@ impl Driver {
         }
         // An arrival comes from inside a call such as `schedule`, where no task may be run.
         if state.set_alarm() {
-            self.task.notify_one();
+            self.notify();
         }
     }
 
@@ -113,7 +118,7 @@ impl Driver {
         let Some(state) = &mut *state else { return };
         if state.set_alarm() {
             state.run_due();
-            self.task.notify_one();
+            self.notify();
         }
     }
 
@@ -125,7 +130,7 @@ impl Driver {
 impl State {
     fn run_due(&mut self) {
         // When `advance` returns, a test expects everything that was due to have fired.
-        let is_paused = self.clock.is_tokios();
+        let is_paused = self.clock.tokios_origin().is_some();
         self.port
             .run_due(if is_paused { usize::MAX } else { BATCH });
         self.clock.free_memory();
@@ -137,8 +142,15 @@ impl State {
         if let Some(is_due) = self.clock.wait_without_tokio(due, &self.on_arrival) {
             return is_due;
         }
-        let Some(due) = due else { return false };
-        let at = Instant::from_std(if self.clock.is_tokios() {
+        let Some(due) = due else {
+            // A paused clock would jump to an alarm that is left set.
+            if let Some(past) = self.clock.tokios_origin() {
+                self.alarm.as_mut().reset(past);
+            }
+            return false;
+        };
+        let is_tokios = self.clock.tokios_origin().is_some();
+        let at = Instant::from_std(if is_tokios {
             due
         } else {
             // tokio rounds a sleep up to its next tick and then parks for whole ticks, so aim a tick
@@ -147,8 +159,8 @@ impl State {
             let early = due.checked_sub(TOKIO_TICK).unwrap_or(due);
             early.max(std::time::Instant::now())
         });
-        // Moving an alarm that is about to go off to a later time could put it off for ever.
-        if self.alarm.is_elapsed() || at < self.alarm.deadline() {
+        // An alarm that was aimed at now must not be moved to a later now, again and again.
+        if is_tokios || self.alarm.is_elapsed() || at < self.alarm.deadline() {
             self.alarm.as_mut().reset(at);
         }
         let mut cx = Context::from_waker(&self.on_alarm);

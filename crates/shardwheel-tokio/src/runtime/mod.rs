@@ -5,9 +5,8 @@
 
 mod current;
 mod driver;
-#[path = "unpaused.rs"]
+#[cfg_attr(not(feature = "test-util"), path = "unpaused.rs")]
 mod paused;
-mod port;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -36,7 +35,7 @@ impl Runtime {
     /// Opens a port for the current runtime, whose handle is given. Its driver is yet to be started.
     #[track_caller]
     fn new(handle: &Handle) -> Self {
-        let port = port::Port;
+        let port = shardwheel::global().port();
         let pausable = Pausable::new(handle);
         Self {
             id: handle.id(),
@@ -58,9 +57,10 @@ impl Runtime {
 #[inline]
 #[track_caller]
 pub(crate) fn with_timer<T>(make: impl Fn(&Timer) -> T) -> (T, PauseWatch) {
-    current::with(|runtime| match paused::timer(runtime) {
-        Some(timer) => (make(timer), PauseWatch::default()),
-        None => (make(&runtime.timer), PauseWatch::new(runtime)),
+    current::with(|runtime| {
+        let paused = paused::timer(runtime);
+        let watch = PauseWatch::new(runtime, paused.is_some());
+        (make(paused.unwrap_or(&runtime.timer)), watch)
     })
 }
 
@@ -84,4 +84,11 @@ fn tokio_has_reached(deadline: Instant) -> bool {
     let sleep = pin!(unconstrained(sleep_until(deadline)));
     let mut cx = Context::from_waker(Waker::noop());
     sleep.poll(&mut cx).is_ready()
+}
+
+/// Whether the current runtime's clock has never been paused. If so it is the real clock, and a real
+/// reading falls between two of its own.
+fn keeps_real_time() -> bool {
+    let (before, real) = (Instant::now(), std::time::Instant::now());
+    (before..=Instant::now()).contains(&real.into())
 }

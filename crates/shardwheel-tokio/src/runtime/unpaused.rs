@@ -1,18 +1,27 @@
-//! Takes the place of `paused.rs` without the `test-util` feature. All of it compiles to nothing.
+//! Takes the place of `paused.rs` without the `test-util` feature. A timer pays nothing for it.
 
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use shardwheel::Timer;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
-use super::Runtime;
+use super::{Runtime, keeps_real_time};
 
 pub(super) struct Pausable;
 
 impl Pausable {
-    pub(super) fn new(_: &Handle) -> Self {
+    /// A test that expects its clock to jump would otherwise seem to hang.
+    #[track_caller]
+    pub(super) fn new(runtime: &Handle) -> Self {
+        let can_pause = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        // A system clock that steps back for an instant must not bring a server down, so ask twice.
+        assert!(
+            !can_pause || keeps_real_time() || keeps_real_time(),
+            "this runtime's clock has been paused: turn on the `test-util` feature of \
+             `shardwheel-tokio`, in `[dev-dependencies]`, for its timers to follow"
+        );
         Self
     }
 
@@ -30,8 +39,8 @@ pub(super) fn timer(runtime: &Runtime) -> Option<&Timer> {
 pub(super) struct Clock;
 
 impl Clock {
-    pub(super) fn is_tokios(&self) -> bool {
-        false
+    pub(super) fn tokios_origin(&self) -> Option<Instant> {
+        None
     }
 
     pub(super) fn free_memory(&mut self) {}
@@ -50,7 +59,7 @@ pub(crate) struct PauseWatch(());
 
 impl PauseWatch {
     #[inline]
-    pub(super) fn new(_: &Arc<Runtime>) -> Self {
+    pub(super) fn new(_: &Arc<Runtime>, _is_paused: bool) -> Self {
         Self(())
     }
 

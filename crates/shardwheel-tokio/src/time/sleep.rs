@@ -60,6 +60,7 @@ pub struct Sleep {
     sleep: shardwheel::Sleep,
     /// The deadline has come, and the runtime has looked at its sockets since.
     has_completed: bool,
+    /// It comes after `sleep`, so that it is dropped once that has been cancelled.
     pause: PauseWatch,
 }
 
@@ -115,7 +116,7 @@ impl Sleep {
             return Poll::Ready(());
         }
         if let Some(timer) = self.pause.take_timer(true) {
-            *self = Self::paused(&timer, self.sleep.deadline());
+            self.sleep = timer.sleep_until(self.sleep.deadline());
         }
         let was_fired = self.sleep.is_elapsed();
         if Pin::new(&mut self.sleep).poll(cx).is_ready() {

@@ -1,0 +1,12 @@
+//! The crate on tokio's paused clock.
+
+mod clock;
+mod like_tokio;
+mod streams;
+mod tls;
+
+use std::time::Duration;
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}

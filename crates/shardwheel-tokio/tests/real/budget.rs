@@ -1,0 +1,138 @@
+//! tokio's cooperative budget.
+
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use futures::future::join_all;
+use futures::poll;
+use shardwheel_tokio::io::TimeoutStream;
+use shardwheel_tokio::time::{self, Instant};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf, duplex};
+use tokio::sync::oneshot;
+use tokio::task::{coop, yield_now};
+
+use crate::support::{HOUR, ms, on_both_runtimes};
+
+/// Spends what is left of the budget, and says how much that was.
+fn spend_all(cx: &mut Context<'_>) -> usize {
+    let spend = || coop::poll_proceed(cx).map(|coop| coop.made_progress());
+    std::iter::repeat_with(spend)
+        .take_while(Poll::is_ready)
+        .count()
+}
+
+/// How much of a fresh budget one poll of `future` spends.
+async fn cost(future: impl Future) -> usize {
+    yield_now().await;
+    let whole = poll_fn(|cx| Poll::Ready(spend_all(cx))).await;
+    yield_now().await;
+    _ = poll!(pin!(future));
+    whole - poll_fn(|cx| Poll::Ready(spend_all(cx))).await
+}
+
+macro_rules! costs {
+    ($time:path) => {{
+        use $time as time;
+        let past = Instant::now();
+        time::sleep(ms(2)).await;
+        [
+            cost(time::sleep_until(past)).await,
+            cost(time::sleep(HOUR)).await,
+            cost(time::timeout_at(past, pending::<()>())).await,
+            cost(time::timeout_at(past, async {})).await,
+            cost(time::timeout(HOUR, pending::<()>())).await,
+            cost(time::interval_at(past, HOUR).tick()).await,
+        ]
+    }};
+}
+
+#[test]
+fn each_poll_spends_what_tokios_does() {
+    on_both_runtimes(|| async {
+        assert_eq!(costs!(tokio::time), [1, 0, 1, 0, 0, 1]);
+        assert_eq!(costs!(shardwheel_tokio::time), [1, 0, 1, 0, 0, 1]);
+    });
+}
+
+#[test]
+fn replies_win_when_the_task_has_run_out_of_budget() {
+    on_both_runtimes(|| async {
+        let deadline = Instant::now() + ms(5);
+        let mut calls = Vec::new();
+        for _ in 0..1000 {
+            let ((first, a), (second, b)) = (oneshot::channel(), oneshot::channel());
+            assert_eq!([first.send(()), second.send(())], [Ok(()), Ok(())]);
+            let both = async { (a.await, b.await) };
+            calls.push(Box::pin(time::timeout_at(deadline, both)));
+        }
+        time::sleep_until(deadline).await;
+        // An odd budget runs out between one call's two replies.
+        let mut timeouts = 0;
+        while !calls.is_empty() {
+            yield_now().await;
+            coop::consume_budget().await;
+            poll_fn(|cx| {
+                calls.retain_mut(|call| {
+                    let outcome = call.as_mut().poll(cx);
+                    timeouts += usize::from(matches!(outcome, Poll::Ready(Err(_))));
+                    outcome.is_pending()
+                });
+                Poll::Ready(())
+            })
+            .await;
+        }
+        assert_eq!(timeouts, 0);
+    });
+}
+
+#[test]
+fn waiting_bytes_win_when_the_task_has_run_out_of_budget() {
+    on_both_runtimes(|| async {
+        let mut streams = Vec::new();
+        for _ in 0..1000 {
+            let (stream, mut peer) = duplex(1);
+            peer.write_u8(7).await.unwrap();
+            streams.push(TimeoutStream::new(stream).idle(ms(5)));
+        }
+        time::sleep(ms(10)).await;
+        let read = join_all(streams.iter_mut().map(|stream| stream.read_u8())).await;
+        assert_eq!(read.iter().filter(|byte| byte.is_err()).count(), 0);
+    });
+}
+
+/// Spends the whole budget at each poll, and gets nowhere.
+struct Spendthrift;
+
+impl AsyncRead for Spendthrift {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        _: &mut ReadBuf<'_>,
+    ) -> Poll<std::io::Result<()>> {
+        spend_all(cx);
+        Poll::Pending
+    }
+}
+
+#[test]
+fn an_operation_that_always_spends_the_budget_still_times_out() {
+    on_both_runtimes(|| async {
+        assert!(time::timeout(ms(5), Spendthrift.read_u8()).await.is_err());
+        let mut stream = TimeoutStream::new(Spendthrift).read(ms(5));
+        assert!(stream.read_u8().await.is_err());
+    });
+}
+
+#[test]
+fn an_interval_that_is_far_behind_yields_to_a_timeout() {
+    on_both_runtimes(|| async {
+        let mut interval = time::interval(time::Duration::from_nanos(1));
+        let ticks = async {
+            loop {
+                interval.tick().await;
+            }
+        };
+        assert!(time::timeout(ms(20), ticks).await.is_err());
+    });
+}
