@@ -1,0 +1,111 @@
+//! The limits on a connection, and draining.
+
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::task::JoinHandle;
+
+use super::*;
+use crate::server::Server;
+
+const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: site\r\n\r\n";
+
+impl Gateway {
+    fn connect(&self) -> (Arc<Server>, DuplexStream) {
+        let server = Server::new(self.config.limits, Arc::clone(&self.metrics));
+        let (client, socket) = tokio::io::duplex(4096);
+        server.spawn(socket, self.app.clone());
+        (server, client)
+    }
+
+    /// A response over HTTP/2, its sender, and a task that ends when the connection does.
+    async fn get_by_http2(&self) -> (Response, impl Sized, JoinHandle<hyper::Result<()>>) {
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(self.connect().1));
+        let (mut sender, connection) = handshake.await.unwrap();
+        let connection = tokio::spawn(connection);
+        let request = Request::get("http://site/").body(Body::empty()).unwrap();
+        let response = sender.send_request(request).await.unwrap();
+        (response.map(Body::new), sender, connection)
+    }
+}
+
+async fn until_closed(mut client: impl AsyncReadExt + Unpin) -> String {
+    let mut received = String::new();
+    client.read_to_string(&mut received).await.unwrap();
+    received
+}
+
+async fn endless(_: Sent) -> Answer {
+    let frames = stream::repeat_with(|| std::io::Result::Ok("x".repeat(10_000)));
+    Ok(Body::from_stream(frames).into_response())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_client_is_closed_at_the_header_timeout() {
+    let gateway = Gateway::new(hello);
+    let (_, client) = gateway.connect();
+    assert_eq!(taking(seconds(10), until_closed(client)).await, "");
+    assert_eq!(gateway.timeouts(), ["header 1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trickled_header_is_closed_at_the_header_timeout() {
+    let gateway = Gateway::new(hello);
+    let (reader, mut writer) = tokio::io::split(gateway.connect().1);
+    tokio::spawn(async move {
+        for byte in REQUEST {
+            writer.write_u8(*byte).await?;
+            sleep(seconds(3)).await;
+        }
+        std::io::Result::Ok(())
+    });
+    assert_eq!(taking(seconds(10), until_closed(reader)).await, "");
+    assert_eq!(gateway.timeouts(), ["header 1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_never_reads_is_closed_at_the_write_timeout() {
+    let gateway = Gateway::new(endless);
+    let (_, mut client) = gateway.connect();
+    client.write_all(REQUEST).await.unwrap();
+    sleep(seconds(29)).await;
+    assert!(gateway.timeouts().is_empty());
+    sleep(seconds(2)).await;
+    assert_eq!(gateway.timeouts(), ["write 1"]);
+    assert!(until_closed(client).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http2_client_that_never_opens_its_window_is_closed_in_the_end() {
+    let gateway = Gateway::new(endless);
+    let (_unread, _sender, connection) = gateway.get_by_http2().await;
+    let _ = taking(seconds(30 + 2 * 60), connection).await;
+    assert_eq!(gateway.timeouts(), ["write 1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http2_connection_outlasts_a_long_stream_by_the_idle_timeout() {
+    let gateway =
+        Gateway::new(async |_| Ok(Body::from_stream(trickle(seconds(9)).take(50)).into_response()));
+    let (response, _sender, connection) = gateway.get_by_http2().await;
+    assert_eq!(text(response).await.len(), 50);
+    taking(seconds(60), connection).await.unwrap().unwrap();
+    sleep(seconds(1)).await;
+    assert_eq!(gateway.timeouts(), ["idle 1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn draining_waits_for_a_request_in_flight_but_only_up_to_its_limit() {
+    for (answer_after, drained_after) in [(6, 5), (29, 20)] {
+        let gateway = Gateway::new(move |request| async move {
+            sleep(seconds(answer_after)).await;
+            hello(request).await
+        });
+        let (server, mut client) = gateway.connect();
+        client.write_all(REQUEST).await.unwrap();
+        sleep(seconds(1)).await;
+        taking(seconds(drained_after), server.drain()).await;
+        let response = until_closed(client).await;
+        assert!(response.contains("connection: close") && response.ends_with("hello"));
+    }
+}
