@@ -1,6 +1,9 @@
-//! Cancelling by id, against firing and naming. These pin the real crossbeam-epoch.
+//! Cancelling by id, against firing, recycling and shutdown. These pin the real crossbeam-epoch.
 
 use std::sync::Arc;
+
+use shardwheel::TimerHandle;
+use shardwheel::model::Crank;
 
 use crate::support::{World, check, spawn};
 
@@ -49,5 +52,62 @@ fn a_cancel_by_id_races_shutdown_and_its_freeing_of_pages() {
         probe.assert_ended(false);
         world.assert_empty();
         cancelled
+    });
+}
+
+/// Cancels a task by id on another thread, while `end` ends it here and its entry is used again.
+/// Returns whether the cancel won.
+fn cancel_against_reuse(end: fn(&World, &mut Crank, TimerHandle)) -> bool {
+    let (world, mut crank) = World::new();
+    let neighbour = world.schedule(900).0.cancel_on_drop();
+    let (handle, old) = world.due(&mut crank);
+    let id = handle.id();
+    let cancel = world.spawn(move |world| world.timer.cancel(id));
+    end(&world, &mut crank, handle);
+    // The same tick as the old task's, so the state word may be the very same.
+    let new = world.schedule(0).1;
+    let cancelled = cancel.join();
+    world.pump(&mut crank, 0);
+    assert_eq!(old.drops(), 1);
+    new.assert_ended(true);
+    drop(neighbour);
+    world.finish([crank]);
+    cancelled
+}
+
+#[test]
+fn a_cancel_by_id_races_the_handles_recycling() {
+    check(2, &[false, true], || {
+        cancel_against_reuse(|_, _, handle| drop(handle.cancel_on_drop()))
+    });
+}
+
+#[test]
+fn a_cancel_by_id_races_the_runners_freeing() {
+    check(2, &[false, true], || {
+        cancel_against_reuse(|world, crank, handle| {
+            drop(handle);
+            world.pump(crank, 0);
+        })
+    });
+}
+
+/// The winner recycles the entry itself, unless the loser is still visiting and inherits it.
+#[test]
+fn two_cancels_by_id_race_and_the_winner_reuses_the_entry() {
+    check(2, &[false, true], || {
+        let (world, mut crank) = World::new();
+        let (handle, old) = world.schedule(10);
+        let id = handle.id();
+        drop(handle);
+        let cancel_and_reuse = move |world: &World| (world.timer.cancel(id), world.schedule(10).1);
+        let other = world.spawn(cancel_and_reuse);
+        let ((won, first), (lost, second)) = (cancel_and_reuse(&world), other.join());
+        assert_ne!(won, lost);
+        world.pump(&mut crank, 10);
+        old.assert_ended(false);
+        [first, second].iter().for_each(|it| it.assert_ended(true));
+        world.finish([crank]);
+        won
     });
 }

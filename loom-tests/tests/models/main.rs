@@ -10,17 +10,19 @@ const _: () = assert!(
 );
 
 #[cfg(shardwheel_loom)]
-mod depot;
-#[cfg(shardwheel_loom)]
 mod ids;
 #[cfg(shardwheel_loom)]
 mod limit;
 #[cfg(shardwheel_loom)]
 mod pool;
 #[cfg(shardwheel_loom)]
+mod ports;
+#[cfg(shardwheel_loom)]
 mod reclaim;
 #[cfg(shardwheel_loom)]
 mod repeats;
+#[cfg(shardwheel_loom)]
+mod shard_cache;
 #[cfg(shardwheel_loom)]
 mod shutdown;
 #[cfg(shardwheel_loom)]

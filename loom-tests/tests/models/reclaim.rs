@@ -8,10 +8,9 @@ use shardwheel::model::{self, Crank};
 
 use crate::support::{World, check};
 
-/// The id of a task that has run, and whose entry the worker holds for a grace period.
+/// The id of a task that has run, and whose entry is free.
 fn stale_id(world: &World, crank: &mut Crank) -> TimerId {
     let id = world.schedule(0).0.id();
-    world.pump(crank, 0);
     world.pump(crank, 0);
     id
 }
@@ -21,7 +20,6 @@ fn idle_page() -> (World, Crank, TimerId) {
     let (world, mut crank) = World::new();
     let id = stale_id(&world, &mut crank);
     model::exit_thread();
-    world.maintain(&mut crank);
     world.maintain(&mut crank);
     assert_eq!(world.pages(), 1);
     (world, crank, id)

@@ -1,4 +1,4 @@
-//! Taking and giving back entries, and the tallies, with no pin anywhere. A page has two entries.
+//! Taking and giving back entries, and the threads' counters, with no pin anywhere. A page has two entries.
 
 use std::time::Duration;
 
@@ -93,7 +93,7 @@ fn a_page_that_empties_during_a_round_is_not_forgotten() {
 }
 
 #[test]
-fn a_tally_passes_from_one_thread_to_the_next() {
+fn a_set_of_counters_passes_from_one_thread_to_the_next() {
     check(2, &[()], || {
         let (world, crank) = World::new();
         let first = world.clone();

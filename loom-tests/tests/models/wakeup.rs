@@ -28,7 +28,7 @@ fn a_push_races_going_to_sleep() {
     });
 }
 
-/// The bell still reads as rung from the last sleep, until the producer sees it armed again.
+/// The parker still reads as unparked from last time, until the producer sees it prepared again.
 #[test]
 fn a_push_races_going_back_to_sleep() {
     check(2, &[()], || {
@@ -79,7 +79,7 @@ fn two_resets_race_going_to_sleep() {
         let mut worker = world.worker(crank);
         let handle = Arc::new(world.schedule(50).0);
         worker.settle();
-        // With this the worker's own promise is good enough for the slow reset, which rings nothing.
+        // With this the worker's own promise is good enough for the slow reset, which unparks nobody.
         drop(world.schedule(10));
         worker.settle();
         let shared = Arc::clone(&handle);
@@ -109,9 +109,9 @@ fn emptying_a_page_races_going_to_sleep() {
     });
 }
 
-/// The real loop, really asleep. Timed waits never end here, so a lost ring is a deadlock.
+/// The real loop, really asleep. Timed waits never end here, so a lost unpark is a deadlock.
 #[test]
-fn a_sleeping_worker_is_rung_for_each_timer_and_for_shutdown() {
+fn a_sleeping_worker_is_unparked_for_each_timer_and_for_shutdown() {
     check(2, &[()], || {
         let ((world, crank), latch) = (World::new(), Latch::default());
         let (mut sleep, waker) = (

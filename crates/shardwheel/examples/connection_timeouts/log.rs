@@ -29,7 +29,7 @@ impl Log {
     pub fn timed_out(&self, peer: SocketAddr) -> bool {
         let now = Instant::now();
         let mut records = self.records();
-        let slow = records.timed_out.len().is_multiple_of(SLOW_EVERY);
+        let slow = records.timed_out.len() % SLOW_EVERY == 0;
         records.timed_out.insert(peer, now);
         records.slow_handlers += usize::from(slow);
         slow

@@ -110,8 +110,8 @@ fn tasks_cancelled_in_the_executors_queue_give_their_memory_back() {
     });
 }
 
-/// Has each thread `churn` through five million timers, `batch` at a time. Ended entries pass
-/// through the one worker, so callers must not get far ahead of it.
+/// Has each thread `churn` through five million timers, `batch` at a time. They crowd the
+/// one worker off its core, so they must recycle their own entries.
 fn stays_flat(batch: usize, churn: fn(&Timer, usize)) {
     isolated(|| {
         let engine = shardwheel::Engine::builder().shards(1).build().unwrap();

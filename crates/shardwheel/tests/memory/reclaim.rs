@@ -1,6 +1,7 @@
 //! Memory follows live timers, and comes back with no further call.
 
 use std::collections::VecDeque;
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use shardwheel::{Engine, Timer};
 
 use crate::counting::Baseline;
-use crate::support::{HOUR, Random, eventually, isolated, on_thread};
+use crate::support::{Gate, HOUR, Random, eventually, isolated, on_thread};
 use crate::{KIB, MIB, burst, for_an_hour, two_shards};
 
 const MANY: usize = 200_000;
@@ -130,5 +131,50 @@ fn threads_that_exit_leave_nothing_behind() {
             std::thread::spawn(visit).join().unwrap();
         }
         start.returns_to_within(256 * KIB);
+    });
+}
+
+#[test]
+fn a_thread_with_one_timer_takes_a_small_share() {
+    const THREADS: usize = 200;
+    isolated(|| {
+        let (engine, step) = (two_shards().build().unwrap(), Barrier::new(THREADS + 1));
+        let steps = || (0..2).for_each(|_| _ = step.wait());
+        std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    steps();
+                    let _idle = for_an_hour(engine.timer());
+                    steps();
+                });
+            }
+            step.wait();
+            let start = Baseline::now();
+            steps();
+            let each = start.growth() / THREADS;
+            step.wait();
+            assert!(each < 4 * KIB, "{each} bytes for each thread");
+        });
+    });
+}
+
+#[test]
+fn threads_with_one_timer_share_a_large_free_page() {
+    isolated(|| {
+        let mut engine = Engine::builder().build_manual().unwrap();
+        let (timer, gate) = (engine.timer(), Gate::new());
+        let filler = timer.clone();
+        on_thread(move || (0..1_000).for_each(|_| _ = filler.schedule(HOUR, || ())));
+        let pages = timer.stats().shards[0].pages;
+        // The tasks run, and time stops before any page can be freed.
+        assert!(engine.advance_to_next());
+        std::thread::scope(|scope| {
+            for count in 1..=30 {
+                scope.spawn(|| (for_an_hour(&timer), gate.enter()));
+                gate.entered.wait_for(count);
+            }
+            gate.open();
+        });
+        assert_eq!(timer.stats().shards[0].pages, pages);
     });
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
-use shardwheel::{Engine, Repeat, Timer};
+use shardwheel::{Engine, Repeat, Timer, Unfired};
 
 use crate::counting::Baseline;
 use crate::support::{HOUR, PATIENCE, eventually, isolated};
@@ -120,5 +120,28 @@ fn dropping_an_engine_frees_the_closures_that_a_running_task_waits_for() {
         eventually("the task has started", || waiter.is_expired());
         let dropper = thread::spawn(|| drop(engine));
         eventually("the engine is dropped", || dropper.is_finished());
+    });
+}
+
+/// How many bytes `stop` needs at its peak for each task of a full engine.
+fn peak_per_task(stop: fn(Engine)) -> usize {
+    // A power of two, so that no vector has spare room.
+    const TASKS: usize = 1 << 17;
+    let engine = two_shards().build().unwrap();
+    (0..TASKS).for_each(|_| _ = for_an_hour(engine.timer()));
+    let linked = || Vec::from_iter(engine.timer().stats().shards.iter().map(|it| it.linked));
+    eventually("all are filed", || linked().iter().sum::<usize>() == TASKS);
+    let start = Baseline::now();
+    stop(engine);
+    start.peak() / TASKS
+}
+
+#[test]
+fn dropping_an_engine_builds_no_report_and_shutdown_builds_one() {
+    isolated(|| {
+        // A pointer to each, and half as much again while that list grows.
+        let (dropped, reported) = (peak_per_task(drop), peak_per_task(|it| _ = it.shutdown()));
+        assert!(dropped <= 16, "{dropped} bytes");
+        assert!(reported <= 16 + size_of::<Unfired>(), "{reported} bytes");
     });
 }

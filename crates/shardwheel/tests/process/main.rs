@@ -14,6 +14,8 @@ mod support;
 mod linux;
 mod logger;
 
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod floods;
 #[cfg(unix)]
 mod fork;
 mod global;

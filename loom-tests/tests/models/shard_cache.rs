@@ -1,4 +1,5 @@
-//! Full caches, the depot, and the worker that clears it. There is one bin of two entries here.
+//! A shard's cache of spare entries, and the worker that clears it. It has room for two magazines
+//! of two entries here.
 
 use shardwheel::TimerHandle;
 use shardwheel::model::Crank;
@@ -40,7 +41,7 @@ fn a_deposit_races_a_withdrawal() {
     });
 }
 
-/// The second cache finds the bin in use, and goes to the inbox as a chain, or reuses the bin.
+/// The second deposit takes a new magazine, or the one that the worker has just emptied.
 #[test]
 fn two_deposits_race_the_workers_round() {
     check(2, &[()], || {
@@ -70,7 +71,28 @@ fn a_deposit_races_shutdown() {
     check(2, &[()], || deposit_against_shutdown(2));
 }
 
+/// The third magazine finds no room, and its entries go to the inbox.
 #[test]
-fn a_chain_for_the_inbox_races_its_closing() {
-    check(1, &[()], || deposit_against_shutdown(4));
+fn an_overflow_races_the_closing_of_the_inbox() {
+    check(1, &[()], || deposit_against_shutdown(6));
+}
+
+/// The worker may see the engine swept before the sweep's own alert has fenced. Then only the
+/// fences of the deposit and of the closing keep the spares from being left behind.
+#[test]
+fn a_deposit_races_a_worker_that_closes_by_itself() {
+    check(2, &[false, true], || {
+        let (world, mut crank) = World::new();
+        let handles = cancelled(&world, &mut crank, 2);
+        let depositor = spawn(|| drop(handles));
+        let sweeper = world.spawn(|world| world.sweep().1);
+        let mut crank = Some(crank);
+        let closed_early = crank.take_if(|_| world.is_swept()).map(Crank::close);
+        depositor.join();
+        let pages = sweeper.join();
+        crank.into_iter().for_each(Crank::close);
+        pages.release();
+        world.assert_empty();
+        closed_early.is_some()
+    });
 }
