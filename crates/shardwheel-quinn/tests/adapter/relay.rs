@@ -7,7 +7,7 @@ use tokio::net::UdpSocket;
 /// A relay that drops every tenth packet, starting with the client's first. Nothing answers that one, so only
 /// a timer can get the handshake going.
 pub async fn lossy(server: SocketAddr) -> SocketAddr {
-    start(server, |count| !count.is_multiple_of(10), || ()).await
+    start(server, |count| count % 10 != 0, || ()).await
 }
 
 /// Relays between one client and `server` until the runtime ends, and returns its own address.
