@@ -1,7 +1,7 @@
 //! What a connection's requests tell its task.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use shardwheel::Timer;
 
@@ -53,11 +53,10 @@ impl Activity {
         state
     }
 
-    /// How long the connection has been idle, or `None` if a request is in flight.
-    pub(super) fn idle_time(&self) -> Option<Duration> {
-        let now = self.timer.now();
+    /// When the connection became idle, or `None` if a request is in flight.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
         let state = self.state();
-        (state.in_flight == 0).then(|| now.saturating_duration_since(state.last_active))
+        (state.in_flight == 0).then_some(state.last_active)
     }
 
     /// An HTTP/2 tunnel outlives its request and response, and hyper does not say when it ends.

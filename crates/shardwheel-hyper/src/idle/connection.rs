@@ -6,9 +6,9 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use shardwheel::TimeoutSleep;
+use shardwheel::{TimeoutSleep, Timer};
 
 use super::activity::Activity;
 
@@ -33,6 +33,8 @@ pin_project_lite::pin_project! {
         activity: Arc<Activity>,
         limit: Duration,
         sleep: TimeoutSleep,
+        // What `Activity::idle_since` gave when `sleep` was set.
+        idle_since: Option<Instant>,
         // Present once the shutdown has begun.
         closing: Option<Arc<TouchOnWake>>,
         timed_out: bool,
@@ -61,6 +63,14 @@ impl Wake for TouchOnWake {
     }
 }
 
+/// A sleep until the connection could first have been idle for `limit`.
+fn next_look(timer: &Timer, idle_since: Option<Instant>, limit: Duration) -> TimeoutSleep {
+    match idle_since.and_then(|since| since.checked_add(limit)) {
+        Some(deadline) => TimeoutSleep::at(timer, deadline),
+        None => TimeoutSleep::after(timer, limit.max(LEAST_WAIT)),
+    }
+}
+
 impl<C> IdleConnection<C> {
     pub(super) fn new(
         connection: C,
@@ -68,11 +78,12 @@ impl<C> IdleConnection<C> {
         activity: Arc<Activity>,
         limit: Duration,
     ) -> Self {
-        let left = limit.saturating_sub(activity.idle_time().unwrap_or_default());
+        let idle_since = activity.idle_since();
         Self {
             connection,
             graceful_shutdown,
-            sleep: TimeoutSleep::after(&activity.timer, left),
+            sleep: next_look(&activity.timer, idle_since, limit),
+            idle_since,
             activity,
             limit,
             closing: None,
@@ -101,12 +112,14 @@ impl<C> IdleConnection<C> {
         let this = self.project();
         loop {
             ready!(Pin::new(&mut *this.sleep).poll(cx));
-            let left = match this.activity.idle_time() {
-                Some(idle) if idle >= *this.limit => return Poll::Ready(()),
-                Some(idle) => *this.limit - idle,
-                None => LEAST_WAIT.max(*this.limit),
-            };
-            *this.sleep = TimeoutSleep::after(&this.activity.timer, left);
+            // A deadline that has moved gets a new sleep even if it has passed too. That may have
+            // been in a stall, and the old sleep vouches only for what came by its own deadline.
+            let idle_since = this.activity.idle_since();
+            if idle_since.is_some() && idle_since == *this.idle_since {
+                return Poll::Ready(());
+            }
+            *this.idle_since = idle_since;
+            *this.sleep = next_look(&this.activity.timer, idle_since, *this.limit);
         }
     }
 }
