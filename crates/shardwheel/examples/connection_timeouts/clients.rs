@@ -35,9 +35,7 @@ impl Client {
         Ok(Self {
             address: stream.local_addr()?,
             stream,
-            quota: index
-                .is_multiple_of(2)
-                .then_some(1 + index / 2 % MOST_PINGS),
+            quota: (index % 2 == 0).then_some(1 + index / 2 % MOST_PINGS),
             echoes: 0,
             closed: false,
         })

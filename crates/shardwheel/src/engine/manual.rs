@@ -113,7 +113,8 @@ impl ManualEngine {
 
     /// Advances to the next tick on which a task or an armed sleep is due, and runs that tick.
     ///
-    /// False, with the clock unmoved, if nothing will ever be due.
+    /// False, with the clock unmoved, if nothing will ever be due. It does not see timers that a
+    /// port has been handed already, so call that port's `run_due` first.
     ///
     /// # Panics
     /// As [`Self::advance`] does.

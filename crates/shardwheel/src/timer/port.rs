@@ -91,6 +91,9 @@ impl Port {
     ///
     /// It stops after `most`, and [`Self::next_due`] then says that more are due. A task can still
     /// cancel or reset a later one, and what it schedules for right now waits for the next call.
+    /// A timer that is *reset* to right now may have to come from a worker first, which under
+    /// manual time takes an `advance`.
+    ///
     /// This does not unwind: a panic goes to [`Builder::on_panic`](crate::Builder::on_panic).
     pub fn run_due(&mut self, most: usize) -> usize {
         let shared = &self.timer.shared;

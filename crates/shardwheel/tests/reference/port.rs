@@ -12,7 +12,7 @@ use crate::wakes::Wakes;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delivery {
     /// It was made in the `run_due` in progress, and must wait for the next.
-    HeldBack,
+    HeldBack { was_reset: bool },
     /// The worker may have to act before the port can have it.
     Posted,
     /// Once it is due, the next `run_due` must fire it, in tick order.
@@ -23,16 +23,24 @@ impl Delivery {
     /// For a timer that has just been made, or `None` if that was not on the port.
     pub fn of_new(clock: &Clock) -> Option<Self> {
         let delivery = match clock.in_run_due {
-            true => Self::HeldBack,
-            false => Self::Posted,
+            true => Self::HeldBack { was_reset: false },
+            false => Self::Certain,
         };
         (clock.chosen == Source::Port).then_some(delivery)
     }
 
     pub fn after_reset(self) -> Self {
         match self {
-            Self::HeldBack => self,
+            Self::HeldBack { .. } => Self::HeldBack { was_reset: true },
             Self::Posted | Self::Certain => Self::Posted,
+        }
+    }
+
+    pub fn after_run_due(self) -> Self {
+        match self {
+            Self::HeldBack { was_reset: true } => Self::Posted,
+            Self::HeldBack { was_reset: false } => Self::Certain,
+            other => other,
         }
     }
 
@@ -46,7 +54,7 @@ impl Delivery {
         );
         match port {
             None => assert_eq!(clock.now, due.fires, "the time that it fired"),
-            Some(Self::HeldBack) => panic!("it did not wait for the next `run_due`"),
+            Some(Self::HeldBack { .. }) => panic!("it did not wait for the next `run_due`"),
             Some(_) => assert!(clock.now >= due.tick, "it fired early"),
         }
     }

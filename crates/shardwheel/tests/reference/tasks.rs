@@ -250,9 +250,8 @@ impl Tasks {
             Some(cadence) => cadence.reset_in_run = false,
             None => task.state = State::Expired,
         }
-        let delivery = task.port.as_mut()?;
-        (std::mem::replace(delivery, Delivery::HeldBack) == Delivery::Certain)
-            .then_some(task.due.tick)
+        let (delivery, next_run) = (task.port.as_mut()?, Delivery::HeldBack { was_reset: false });
+        (std::mem::replace(delivery, next_run) == Delivery::Certain).then_some(task.due.tick)
     }
 
     /// Ends the run in progress, and says what it returns unless it `panics`.

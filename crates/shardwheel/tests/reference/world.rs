@@ -191,8 +191,7 @@ fn run_due(world: &Mutex<World>, most: usize) {
         "a due timer was left"
     );
     world.port_may_hold &= count != 0 || most == 0;
-    let held_back = world.on_port().filter(|it| *it.1 == Delivery::HeldBack);
-    held_back.for_each(|it| *it.1 = Delivery::Posted);
+    world.on_port().for_each(|it| *it.1 = it.1.after_run_due());
 }
 
 fn run(world: &Mutex<World>, index: usize, body: &Body) -> ControlFlow<()> {
@@ -343,5 +342,8 @@ impl World {
         }
         self.tasks.learn_jitter(&self.clock);
         self.check();
+        if !self.clock.in_task {
+            self.check_owner();
+        }
     }
 }

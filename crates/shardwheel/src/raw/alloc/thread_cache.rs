@@ -23,8 +23,8 @@ const FIRST_SHARE: u32 = 15;
 pub(in crate::raw) struct ThreadCache {
     /// The next to be used is last.
     spares: Vec<Ref<Spare>>,
-    /// Spares for `near_port`'s near timers, which the worker's wheel does not have. That port's
-    /// wheel may, and then only the same port's timers may use them, or its stalling would delay
+    /// Spares for `near_port`'s near timers, which the worker does not have. That port
+    /// may, and then only the same port's timers may use them, or its stalling would delay
     /// timers that have nothing to do with it.
     near_spares: Vec<Ref<Spare>>,
     near_port: Option<PortId>,
@@ -69,8 +69,8 @@ impl ThreadCache {
         self.allocate(shared, shard)
     }
 
-    /// An entry that can go to `port` without passing through the worker, as it is not in the
-    /// worker's wheel. Unless `may_be_at_port`, it is not in the port's wheel either.
+    /// An entry that can go to `port` without passing through the worker, because the worker does
+    /// not have it. Unless `may_be_at_port`, the port does not have it either.
     pub(in crate::raw) fn take_near(
         &mut self,
         shared: &Arc<Shared>,
@@ -78,8 +78,8 @@ impl ThreadCache {
         port: PortId,
         may_be_at_port: bool,
     ) -> Option<Ref<Spare>> {
-        let is_unlinked = |entry: &Ref<Spare>| !entry.word().is_linked();
-        let suits = |entry| may_be_at_port || is_unlinked(entry);
+        let has_no_keeper = |entry: &Ref<Spare>| !entry.word().is_kept();
+        let suits = |entry| may_be_at_port || has_no_keeper(entry);
         if self.near_port == Some(port) && self.near_spares.last().is_some_and(suits) {
             return self.near_spares.pop();
         }
@@ -87,7 +87,7 @@ impl ThreadCache {
             let home = &shared.shards[shard];
             home.cache.take(&home.slab, &mut self.spares);
         }
-        if self.spares.last().is_some_and(is_unlinked) {
+        if self.spares.last().is_some_and(has_no_keeper) {
             return self.spares.pop();
         }
         self.allocate(shared, shard)
@@ -118,7 +118,7 @@ impl ThreadCache {
     /// Keeps a spare, whose state was `word` when its timer ended.
     #[inline(always)]
     pub(in crate::raw) fn recycle(&mut self, shared: &Shared, entry: Ref<Spare>, word: Word) {
-        if word.is_at_port() || (word.is_for_port() && !word.is_linked()) {
+        if word.is_at_port() || (word.is_for_port() && !word.is_kept()) {
             return self.recycle_near(shared, entry, word);
         }
         self.push_spare(shared, entry);

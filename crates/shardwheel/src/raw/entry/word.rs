@@ -110,6 +110,12 @@ impl Word {
         self.any(LINKED)
     }
 
+    /// Whether a keeper has the entry, in its wheel or its inbox.
+    #[inline]
+    pub(in crate::raw) fn is_kept(self) -> bool {
+        self.any(LINKED | QUEUED)
+    }
+
     #[inline]
     pub(in crate::raw) fn is_for_port(self) -> bool {
         self.any(FOR_PORT)
