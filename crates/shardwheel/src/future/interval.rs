@@ -101,11 +101,12 @@ impl Interval {
             time => ticks.instant_of_tick(ticks.ceil(time)),
         };
         let [behind, late] = [due, due_on].map(|at| Nanos::of(now.saturating_duration_since(at)));
-        let next = match self.missed.stride(Nanos::of(self.period), behind, late) {
-            stride if stride > Nanos::HORIZON => now + stride.duration(),
-            stride => due + stride.duration(),
-        };
-        self.sleep.reset_idle(next);
+        let period = Nanos::of(self.period);
+        // A period that had to be cut short must still mean never, however long ago `due` was.
+        let is_cut = period > Nanos::HORIZON && period.duration() < self.period;
+        let stride = self.missed.stride(period, behind, late).duration();
+        self.sleep
+            .reset_idle(if is_cut { now } else { due } + stride);
         Poll::Ready(due)
     }
 

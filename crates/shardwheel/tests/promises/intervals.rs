@@ -184,3 +184,12 @@ fn under_manual_time_every_missed_tick_is_ready_at_once() {
     sim.advance(ms(900));
     assert_eq!(ticks(&sim, &mut interval).len(), 900);
 }
+
+#[test]
+fn the_longest_period_that_is_not_never_counts_from_a_late_tick() {
+    let sim = Sim::new();
+    let mut interval = sim.timer.interval_at(sim.start - ms(6), CENTURY);
+    interval.set_missed_tick_behavior(Delay);
+    assert!(poll(&mut pin!(interval.tick())).is_ready());
+    assert_eq!(interval.deadline(), sim.start + CENTURY);
+}
