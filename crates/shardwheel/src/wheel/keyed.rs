@@ -12,7 +12,8 @@ use super::deadline::Deadline;
 use super::list::List;
 use super::nodes::{Key, Links, NONE, Nodes, Place, Taken};
 use super::overdue::Overdue;
-use super::rings::{Rings, Slot, SlotId};
+use super::rings::{Contents, Rings, Slot, SlotId};
+use super::searches::Searches;
 use crate::clock::{Nanos, Tick, Ticks};
 
 /// A hierarchical timing wheel for an event loop of your own, with no threads and no clock.
@@ -40,6 +41,7 @@ pub struct Wheel<T> {
     rings: Rings<List>,
     overdue: Overdue,
     never: List,
+    searches: Searches,
     /// The slot of the cursor's tick, once every value of that tick has come down into it.
     due: Option<SlotId>,
     /// The last tick whose share of cascading has been done.
@@ -72,6 +74,7 @@ impl<T> Wheel<T> {
             rings: Rings::new(size, ticks.length().0),
             overdue: Overdue::new(keep),
             never: List::default(),
+            searches: Searches::default(),
             due: None,
             cascaded: Tick::NEVER.0,
         }
@@ -89,6 +92,7 @@ impl<T> Wheel<T> {
     /// Takes a value out before it expires. `None` if the key is stale.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
+        self.sort_if_wanted();
         let taken = self.nodes.remove(key)?;
         self.unfile(taken.links);
         Some(taken.value)
@@ -122,7 +126,8 @@ impl<T> Wheel<T> {
     /// The key of the value that will come out next, due or not. `None` if the wheel is empty.
     ///
     /// It takes constant time if deadlines were given in order, as with one fixed delay. Otherwise
-    /// it may search the values that are due at about the same time as the first.
+    /// it may search the values that are due at about the same time as the first. If that happens
+    /// often, the wheel's next change sorts them.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -201,6 +206,7 @@ impl<T> Wheel<T> {
 
     #[inline(always)]
     fn insert(&mut self, value: T, deadline: Deadline, tick: Tick) -> Key {
+        self.sort_if_wanted();
         let index = self.nodes.reserve();
         let links = self.file(index, tick);
         self.nodes.insert(value, deadline, links)
@@ -214,6 +220,7 @@ impl<T> Wheel<T> {
 
     #[inline]
     pub(crate) fn reset_deadline(&mut self, key: Key, deadline: Deadline) -> bool {
+        self.sort_if_wanted();
         let Some(node) = self.nodes.get(key) else {
             return false;
         };
@@ -293,19 +300,31 @@ impl<T> Wheel<T> {
 
     /// The tick and index of the first value of all the slots.
     fn first_in_a_slot(&self) -> Option<(u64, u32)> {
-        let tick_of = |index| self.nodes[index].deadline.tick(&self.ticks).0;
         let mut first = (Tick::NEVER.0, NONE);
-        for Slot { contents, earliest } in self.rings.first_slots() {
+        for (id, Slot { contents, earliest }) in self.rings.first_slots() {
             if *earliest > first.0 {
                 continue;
             }
-            let candidates = if contents.is_sorted() { 1 } else { usize::MAX };
-            let indices = contents.iter(&self.nodes).take(candidates);
-            let least = (indices.map(|it| (tick_of(it), it))).min_by_key(|&(tick, _)| tick);
+            self.searches.note(id, contents.unsorted(), contents.len());
+            let least = contents.earliest(&self.nodes, &self.ticks);
             // On a tie the higher level wins, since its values are the older.
             first = least.filter(|it| it.0 <= first.0).unwrap_or(first);
         }
         (first.1 != NONE).then_some(first)
+    }
+
+    #[inline(always)]
+    fn sort_if_wanted(&mut self) {
+        if let Some(slot) = self.searches.take_wanted() {
+            self.sort(slot);
+        }
+    }
+
+    #[cold]
+    fn sort(&mut self, slot: SlotId) {
+        if let Some(list) = self.rings.rearrange(slot) {
+            list.sort(&mut self.nodes, &self.ticks);
+        }
     }
 
     #[inline(always)]

@@ -7,16 +7,20 @@ use std::iter;
 
 use super::nodes::{Links, NONE, Nodes, Place};
 use super::rings::Contents;
+use crate::clock::Ticks;
 
-/// No tick in a slot is as late as this.
-const UNSORTED: u64 = u64::MAX;
+fn some(index: u32) -> Option<u32> {
+    (index != NONE).then_some(index)
+}
 
 #[derive(Clone)]
 pub(super) struct List {
     pub(super) head: u32,
     pub(super) tail: u32,
     len: u32,
-    /// A tick that no node's exceeds, or [`UNSORTED`] if the ticks may be out of order.
+    /// The nodes are in tick order, but for at most this many at the back.
+    unsorted: u32,
+    /// A tick that no node's exceeds. It is the greatest possible once any are unsorted.
     latest: u64,
 }
 
@@ -26,6 +30,7 @@ impl Default for List {
             head: NONE,
             tail: NONE,
             len: 0,
+            unsorted: 0,
             latest: 0,
         }
     }
@@ -42,9 +47,31 @@ impl Contents for List {
 }
 
 impl List {
-    /// Whether the nodes are known to be in tick order, as those with one constant delay are.
-    pub(super) fn is_sorted(&self) -> bool {
-        self.latest != UNSORTED
+    /// How many nodes at the back may be out of tick order. With one constant delay, none are.
+    pub(super) fn unsorted(&self) -> u32 {
+        self.unsorted.min(self.len)
+    }
+
+    /// The tick and index of the first node of the earliest tick. It reads every unsorted node.
+    pub(super) fn earliest<T>(&self, nodes: &Nodes<T>, ticks: &Ticks) -> Option<(u64, u32)> {
+        let backwards = iter::successors(some(self.tail), |&it| some(nodes[it].links.prev));
+        let candidates = backwards
+            .take(self.unsorted() as usize)
+            .chain(some(self.head));
+        let candidates = candidates.map(|index| (nodes[index].deadline.tick(ticks).0, index));
+        candidates.reduce(|behind, ahead| if ahead.0 <= behind.0 { ahead } else { behind })
+    }
+
+    /// Puts the nodes in tick order, and leaves those of one tick in the order that they had.
+    pub(super) fn sort<T>(&mut self, nodes: &mut Nodes<T>, ticks: &Ticks) {
+        let with_tick = |index| (nodes[index].deadline.tick(ticks).0, index);
+        let mut order = Vec::from_iter(self.iter(nodes).map(with_tick));
+        order.sort_by_key(|&(tick, _)| tick);
+        *self = Self::default();
+        for (tick, index) in order {
+            let place = nodes[index].links.place;
+            nodes[index].links = self.push_back(nodes, index, tick, place);
+        }
     }
 
     /// Appends the node at `index`, and returns the links that it must be given.
@@ -58,10 +85,14 @@ impl List {
     ) -> Links {
         let (prev, next) = (self.tail, NONE);
         if prev == NONE {
-            (self.head, self.latest) = (index, tick);
+            (self.head, self.unsorted, self.latest) = (index, 0, tick);
         } else {
             nodes[prev].links.next = index;
-            self.latest = if tick < self.latest { UNSORTED } else { tick };
+            if tick < self.latest {
+                (self.unsorted, self.latest) = (self.unsorted.saturating_add(1), u64::MAX);
+            } else {
+                self.latest = tick;
+            }
         }
         self.tail = index;
         self.len += 1;
@@ -79,11 +110,11 @@ impl List {
     ) -> Links {
         let (prev, next) = (NONE, self.head);
         if next == NONE {
-            (self.tail, self.latest) = (index, tick);
+            (self.tail, self.unsorted, self.latest) = (index, 0, tick);
         } else {
             nodes[next].links.prev = index;
             if tick > earliest {
-                self.latest = UNSORTED;
+                (self.unsorted, self.latest) = (u32::MAX, u64::MAX);
             }
         }
         self.head = index;
@@ -107,7 +138,6 @@ impl List {
 
     /// The nodes' indices, from the front.
     pub(super) fn iter<T>(&self, nodes: &Nodes<T>) -> impl Iterator<Item = u32> {
-        let some = |index| (index != NONE).then_some(index);
         iter::successors(some(self.head), move |&it| some(nodes[it].links.next))
     }
 }

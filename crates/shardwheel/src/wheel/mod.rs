@@ -1,4 +1,4 @@
-//! The hierarchical timing wheel. It has no threads, atomics, clock or unsafe code.
+//! The hierarchical timing wheel. It has no threads, clock or unsafe code.
 //!
 //! `rings` decides which slot a tick belongs in, and when a slot is due or must move down. There
 //! are two wheels on it, which differ in what a slot holds:
@@ -16,6 +16,7 @@ mod nodes;
 mod overdue;
 mod queue;
 mod rings;
+mod searches;
 #[cfg(test)]
 mod steps;
 

@@ -216,9 +216,15 @@ impl<C: Contents> Rings<C> {
     }
 
     /// The first occupied slot of each level that has one, from the lowest level up.
-    pub(super) fn first_slots(&self) -> impl Iterator<Item = &Slot<C>> {
-        self.first_occupied()
-            .filter_map(|(level, number)| self.slot(self.id(level, number)))
+    pub(super) fn first_slots(&self) -> impl Iterator<Item = (SlotId, &Slot<C>)> {
+        let ids = (self.first_occupied()).map(|(level, number)| self.id(level, number));
+        ids.filter_map(|id| Some((id, self.slot(id)?)))
+    }
+
+    /// The contents of a slot, for the caller to put in another order.
+    pub(super) fn rearrange(&mut self, id: SlotId) -> Option<&mut C> {
+        let level = self.levels.get_mut(id.level())?;
+        Some(&mut level.slots.get_mut(id.index())?.contents)
     }
 
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.

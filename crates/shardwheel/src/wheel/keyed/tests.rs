@@ -6,7 +6,6 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::wheel::CASCADE_STEP;
-use crate::wheel::rings::Contents;
 use crate::wheel::steps::{Step, step};
 
 /// It keeps room for few values, so that shrinking is tried too.
@@ -25,7 +24,7 @@ fn check<T>(wheel: &Wheel<T>) {
             prev = index;
         }
         assert_eq!((list.tail, list.len() as usize), (prev, ticks.len()));
-        assert!(ticks.is_sorted() || !list.is_sorted());
+        assert!(ticks[..ticks.len() - list.unsorted() as usize].is_sorted());
         ticks
     };
     let in_slots = wheel
@@ -219,6 +218,29 @@ fn the_array_shrinks_a_step_at_a_time_round_a_survivor_that_keeps_its_index() {
     assert_eq!(wheel.peek(), Some(survivor));
     assert_eq!(wheel.remove_index(survivor.index()), Some(1_999));
     assert_eq!(wheel.remove_index(survivor.index()), None);
+}
+
+#[test]
+fn peeking_at_every_step_does_not_search_a_long_slot_every_time() {
+    let (mut wheel, mut random) = (wheel_of(64, 1), fastrand::Rng::with_seed(1));
+    let (mut steps, mut out) = (0, Vec::new());
+    let mut peek = |wheel: &Wheel<_>| {
+        let slots = wheel.rings.first_slots();
+        steps += slots.map(|it| it.1.contents.unsorted()).sum::<u32>();
+        wheel.peek()
+    };
+    // All of these ticks are in one slot.
+    for number in 0..5_000 {
+        let tick = random.u64(8192..12_288);
+        wheel.insert_tick((tick, number), Tick(tick));
+        peek(&wheel);
+    }
+    while let Some(key) = peek(&wheel) {
+        out.extend(wheel.remove(key));
+    }
+    assert!(out.len() == 5_000 && out.is_sorted());
+    // Searching it all each time would take 25 million.
+    assert!(steps < 500_000, "{steps}");
 }
 
 #[test]
