@@ -1,5 +1,6 @@
 //! A sharded, lock-free timer engine, for millions of connection timeouts, request deadlines and
-//! heartbeats. It needs no async runtime, and works with any.
+//! heartbeats. It needs no async runtime. On tokio, the `shardwheel-tokio` crate is a drop-in for
+//! `tokio::time`.
 //!
 //! ```
 //! use std::time::Duration;
@@ -18,7 +19,8 @@
 //!   reset win until it starts.
 //! - **Lock-free.** Schedule, cancel, reset and poll take no lock, and in steady state do not
 //!   allocate.
-//! - **Slow tasks stall nothing.** They run on a pool that grows, and their panics are contained.
+//! - **No false timeout.** A result that came in time wins, even if the executor stalled.
+//! - **A slow task delays no tick.** Tasks run on a pool that grows, and panics are contained.
 //! - **Memory follows live timers**, and an idle engine wakes no thread.
 //! - **Any duration is safe.** More than 100 years means never.
 //!
