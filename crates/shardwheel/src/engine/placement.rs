@@ -22,7 +22,7 @@ pub enum Pinning {
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
     ///
     /// It also asks under a seccomp filter that the program put on itself, which must allow
-    /// `sched_setaffinity`.
+    /// `sched_setaffinity`, `sched_getattr`, `sched_setattr` and `prctl`.
     Cores(Vec<usize>),
 }
 
@@ -63,14 +63,30 @@ pub(super) struct Placement {
 impl Placement {
     pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Result<Self, BuildError> {
         let allowed = os::allowed_cores().unwrap_or_default();
-        let sandbox = Sandbox::detect();
-        if let (Pinning::Cores(cores), Sandbox::Fatal) = (pinning, sandbox) {
-            let core = cores.first().unwrap_or(&0);
-            return Err(pinning.error(format!(
-                "pinning a thread to core {core} is refused: a seccomp filter would kill the process"
-            )));
-        }
-        let usable = usable_cores(&allowed, sandbox)?;
+        let here = parallelism();
+        let is_narrowed = here < allowed.len();
+        // With pinning off, the only reason to call the scheduler is to widen this thread's mask.
+        let sandbox = match (
+            pinning,
+            Sandbox::detect(*pinning != Pinning::Off || is_narrowed),
+        ) {
+            (Pinning::Cores(cores), Sandbox::Fatal) => {
+                return Err(pinning.error(format!(
+                    "pinning a thread to core {} is refused: a seccomp filter would kill the process",
+                    cores[0]
+                )));
+            }
+            // Whoever lists cores vouches for the filter.
+            (Pinning::Cores(_), Sandbox::Unknown) => Sandbox::Vouched,
+            (_, sandbox) => sandbox,
+        };
+        let usable = if allowed.is_empty() {
+            here
+        } else if is_narrowed && sandbox.allows_scheduling() && cfg!(target_os = "linux") {
+            unpinned_parallelism()?.min(allowed.len())
+        } else {
+            here.min(allowed.len())
+        };
         Ok(Self::choose(pinning, shards, allowed, usable, sandbox))
     }
 
@@ -101,28 +117,21 @@ impl Placement {
     }
 }
 
-fn usable_cores(allowed: &[usize], sandbox: Sandbox) -> Result<usize, BuildError> {
-    let parallelism = || thread::available_parallelism().map_or(1, usize::from);
-    let here = parallelism();
-    if allowed.is_empty() || (here < allowed.len() && !sandbox.allows_scheduling()) {
-        return Ok(here);
-    }
-    if here >= allowed.len() {
-        return Ok(allowed.len());
-    }
-    // That is a quota, or else this thread's own mask. Only an unpinned thread can tell which.
-    thread::scope(|scope| {
-        let signals = SignalGate::closed();
-        let probe = thread::Builder::new().spawn_scoped(scope, || {
-            os::unpin();
-            parallelism().min(allowed.len())
-        });
-        signals.open();
-        Ok(probe
-            .map_err(|error| BuildError::spawn("probe", error))?
-            .join()
-            .unwrap_or(here))
-    })
+/// The cores in this thread's mask, or the process's CPU quota if that is less.
+fn parallelism() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Only an unpinned thread can tell a quota from a narrow mask of its own.
+fn unpinned_parallelism() -> Result<usize, BuildError> {
+    let signals = SignalGate::closed();
+    let probe = thread::Builder::new().spawn(|| {
+        os::unpin();
+        parallelism()
+    });
+    signals.open();
+    let probe = probe.map_err(|error| BuildError::spawn("probe", error))?;
+    Ok(probe.join().unwrap_or_else(|_| parallelism()))
 }
 
 #[cfg(test)]

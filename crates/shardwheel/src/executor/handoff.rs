@@ -6,7 +6,8 @@
 //!
 //! **The race that matters** is a batch against a change of either word. A worker pushes, fences,
 //! and reads the words. The pool writes a word, fences, and empties the mailboxes. If the worker's
-//! fence comes first, the pool finds the batch. Otherwise the worker reads the new word:
+//! fence comes first, the pool finds the batch. Otherwise the worker reads the new word, and also
+//! sees the `prepare_park` that came before it, so the words need no ordering of their own:
 //!
 //! - If there is a listener, it wakes that thread, which names the next listener and then empties
 //!   the mailboxes. So a batch whose worker woke a listener that was already leaving is found too.
@@ -21,8 +22,8 @@ use super::policy::PATIENCE;
 use super::slot::ThreadSlot;
 use crate::clock::Nanos;
 use crate::raw::{Batch, Panic};
-use crate::sync::{Acquire, Relaxed, Release, SeqCst, fence, fence_after_rmw};
 use crate::sync::{AtomicU32, AtomicUsize, Directory, Gauge, Mailbox, ParkToken, Parker};
+use crate::sync::{Relaxed, SeqCst, fence, fence_after_rmw};
 
 const NO_LISTENER: usize = usize::MAX;
 
@@ -78,8 +79,7 @@ impl Handoff {
         let now = delivery.sent;
         self.mailboxes[delivery.shard].push(delivery);
         fence_after_rmw();
-        // Acquires the listener's `prepare_park`.
-        match self.listener.load(Acquire) {
+        match self.listener.load(Relaxed) {
             NO_LISTENER => {
                 // Shards that fire on the same tick often find the pool busy for a moment.
                 let unattended = now.since(Nanos(self.unattended_since.load(Relaxed)));
@@ -90,9 +90,10 @@ impl Handoff {
     }
 
     /// Makes sure that the supervisor will look: at once if `urgent`, and otherwise soon.
+    ///
+    /// The caller has fenced, or has held the pool's lock, since the work began to wait.
     pub(super) fn call_supervisor(&self, urgent: bool) {
-        // Acquires the supervisor's `prepare_park`.
-        let watch = self.watch.load(Acquire);
+        let watch = self.watch.load(Relaxed);
         if watch == Watch::Never as u32 || (urgent && watch == Watch::Occasional as u32) {
             self.supervisor.unpark();
         }
@@ -104,13 +105,13 @@ impl Handoff {
             self.unattended_since.store(now().0, Relaxed);
         }
         let listener = listener.unwrap_or(NO_LISTENER);
-        self.listener.store(listener, Release);
+        self.listener.store(listener, Relaxed);
     }
 
-    /// Announces the supervisor's next sleep. A call of `collect` must follow.
+    /// Announces the supervisor's next sleep. Unless that is short, a call of `collect` must follow.
     pub(super) fn set_watch(&self, watch: Watch) -> ParkToken {
         let token = self.supervisor.prepare_park();
-        self.watch.store(watch as u32, Release);
+        self.watch.store(watch as u32, Relaxed);
         token
     }
 

@@ -38,7 +38,8 @@ pub(super) struct Queue {
     batches: VecDeque<Queued>,
     /// The sum of their `counted`.
     tasks: usize,
-    panics: VecDeque<Panic>,
+    /// Each with the time of its sending.
+    panics: VecDeque<(Nanos, Panic)>,
     /// Empty between calls, and kept for its capacity.
     arrivals: Vec<Delivery>,
 }
@@ -50,7 +51,9 @@ impl Queue {
         for delivery in self.arrivals.drain(..) {
             let counted = delivery.batch.remaining();
             self.tasks += counted;
-            self.panics.extend(delivery.panics);
+            let panics = delivery.panics.into_iter();
+            self.panics
+                .extend(panics.map(|panic| (delivery.sent, panic)));
             self.batches.push_back(Queued {
                 batch: Arc::new(delivery.batch),
                 shard: delivery.shard,
@@ -73,7 +76,7 @@ impl Queue {
 
     /// The oldest work. A batch stays queued until it is empty, so that others can help with it.
     pub(super) fn next(&mut self, shared: &Shared) -> Option<Work> {
-        if let Some(panic) = self.panics.pop_front() {
+        if let Some((_, panic)) = self.panics.pop_front() {
             return Some(Work::Report(panic));
         }
         loop {
@@ -91,9 +94,11 @@ impl Queue {
         self.tasks + self.panics.len()
     }
 
-    /// When the oldest waiting task was sent.
+    /// When the oldest waiting work was sent.
     pub(super) fn oldest(&self) -> Option<Nanos> {
-        self.batches.front().map(|first| first.sent)
+        let task = self.batches.front().map(|first| first.sent);
+        let panic = self.panics.front().map(|&(sent, _)| sent);
+        task.into_iter().chain(panic).min()
     }
 
     /// Drops the jobs of cancelled tasks, which would otherwise keep their entries while the pool
@@ -115,7 +120,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn take_panics(&mut self) -> VecDeque<Panic> {
-        mem::take(&mut self.panics)
+    pub(super) fn take_panics(&mut self) -> Vec<Panic> {
+        self.panics.drain(..).map(|(_, panic)| panic).collect()
     }
 }

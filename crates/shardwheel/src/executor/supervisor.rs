@@ -107,8 +107,7 @@ impl Supervisor {
         drop(state);
 
         let is_behind = sample.waited >= PATIENCE;
-        // Panics alone have no time of sending, so they are taken to have waited.
-        let wanted = if is_behind || sample.waited.is_zero() {
+        let wanted = if is_behind {
             backlog
         } else {
             backlog.min(usize::from(busy == 0))

@@ -42,6 +42,8 @@ pub(crate) enum Sandbox {
     None,
     /// It allows them, or at worst makes them fail.
     Harmless,
+    /// It has not been tested, but the user has asked for the calls.
+    Vouched,
     /// There is no safe way to find out.
     Unknown,
     /// It kills for at least one of them.
@@ -50,13 +52,13 @@ pub(crate) enum Sandbox {
 
 impl Sandbox {
     pub(crate) fn allows_scheduling(self) -> bool {
-        matches!(self, Self::None | Self::Harmless)
+        matches!(self, Self::None | Self::Harmless | Self::Vouched)
     }
 }
 
 #[cfg(not(all(target_os = "linux", not(any(miri, shardwheel_loom)))))]
 impl Sandbox {
-    pub(crate) fn detect() -> Self {
+    pub(crate) fn detect(_may_try: bool) -> Self {
         Self::None
     }
 

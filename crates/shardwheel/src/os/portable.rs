@@ -9,8 +9,7 @@ pub(crate) struct Futex {
     pub(crate) word: AtomicU32,
     /// The last thread to sleep here. A waker only ever tries the lock, and for reading.
     #[cfg(not(shardwheel_loom))]
-    #[allow(clippy::disallowed_types, reason = "loom has a futex of its own")]
-    sleeper: std::sync::RwLock<Option<std::thread::Thread>>,
+    sleeper: crate::sync::RwLock<Option<std::thread::Thread>>,
     #[cfg(shardwheel_loom)]
     kernel: (crate::sync::Mutex<()>, loom::sync::Condvar),
 }

@@ -14,8 +14,8 @@ use rustix::thread::{SecureComputingMode, secure_computing_mode};
 use super::Sandbox;
 
 impl Sandbox {
-    /// What confines this thread, and any that it starts.
-    pub(crate) fn detect() -> Self {
+    /// What confines this thread, and any that it starts. Unless `may_try`, no filter is tested.
+    pub(crate) fn detect(may_try: bool) -> Self {
         // Many a filter that is meant for one program allows only some options of `prctl`.
         let Some(own) = Status::read("thread-self") else {
             return if has_no_filter() {
@@ -28,7 +28,7 @@ impl Sandbox {
             return Self::None;
         }
         let parent = || Status::read(&own.parent.to_string());
-        if !own.is_from_outside(parent) {
+        if !(may_try && own.is_from_outside(parent)) {
             return Self::Unknown;
         }
         // A fatal trial leaves a line in the audit log, so there is only ever one.
@@ -44,7 +44,7 @@ impl Sandbox {
     pub(crate) fn recheck(self) -> Self {
         match self {
             Self::None if !has_no_filter() => Self::Unknown,
-            Self::Harmless => Self::detect(),
+            Self::Harmless => Self::detect(true),
             unchanged => unchanged,
         }
     }

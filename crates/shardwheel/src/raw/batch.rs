@@ -6,7 +6,7 @@ use super::job::DueTask;
 use crate::metrics::lateness::Stamp;
 use crate::sync::{AtomicUsize, Relaxed};
 
-/// How many jobs are prefetched together. A power of two.
+/// How many jobs are prefetched together.
 const GROUP: usize = 16;
 
 pub(crate) struct Batch {
@@ -33,7 +33,7 @@ impl Batch {
     #[inline]
     pub(crate) fn take(&self) -> Option<DueTask> {
         let index = self.next.fetch_add(1, Relaxed);
-        if index & (GROUP - 1) == 0 {
+        if index % GROUP == 0 {
             let group = self.jobs.iter().skip(index).take(GROUP);
             group.for_each(|job| job.prefetch());
         }

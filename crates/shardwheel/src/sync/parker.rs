@@ -5,7 +5,7 @@
 //! costs one call in all.
 //!
 //! A parker orders no data. Its user publishes "I am asleep" after [`Parker::prepare_park`], with a
-//! release, and others unpark it only after acquiring that.
+//! release or a fence, and others unpark it only after acquiring that or fencing themselves.
 
 use std::time::Instant;
 

@@ -108,9 +108,7 @@ pub fn set_soft_limit(resource: libc::c_int, soft: Option<u64>) -> u64 {
     let soft = soft.map_or(limit.rlim_max, |soft| soft as _);
     let before = mem::replace(&mut limit.rlim_cur, soft);
     // SAFETY: `limit` is valid for the read.
-    assert_eq!(
-        unsafe { libc::setrlimit(resource as _, &raw const limit) },
-        0
-    );
+    let result = unsafe { libc::setrlimit(resource as _, &raw const limit) };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
     before as _
 }

@@ -117,6 +117,36 @@ fn a_fatal_filter_from_outside_is_found_out_and_leaves_no_trace() {
 }
 
 #[test]
+fn with_pinning_off_no_process_is_started_to_test_a_filter() {
+    isolated(|| {
+        if automatic()[0].is_none() {
+            return eprintln!("skipped, since a CPU quota is worth a test of the filter");
+        }
+        filtered_from_outside(&RESOURCES, SECCOMP_RET_KILL_PROCESS, || {
+            let engine = Engine::builder().pinning(Pinning::Off).build().unwrap();
+            round_trip(engine.timer());
+            // SAFETY: `rusage` is made of integers, and is valid for the write.
+            let of_children = unsafe {
+                let mut usage: libc::rusage = std::mem::zeroed();
+                libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+                usage
+            };
+            assert_eq!(of_children.ru_maxrss, 0, "a child has been waited for");
+        });
+    });
+}
+
+#[test]
+fn listed_cores_are_pinned_under_the_programs_own_filter() {
+    isolated(|| {
+        forbid(libc::SYS_wait4, SECCOMP_RET_KILL_PROCESS);
+        let core = affinity(main_thread())[0];
+        let listed = Engine::builder().pinning(Pinning::Cores(vec![core]));
+        assert_placed(&listed.build().unwrap(), &[Some(core)]);
+    });
+}
+
+#[test]
 fn a_filter_that_comes_after_the_engine_does_not_kill_for_a_new_pool_thread() {
     isolated(|| {
         let engine = Engine::new().unwrap();

@@ -132,3 +132,12 @@ fn cancelled_tasks_leave_a_blocked_queue_and_the_others_keep_their_order() {
     round_trip(timer);
     assert_eq!(order.take(), [1, 3, 5]);
 }
+
+#[test]
+fn the_pool_grows_to_report_a_wakers_panic_behind_a_blocked_task() {
+    let (engine, panics) = reporting(Engine::builder());
+    let gate = block_threads(engine.timer(), 1);
+    let _sleep = armed(engine.timer(), ms(1), || boom("waker"));
+    assert_eq!(panics.next(), "waker");
+    gate.open();
+}
