@@ -32,3 +32,19 @@ jobs:
       - run: rustup toolchain install
       # The benchmarks need Linux.
       - run: cargo test --workspace --exclude shardwheel-benches --exclude shardwheel-soak --all-features
+
+  miri:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    env:
+      # crossbeam-epoch's intrusive list is accepted only under Tree Borrows, and a thread may
+      # outlive the test that started it.
+      MIRIFLAGS: -Zmiri-tree-borrows -Zmiri-permissive-provenance -Zmiri-ignore-leaks
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install nightly --profile minimal --component miri,rust-src
+      # Miri is slow, so these are tests that use few timers.
+      - run: cargo +nightly miri test --package shardwheel --lib -- sync:: raw::panic
+      - run: >-
+          cargo +nightly miri test --package shardwheel --test promises --
+          cancel:: manual:: reset:: thread_exit::
