@@ -6,11 +6,15 @@
 //! answer. Any other thread may enter several runtimes in turn, and asks every time.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::runtime::{Handle, Id};
 
 use super::Runtime;
+
+/// One thread's hold on a runtime. Cloning it writes nothing that another thread does.
+pub(super) type RuntimeRef = Rc<Arc<Runtime>>;
 
 /// A thread that makes fewer timers than this is not worth a task to find out if it is a worker.
 const FIRST_PROBE: u64 = 64;
@@ -20,53 +24,76 @@ static ALL: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// The multi-thread runtime that this thread is known to be a worker of.
-    static WORKER_OF: OnceCell<Arc<Runtime>> = const { OnceCell::new() };
+    static WORKER_OF: OnceCell<RuntimeRef> = const { OnceCell::new() };
     /// The runtimes that this thread has used.
-    static USED: RefCell<Vec<Arc<Runtime>>> = const { RefCell::new(Vec::new()) };
+    static USED: RefCell<Vec<RuntimeRef>> = const { RefCell::new(Vec::new()) };
     /// How often this thread has asked tokio, and been given a multi-thread runtime.
     static LOOKUPS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Calls `f` with the runtime that this thread is a worker of, or else the current one.
-#[inline]
+/// The runtime that this thread is a worker of, or else the current one.
+#[inline(always)]
 #[track_caller]
-pub(super) fn with<T>(f: impl Fn(&Arc<Runtime>) -> T) -> T {
-    match WORKER_OF.try_with(|runtime| runtime.get().map(&f)) {
-        Ok(Some(made)) => made,
-        _ => look_up(f),
+pub(super) fn get() -> RuntimeRef {
+    match WORKER_OF.try_with(|runtime| runtime.get().cloned()) {
+        Ok(Some(runtime)) => runtime,
+        _ => look_up(),
     }
 }
 
-/// Calls `f` with the runtime that tokio says is current.
-#[inline]
+/// The runtime that tokio says is current.
 #[track_caller]
-pub(super) fn look_up<T>(f: impl Fn(&Arc<Runtime>) -> T) -> T {
+pub(super) fn look_up() -> RuntimeRef {
     let Ok(handle) = Handle::try_current() else {
         no_runtime()
     };
-    let id = handle.id();
-    let made = USED.try_with(|used| {
-        let used = used.borrow();
-        let runtime = used.iter().find(|runtime| runtime.is(id))?;
-        Some((f(runtime), runtime.is_multi_thread))
-    });
-    let Ok(Some((made, is_multi_thread))) = made else {
-        return f(&first_use(&handle));
+    let Some(runtime) = find(handle.id()) else {
+        return Rc::new(open(&handle));
     };
     // A test may pause a runtime that it has nested in a worker, so tests always ask.
-    if is_multi_thread && !cfg!(feature = "test-util") {
+    if runtime.is_multi_thread && !cfg!(feature = "test-util") {
         probe_for_worker(&handle);
     }
-    made
+    runtime
 }
 
 /// Whether there is a current runtime, with a port that it is still driving.
 pub(super) fn has_port() -> bool {
-    Handle::try_current().is_ok_and(|handle| {
-        let id = handle.id();
-        let has_used = USED.try_with(|used| find(&used.borrow(), id).is_some());
-        has_used == Ok(true) || find_and_remember(id).is_some()
-    })
+    Handle::try_current().is_ok_and(|handle| find(handle.id()).is_some())
+}
+
+#[inline]
+fn find(id: Id) -> Option<RuntimeRef> {
+    let used = USED.try_with(|used| used.borrow().iter().find(|it| it.is(id)).cloned());
+    used.ok().flatten().or_else(|| find_in_all(id))
+}
+
+#[cold]
+fn find_in_all(id: Id) -> Option<RuntimeRef> {
+    let runtime = Rc::new(all().iter().find(|it| it.is(id)).cloned()?);
+    // In a thread-local's destructor there may be nowhere to remember it.
+    _ = USED.try_with(|used| {
+        let mut used = used.borrow_mut();
+        used.retain(|other| !other.driver.has_stopped());
+        used.push(Rc::clone(&runtime));
+    });
+    Some(runtime)
+}
+
+#[cold]
+#[track_caller]
+fn open(handle: &Handle) -> Arc<Runtime> {
+    // This panics if the runtime has no time driver, so it is done without the lock.
+    let new = Arc::new(Runtime::new(handle));
+    let mut all = all();
+    if let Some(earlier) = all.iter().find(|it| it.is(new.id)) {
+        return Arc::clone(earlier);
+    }
+    all.retain(|other| !other.driver.has_stopped());
+    all.push(Arc::clone(&new));
+    drop(all);
+    new.driver.start(handle);
+    new
 }
 
 #[cold]
@@ -78,64 +105,23 @@ fn no_runtime() -> ! {
     )
 }
 
-#[cold]
-#[track_caller]
-fn first_use(handle: &Handle) -> Arc<Runtime> {
-    if let Some(runtime) = find_and_remember(handle.id()) {
-        return runtime;
-    }
-    // This panics if the runtime has no time driver, so it is done without the lock.
-    let new = Arc::new(Runtime::new(handle));
-    let mut all = all();
-    if let Some(earlier) = find(&all, new.id) {
-        return Arc::clone(earlier);
-    }
-    add(&mut all, &new);
-    drop(all);
-    new.driver.start(handle);
-    new
-}
-
-fn find_and_remember(id: Id) -> Option<Arc<Runtime>> {
-    let runtime = Arc::clone(find(&all(), id)?);
-    // In a thread-local's destructor there may be nowhere to remember it.
-    _ = USED.try_with(|used| {
-        if let Ok(mut used) = used.try_borrow_mut() {
-            add(&mut used, &runtime);
-        }
-    });
-    Some(runtime)
-}
-
 /// Now and then, spawns a task that marks the thread that runs it as a worker.
 ///
 /// tokio does not say whether a thread is a worker, but a spawned task can only run on one, and a
 /// worker usually runs next what it has just spawned. The gaps double, since this thread may be no
 /// worker at all.
-#[inline(never)]
 fn probe_for_worker(handle: &Handle) {
     let lookups = LOOKUPS.get() + 1;
     LOOKUPS.set(lookups);
     if lookups >= FIRST_PROBE && lookups.is_power_of_two() {
         handle.spawn(async {
-            let runtime = look_up(Arc::clone);
-            WORKER_OF.with(|worker_of| _ = worker_of.set(runtime));
+            WORKER_OF.with(|worker_of| _ = worker_of.set(look_up()));
         });
     }
 }
 
 fn all() -> MutexGuard<'static, Vec<Arc<Runtime>>> {
     ALL.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn find(list: &[Arc<Runtime>], id: Id) -> Option<&Arc<Runtime>> {
-    list.iter().find(|runtime| runtime.is(id))
-}
-
-/// Adds `runtime`, and forgets those that have shut down.
-fn add(list: &mut Vec<Arc<Runtime>>, runtime: &Arc<Runtime>) {
-    list.retain(|other| !other.driver.has_stopped());
-    list.push(Arc::clone(runtime));
 }
 
 #[cfg(all(test, not(feature = "test-util")))]

@@ -54,19 +54,22 @@ impl Runtime {
 }
 
 /// Makes a future on the current runtime's timer, and a watch that tells it of a later pause.
-#[inline]
+///
+/// This and its callers are always inlined, so that the future is built where it will stay. Copying
+/// it out of a call costs a third as much again as all the rest.
+#[inline(always)]
 #[track_caller]
-pub(crate) fn with_timer<T>(make: impl Fn(&Timer) -> T) -> (T, PauseWatch) {
-    current::with(|runtime| {
-        let paused = paused::timer(runtime);
-        let watch = PauseWatch::new(runtime, paused.is_some());
-        (make(paused.unwrap_or(&runtime.timer)), watch)
-    })
+pub(crate) fn with_timer<T>(make: impl FnOnce(&Timer) -> T) -> (T, PauseWatch) {
+    let runtime = current::get();
+    let paused = paused::timer(&runtime);
+    let watch = PauseWatch::new(&runtime, paused.is_some());
+    (make(paused.unwrap_or(&runtime.timer)), watch)
 }
 
 #[track_caller]
 pub(crate) fn timer() -> Timer {
-    current::look_up(|runtime| paused::timer(runtime).unwrap_or(&runtime.timer).clone())
+    let runtime = current::look_up();
+    paused::timer(&runtime).unwrap_or(&runtime.timer).clone()
 }
 
 /// Whether the current runtime has yet to look at its sockets since `deadline`.

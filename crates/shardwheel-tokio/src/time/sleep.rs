@@ -24,7 +24,7 @@ use crate::runtime::{self, PauseWatch};
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn sleep(duration: Duration) -> Sleep {
     let duration = duration.min(FAR_FUTURE);
@@ -65,9 +65,9 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    pub(super) fn new(make: impl Fn(&Timer) -> shardwheel::Sleep) -> Self {
+    pub(super) fn new(make: impl FnOnce(&Timer) -> shardwheel::Sleep) -> Self {
         let (sleep, pause) = runtime::with_timer(make);
         Self {
             sleep,

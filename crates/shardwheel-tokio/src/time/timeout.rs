@@ -23,7 +23,7 @@ use crate::last_look::LastLook;
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
     Timeout::new(Sleep::new(|timer| timer.sleep(duration)), future)
@@ -55,7 +55,7 @@ pin_project_lite::pin_project! {
 }
 
 impl<T> Timeout<T> {
-    #[inline]
+    #[inline(always)]
     fn new(sleep: Sleep, future: impl IntoFuture<IntoFuture = T>) -> Self {
         Self {
             future: future.into_future(),
