@@ -74,7 +74,6 @@ impl Driver {
     }
 
     pub(super) fn start(self: &Arc<Self>, runtime: &Handle) {
-        self.wake(Cause::Arrival);
         let running = Running(Arc::clone(self));
         runtime.spawn(async move {
             loop {
@@ -84,6 +83,8 @@ impl Driver {
                 yield_now().await;
             }
         });
+        // This gives the port its waker. A runtime that has shut down has dropped the port by now.
+        self.wake(Cause::Arrival);
     }
 
     #[inline]

@@ -56,7 +56,7 @@ impl Runtime {
 /// Makes a future on the current runtime's timer, and a watch that tells it of a later pause.
 ///
 /// This and its callers are always inlined, so that the future is built where it will stay. Copying
-/// it out of a call costs a third as much again as all the rest.
+/// it out of a call makes the processor wait for the stores that have just built it.
 #[inline(always)]
 #[track_caller]
 pub(crate) fn with_timer<T>(make: impl FnOnce(&Timer) -> T) -> (T, PauseWatch) {

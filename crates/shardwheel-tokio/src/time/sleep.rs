@@ -58,10 +58,19 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Sleep {
     sleep: shardwheel::Sleep,
-    /// The deadline has come, and the runtime has looked at its sockets since.
-    has_completed: bool,
+    stage: Stage,
     /// It comes after `sleep`, so that it is dropped once that has been cancelled.
     pause: PauseWatch,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    New,
+    /// Reset while no poll had it armed. tokio arms on a reset, so this can elapse without a poll.
+    Reset,
+    Armed,
+    /// The deadline has come, and the runtime has looked at its sockets since.
+    Completed,
 }
 
 impl Sleep {
@@ -71,7 +80,7 @@ impl Sleep {
         let (sleep, pause) = runtime::with_timer(make);
         Self {
             sleep,
-            has_completed: false,
+            stage: Stage::New,
             pause,
         }
     }
@@ -80,7 +89,7 @@ impl Sleep {
     pub(crate) fn paused(timer: &Timer, deadline: std::time::Instant) -> Self {
         Self {
             sleep: timer.sleep_until(deadline),
-            has_completed: false,
+            stage: Stage::New,
             pause: PauseWatch::default(),
         }
     }
@@ -94,7 +103,12 @@ impl Sleep {
     /// Whether it has completed. It is false until the sleep has been polled or reset.
     #[must_use]
     pub fn is_elapsed(&self) -> bool {
-        self.has_completed || self.pause.is_elapsed().unwrap_or(self.sleep.is_elapsed())
+        match self.stage {
+            Stage::New => false,
+            Stage::Reset => has_passed(self.deadline()),
+            Stage::Armed => self.pause.is_elapsed().unwrap_or(self.sleep.is_elapsed()),
+            Stage::Completed => true,
+        }
     }
 
     /// Moves the deadline, whether or not the sleep has completed.
@@ -102,17 +116,20 @@ impl Sleep {
     pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
         let this = self.get_mut();
         // Putting off a pending sleep is the common case, and needs no look at the clock.
-        let may_have_passed = this.has_completed || deadline < this.deadline();
+        let may_have_passed = this.stage == Stage::Completed || deadline < this.deadline();
         this.sleep.reset(deadline.into_std());
         this.pause.reset(deadline);
-        this.has_completed =
-            may_have_passed && deadline <= Instant::now() && !runtime::is_behind(deadline);
+        this.stage = match this.stage {
+            _ if may_have_passed && has_passed(deadline) => Stage::Completed,
+            Stage::Armed => Stage::Armed,
+            _ => Stage::Reset,
+        };
     }
 
     /// Polls without regard to tokio's budget.
     #[inline]
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.has_completed {
+        if self.stage == Stage::Completed {
             return Poll::Ready(());
         }
         if let Some(timer) = self.pause.take_timer(true) {
@@ -121,11 +138,12 @@ impl Sleep {
         let was_fired = self.sleep.is_elapsed();
         if Pin::new(&mut self.sleep).poll(cx).is_ready() {
             if was_fired || !runtime::is_behind(self.deadline()) {
-                self.has_completed = true;
+                self.stage = Stage::Completed;
                 return Poll::Ready(());
             }
             self.wait_for_the_runtime(cx);
         }
+        self.stage = Stage::Armed;
         let deadline = || Instant::from_std(self.sleep.deadline());
         self.pause.wake_at(cx, deadline);
         Poll::Pending
@@ -146,6 +164,10 @@ impl Sleep {
         }
         self.sleep.reset(deadline);
     }
+}
+
+fn has_passed(deadline: Instant) -> bool {
+    deadline <= Instant::now() && !runtime::is_behind(deadline)
 }
 
 impl Future for Sleep {

@@ -80,3 +80,31 @@ fn sleeps_timeouts_and_intervals_end_when_tokios_do() {
         }
     }
 }
+
+/// What `is_elapsed` says before and after the deadline: when new, reset, polled, and reused.
+macro_rules! elapsed_flags {
+    ($time:path) => {{
+        use $time as time;
+        let (second, mut flags) = (Duration::from_secs(1), Vec::new());
+        let mut sleep = Box::pin(time::sleep(second));
+        for (resets, polls) in [(false, false), (true, false), (true, true), (true, false)] {
+            if resets {
+                sleep.as_mut().reset(Instant::now() + second);
+            }
+            if polls {
+                assert!(futures::poll!(&mut sleep).is_pending());
+            }
+            flags.push(sleep.is_elapsed());
+            advance(second).await;
+            flags.push(sleep.is_elapsed());
+        }
+        flags
+    }};
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sleep_is_elapsed_when_tokios_is() {
+    let expected = [false, false, false, true, false, true, false, true];
+    assert_eq!(elapsed_flags!(tokio::time), expected);
+    assert_eq!(elapsed_flags!(shardwheel_tokio::time), expected);
+}
