@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
+use std::panic::UnwindSafe;
 
 use super::deadline::Deadline;
 use super::rings::SlotId;
@@ -38,15 +39,25 @@ pub(super) const NONE: u32 = u32::MAX;
 ///
 /// Once the value has been removed or has expired, the key matches nothing there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-// Twelve bytes and not sixteen, since a program keeps one for each value.
-#[repr(Rust, packed(4))]
 pub struct Key {
     index: u32,
-    /// Counts the wheel's insertions. A count for each node would be lost when the node is freed.
-    serial: NonZeroU64,
+    serial: Serial,
 }
 
+/// Counts the wheel's insertions. A count for each node would be lost when the node is freed.
+///
+/// Packing makes a key twelve bytes and not sixteen, and a program keeps one for each value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(4))]
+struct Serial(NonZeroU64);
+
 impl Key {
+    #[inline]
+    fn new(index: u32, serial: NonZeroU64) -> Self {
+        let serial = Serial(serial);
+        Self { index, serial }
+    }
+
     /// The part of the key that is enough for an owner who knows that the value is still there.
     #[inline]
     pub(crate) fn index(self) -> u32 {
@@ -82,7 +93,7 @@ pub(super) struct Node<T> {
 impl<T> Node<T> {
     #[inline]
     fn matches(&self, key: Key) -> bool {
-        matches!(self.held, Some((serial, _)) if serial == { key.serial })
+        matches!(self.held, Some((serial, _)) if serial == { key.serial.0 })
     }
 
     #[inline]
@@ -113,6 +124,9 @@ pub(super) struct Nodes<T> {
     /// A removal that leaves fewer values than this shrinks the array.
     shrink_below: usize,
 }
+
+/// The map of strays would also ask for `T: RefUnwindSafe`, though it owns its values as a `Vec` does.
+impl<T: UnwindSafe> UnwindSafe for Nodes<T> {}
 
 impl<T> Nodes<T> {
     pub(super) fn new(keep: usize) -> Self {
@@ -161,7 +175,7 @@ impl<T> Nodes<T> {
     /// The key of the value at `index`, if there is one.
     pub(super) fn key(&self, index: u32) -> Option<Key> {
         let &(serial, _) = self.at(index)?.held.as_ref()?;
-        Some(Key { index, serial })
+        Some(Key::new(index, serial))
     }
 
     /// The index that the next [`Self::insert`] will use. It must be called before each one.
@@ -187,7 +201,7 @@ impl<T> Nodes<T> {
             links,
         };
         self.vacant = next_vacant;
-        Key { index, serial }
+        Key::new(index, serial)
     }
 
     /// Takes the value that `key` names, unless the key is stale.
@@ -222,7 +236,7 @@ impl<T> Nodes<T> {
             self.shrink_a_step();
         }
         Some(Taken {
-            key: Key { index, serial },
+            key: Key::new(index, serial),
             value,
             deadline,
             links,

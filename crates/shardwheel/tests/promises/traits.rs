@@ -7,6 +7,7 @@ use std::future::Ready;
 use std::hash::Hash;
 use std::io;
 use std::ops::Deref;
+use std::panic::UnwindSafe;
 
 use shardwheel::*;
 
@@ -37,6 +38,7 @@ implement!([Debug + Copy + Eq + Send + Sync]: ScheduleErrorKind, MissedTickBehav
 implement!([Debug + Copy + Eq + Hash + Send + Sync]: TimerId, Key);
 implement!([Default]: MissedTickBehavior, Pinning, DelayQueue<Closure>);
 implement!([Clone]: Timer);
+implement!([UnwindSafe]: Wheel<Cell<u8>>, DelayQueue<Cell<u8>>);
 implement!([Deref<Target = TimerHandle>]: TimerGuard);
 implement!([Into<io::Error>]: Elapsed, ScheduleError<Closure>);
 implement!([Future<Output = ()> + Unpin]: Sleep, IdleTimeout);
