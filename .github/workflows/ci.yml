@@ -20,6 +20,13 @@ jobs:
       - run: rustup toolchain install && rustup toolchain install nightly --profile minimal
       - run: .ci/run
 
+  minimum-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/check-minimum
+
   other-systems:
     strategy:
       fail-fast: false

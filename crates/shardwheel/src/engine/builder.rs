@@ -245,11 +245,11 @@ fn within<T>(name: &str, value: T, range: RangeInclusive<T>, text: &str) -> Resu
 where
     T: PartialOrd + Debug,
 {
-    let valid = format_args!("it must be from {text}");
-    range
-        .contains(&value)
-        .then_some(())
-        .ok_or_else(|| BuildError::setting(name, value, valid))
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let valid = format!("it must be from {text}");
+    Err(BuildError::setting(name, value, valid))
 }
 
 impl Debug for Builder {
