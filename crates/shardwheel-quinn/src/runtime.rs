@@ -46,8 +46,7 @@ use crate::timer::QuinnTimer;
 /// them under a lock that its destructors take too, so a panic there can abort the process.
 ///
 /// # Panics
-/// Polling a timer panics only if it has to move and the global engine cannot run either: the
-/// system refuses it a thread, or its threads stayed in the parent of a `fork`.
+/// Polling a timer panics only if it has to move and the system refuses the global engine a thread.
 #[derive(Clone, Debug)]
 pub struct QuinnRuntime {
     inner: Arc<dyn Runtime>,

@@ -26,7 +26,8 @@
 //!   on the bodies of requests and responses.
 
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
+#![warn(missing_docs, unreachable_pub)]
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 mod engine;
 mod future;

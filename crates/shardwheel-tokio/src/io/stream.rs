@@ -40,9 +40,9 @@ pin_project_lite::pin_project! {
     /// # }
     /// ```
     ///
-    /// The methods that set limits have the names of two in tokio's extension traits, and hide them.
-    /// Call those as `AsyncReadExt::read(&mut stream, &mut buffer)`. The others, such as
-    /// `read_exact` and `write_all`, are called as usual.
+    /// [`read`](Self::read) and [`write`](Self::write) set limits, and hide tokio's methods of
+    /// those names. To call tokio's, borrow the stream first: `(&mut stream).read(&mut buffer)`.
+    /// The others, such as `read_exact` and `write_all`, are called as usual.
     #[derive(Debug)]
     pub struct TimeoutStream<S> {
         #[pin]
@@ -98,6 +98,20 @@ impl<S> TimeoutStream<S> {
     /// A stream cannot tell when a read is cancelled, as by `select!`, so the next read carries on
     /// that one's wait.
     ///
+    /// This hides tokio's `read`, so borrow the stream to call that one:
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use shardwheel_tokio::io::TimeoutStream;
+    /// use tokio::io::AsyncReadExt;
+    ///
+    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
+    /// let mut stream = TimeoutStream::new(&b"hello"[..]).read(Duration::from_secs(10));
+    /// let mut buffer = [0; 64];
+    /// assert_eq!((&mut stream).read(&mut buffer).await?, 5);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Panics
     /// Outside a tokio runtime, or in one that has no time driver.
     #[must_use]
@@ -108,6 +122,8 @@ impl<S> TimeoutStream<S> {
     }
 
     /// Fails a write, flush or shutdown that has waited for `limit`, counted as for [`Self::read`].
+    ///
+    /// This hides tokio's `write`, so call that one as `(&mut stream).write(bytes)`.
     ///
     /// # Panics
     /// Outside a tokio runtime, or in one that has no time driver.

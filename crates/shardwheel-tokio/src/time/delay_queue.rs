@@ -48,7 +48,7 @@ pub struct DelayQueue<T> {
     reserved: usize,
 }
 
-/// A value that has left a [`DelayQueue`].
+/// A value that has left a [`DelayQueue`], with its key and deadline.
 #[derive(Debug)]
 pub struct Expired<T> {
     value: T,
@@ -78,11 +78,17 @@ impl<T> DelayQueue<T> {
     }
 
     /// Adds `value`, to come out `timeout` from now. More than 30 years counts as 30.
+    ///
+    /// # Panics
+    /// As [`Self::insert_at`] does.
     pub fn insert(&mut self, value: T, timeout: Duration) -> Key {
         self.insert_at(value, after(timeout))
     }
 
     /// Adds `value`, to come out at `when`.
+    ///
+    /// # Panics
+    /// If the queue already holds four billion values.
     pub fn insert_at(&mut self, value: T, when: Instant) -> Key {
         let due = self.round_up(when);
         let key = self.wheel.insert_at(value, due.into_std());

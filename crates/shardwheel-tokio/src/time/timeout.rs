@@ -44,6 +44,9 @@ pin_project_lite::pin_project! {
     ///
     /// The inner future is polled first, so one that is ready wins even after the deadline, and one
     /// that is ready at once arms no timer.
+    ///
+    /// # Errors
+    /// Its output is [`Elapsed`] if the deadline comes first.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless you `.await` or poll them"]
     pub struct Timeout<T> {

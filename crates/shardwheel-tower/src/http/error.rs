@@ -9,6 +9,16 @@ use std::time::Duration;
 /// A [`TimeoutBody`](super::TimeoutBody) fails with it, boxed. hyper and axum wrap a body's error,
 /// so look for it along [`Error::source`]. A response that a [`Timeout`](super::Timeout) made has
 /// it as an extension, which tells that response from the service's own.
+///
+/// ```
+/// use std::error::Error;
+/// use shardwheel_tower::http::TimeoutError;
+///
+/// fn is_timeout(error: &(dyn Error + 'static)) -> bool {
+///     error.is::<TimeoutError>() || error.source().is_some_and(is_timeout)
+/// }
+/// # assert!(!is_timeout(&std::fmt::Error));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TimeoutError(pub(super) Limit);
 

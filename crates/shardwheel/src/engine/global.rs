@@ -28,7 +28,8 @@ static GLOBAL: PerProcess<Engine> = PerProcess::new();
 /// ```
 ///
 /// # Panics
-/// If the engine cannot start, because the system refuses a thread.
+/// If the engine cannot start, because the system refuses a thread. So do the free functions that
+/// use it, such as [`sleep`].
 #[must_use]
 #[inline]
 pub fn global() -> &'static Timer {
@@ -156,6 +157,9 @@ pub fn interval_at(start: Instant, period: Duration) -> Interval {
 
 impl<T> Default for DelayQueue<T> {
     /// An empty queue on the [`global`] engine.
+    ///
+    /// # Panics
+    /// If that engine cannot start.
     fn default() -> Self {
         Self::new(global())
     }

@@ -10,8 +10,9 @@ use crate::raw::PortKeeper;
 /// Makes timers come due on your own event loop, from [`Timer::port`].
 ///
 /// Any thread may use [`Self::timer`]. Its tasks run, and its sleeps complete, only inside
-/// [`Self::run_due`], on the thread that calls that. So a task can use what the loop owns without a
-/// lock, and a loop that looks at its sockets first never times out a reply that came in time.
+/// [`Self::run_due`], on the thread that calls that. So a loop that looks at its sockets first
+/// never times out a reply that came in time. A task must still be `Send`, but it can reach the
+/// loop's own state with no lock, through a thread-local.
 ///
 /// The engine's workers still keep the timers, and hand them over in batches shortly before they
 /// are due. When the port is dropped, its timers go on as ordinary ones.
