@@ -83,6 +83,7 @@ impl Placement {
         let usable = if allowed.is_empty() {
             here
         } else if is_narrowed && sandbox.allows_scheduling() && cfg!(target_os = "linux") {
+            // Elsewhere a thread cannot be unpinned.
             unpinned_parallelism()?.min(allowed.len())
         } else {
             here.min(allowed.len())

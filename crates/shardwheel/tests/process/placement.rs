@@ -68,8 +68,9 @@ fn off_pins_nothing_and_suits_a_sandbox_that_kills_for_scheduler_calls() {
 #[test]
 fn the_start_hook_finds_no_flag_that_would_keep_it_from_changing_its_policy() {
     isolated(|| {
-        // SAFETY: the call has no preconditions. Its result includes `SCHED_RESET_ON_FORK`.
-        let policy = || unsafe { libc::sched_getscheduler(THIS_THREAD) };
+        // The result includes `SCHED_RESET_ON_FORK`. Musl's function of this name always fails.
+        // SAFETY: the call is given no memory.
+        let policy = || unsafe { libc::syscall(libc::SYS_sched_getscheduler, THIS_THREAD) as i32 };
         let (policies, ran) = (Log::new(), Counter::new());
         let builder = serial().shards(1).on_thread_start(policies.record(policy));
         let engine = builder.build().unwrap();
