@@ -32,10 +32,6 @@ use crate::time::FAR_FUTURE;
 /// The step of tokio's timer.
 pub(super) const TOKIO_TICK: Duration = Duration::from_millis(1);
 
-/// The most timers to fire before the runtime looks at its sockets again, which takes until its
-/// next tick. Waking this many tasks takes about a tick too, so the limit costs little throughput.
-const BATCH: usize = 8192;
-
 pub(super) struct Driver {
     /// Absent once the runtime has shut down.
     state: Mutex<Option<State>>,
@@ -130,10 +126,9 @@ impl Driver {
 
 impl State {
     fn run_due(&mut self) {
-        // When `advance` returns, a test expects everything that was due to have fired.
-        let is_paused = self.clock.tokios_origin().is_some();
-        self.port
-            .run_due(if is_paused { usize::MAX } else { BATCH });
+        // Everything that is due, as tokio does. With a limit, a runtime that had fallen behind would
+        // spend each turn filing new timers and fire few.
+        self.port.run_due(usize::MAX);
         self.clock.free_memory();
     }
 

@@ -115,9 +115,7 @@ impl Sleep {
     #[inline]
     pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
         let this = self.get_mut();
-        // Putting off a pending sleep is the common case, and needs no look at the clock.
-        let may_have_passed = this.stage == Stage::Completed || deadline < this.deadline();
-        this.sleep.reset(deadline.into_std());
+        let may_have_passed = this.sleep.reset_and_check(deadline.into_std());
         this.pause.reset(deadline);
         this.stage = match this.stage {
             _ if may_have_passed && has_passed(deadline) => Stage::Completed,

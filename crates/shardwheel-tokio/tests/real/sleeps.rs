@@ -79,7 +79,7 @@ fn a_queue_yields_in_order() {
 }
 
 #[test]
-fn more_tasks_than_one_batch_all_run() {
+fn many_tasks_that_are_due_together_all_run() {
     on_both_runtimes(|| async {
         let (timer, deadline) = (shardwheel_tokio::timer(), Instant::now() + ms(20));
         let (ran, (done, all_done)) = (Arc::new(AtomicUsize::new(0)), oneshot::channel::<()>());

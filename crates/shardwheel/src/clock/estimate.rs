@@ -6,7 +6,7 @@
 //!
 //! The result must never be low, or a timer could fire early. The kernel may run its clock up to a
 //! tenth faster or slower than the hardware, to follow NTP. So the extrapolation assumes the
-//! fastest, and stops at [`WINDOW`], where even under the slowest it is within [`LEAD`].
+//! fastest, and stops at [`WINDOW`], where even under the slowest it is within [`MOST_AHEAD`].
 //!
 //! The counter is used only while it moves forwards, and has shown the same rate twice. Each
 //! precise reading checks it, and one that it would have fallen short of starts calibration afresh.
@@ -14,13 +14,18 @@
 use super::Nanos;
 
 /// The most that a bound is ahead of the precise time.
-const LEAD: u64 = 11_000;
+const MOST_AHEAD: u64 = 11_000;
 /// Added to every bound, because the processor may read the counter before earlier instructions.
 const HOISTING: u64 = 1_000;
-/// How long one precise reading serves. The fastest and slowest clocks part by a little over a
-/// fifth of this, which with `HOISTING` is under `LEAD`.
-const WINDOW: u64 = 48_000;
-const _: () = assert!(HOISTING + WINDOW * 208 / 1000 <= LEAD);
+/// How long one precise reading serves.
+const WINDOW: u64 = 44_000;
+/// A precise reading that took more than the window over this was interrupted, and serves for
+/// nothing: there is no telling which value of the counter goes with it.
+const SLOWEST_READING: u32 = 64;
+// Over a window, the fastest and the slowest clock part by a little over a fifth of it.
+const _: () = assert!(
+    HOISTING + WINDOW * 208 / 1000 + WINDOW / SLOWEST_READING as u64 * 111 / 100 <= MOST_AHEAD
+);
 /// The least time over which the counter's rate is measured.
 const CALIBRATION: u64 = 500_000;
 /// Rates are nanoseconds per cycle, with this many fractional bits.
@@ -43,7 +48,7 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// A time that is not before the true one, and at most [`LEAD`] after it. `None` if that needs
+    /// A time that is not before the true one, and at most [`MOST_AHEAD`] after it. `None` if that needs
     /// a precise reading.
     #[inline(always)]
     pub(super) fn tight_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
@@ -64,11 +69,8 @@ impl Estimate {
         }
         let cycles = cycles();
         let elapsed = cycles.wrapping_sub(self.base_cycles);
-        if cycles <= self.last || elapsed >= u64::from(most) {
-            return None;
-        }
-        self.last = cycles;
-        Some(Nanos(self.bound_after(elapsed)))
+        let moved_on = std::mem::replace(&mut self.last, cycles) < cycles;
+        (moved_on && elapsed < u64::from(most)).then(|| Nanos(self.bound_after(elapsed)))
     }
 
     #[inline(always)]
@@ -76,7 +78,8 @@ impl Estimate {
         self.base_time + HOISTING + ((cycles * u64::from(self.rate)) >> FRACTION)
     }
 
-    /// Takes a precise reading, and bases the next extrapolations on it.
+    /// Takes a precise reading, and bases the next extrapolations on it. It follows a call for a
+    /// bound, which has just read the counter.
     #[inline]
     pub(super) fn refresh(
         &mut self,
@@ -84,23 +87,25 @@ impl Estimate {
         now: impl FnOnce() -> Nanos,
         unslewed: impl FnOnce() -> Option<Nanos>,
     ) -> Nanos {
-        let (before, Nanos(time)) = (cycles(), now());
-        if self.rate == 0 || self.fell_short(before, time, &cycles) {
+        let (before, Nanos(time)) = (self.last, now());
+        let after = cycles();
+        if self.rate == 0 || self.fell_short(after, time) {
             self.calibrate(&cycles, unslewed);
+            (self.base_cycles, self.base_time, self.last) = (after, time, u64::MAX);
+            return Nanos(time);
         }
-        (self.base_cycles, self.base_time, self.last) = (before, time, before);
+        let was_quick = after.wrapping_sub(before) <= u64::from(self.window / SLOWEST_READING);
+        (self.base_cycles, self.base_time) = (before, time);
+        // No reading is later than the greatest, so after that the next bound is refused.
+        self.last = if was_quick { after } else { u64::MAX };
         Nanos(time)
     }
 
-    /// Whether the counter has run too slowly for a bound to have covered `time`.
+    /// Whether the counter has run too slowly for a bound at `cycles` to have covered `time`.
     #[inline]
-    fn fell_short(&self, before: u64, time: u64, cycles: impl Fn() -> u64) -> bool {
-        let is_short = |cycles: u64| {
-            let elapsed = u32::try_from(cycles.saturating_sub(self.base_cycles));
-            elapsed.is_ok_and(|elapsed| self.bound_after(elapsed.into()) < time)
-        };
-        // The thread may only have been preempted between the two readings.
-        is_short(before) && is_short(cycles())
+    fn fell_short(&self, cycles: u64, time: u64) -> bool {
+        let elapsed = u32::try_from(cycles.saturating_sub(self.base_cycles));
+        elapsed.is_ok_and(|elapsed| self.bound_after(elapsed.into()) < time)
     }
 
     #[cold]
@@ -219,6 +224,20 @@ mod tests {
         let mut after = |cycles| bench.estimate.loose_bound(|| bench.counter + cycles);
         assert!(after(3_000_000_000).is_some_and(|Nanos(bound)| bound >= fastest));
         assert_eq!((after(2_000_000_000), after(1 << 32)), (None, None));
+    }
+
+    #[test]
+    fn a_precise_reading_that_was_interrupted_serves_for_nothing() {
+        let Bench {
+            mut estimate,
+            time,
+            counter,
+            ..
+        } = Bench::warm();
+        let (before, after) = (counter + 300_000, counter + 360_000);
+        assert_eq!(estimate.tight_bound(|| before), None);
+        estimate.refresh(|| after, || Nanos(time + 120_000), || None);
+        assert_eq!(estimate.tight_bound(|| after + 300), None);
     }
 
     #[test]

@@ -37,6 +37,18 @@ enum Source {
     Following(Box<dyn Fn() -> Instant + Send + Sync>),
 }
 
+/// The times that round up to one tick. A thread's successive deadlines mostly share theirs.
+///
+/// Looking it up leaves only a comparison that depends on the clock's reading. The processor
+/// predicts that, and so can go on to arm the timer while it is still reading the counter.
+#[derive(Default)]
+pub(crate) struct RecentTick {
+    tick: Tick,
+    start: u64,
+    /// How far before `start` the times reach. Zero matches nothing.
+    reach: u64,
+}
+
 impl Clock {
     pub(crate) fn system(tick: Duration) -> Self {
         let has_counter = os::counter_is_trusted();
@@ -118,8 +130,13 @@ impl Clock {
     /// Whether time `at` has come. The answer is exact, and cheap unless `at` is close.
     #[inline(always)]
     pub(crate) fn has_come(&self, at: Nanos, estimate: &mut Estimate) -> bool {
-        let may_have = estimate.loose_bound(os::cycles).is_none_or(|it| at <= it);
-        may_have && at <= self.refresh(estimate)
+        !self.is_surely_before(at, estimate) && at <= self.refresh(estimate)
+    }
+
+    /// Whether one cheap reading shows that time `at` is still to come.
+    #[inline(always)]
+    pub(crate) fn is_surely_before(&self, at: Nanos, estimate: &mut Estimate) -> bool {
+        estimate.loose_bound(os::cycles).is_some_and(|it| it < at)
     }
 
     #[inline(never)]
@@ -138,6 +155,25 @@ impl Clock {
     #[inline]
     pub(crate) fn tick_at(&self, at: Nanos) -> Tick {
         self.open(self.ticks.ceil(at))
+    }
+
+    /// As [`Self::tick_at`], and quicker if it is the same tick as last time.
+    #[inline(always)]
+    pub(crate) fn tick_like(&self, at: Nanos, recent: &mut RecentTick) -> Tick {
+        if recent.start.wrapping_sub(at.0) < recent.reach {
+            return recent.tick;
+        }
+        let tick = self.tick_at(at);
+        // A manual clock's answer also depends on whether tasks are running.
+        if tick != Tick::NEVER && !self.is_manual() {
+            let Nanos(reach) = self.ticks.length();
+            *recent = RecentTick {
+                tick,
+                start: tick.0 * reach,
+                reach,
+            };
+        }
+        tick
     }
 
     /// The tick on which a timer for right now is due.
@@ -178,5 +214,25 @@ impl Clock {
         let result = tasks();
         first_open_tick.store(0, Relaxed);
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_tick_serves_only_its_own_times() {
+        const HORIZON: u64 = Nanos::HORIZON.0;
+        let clock = Clock::system(Duration::from_nanos(10));
+        let mut recent = RecentTick::default();
+        let far = [HORIZON, HORIZON + 1, HORIZON + 2, HORIZON];
+        for at in (0..35).chain((0..35).rev()).chain(far).map(Nanos) {
+            assert_eq!(
+                clock.tick_like(at, &mut recent),
+                clock.ticks.ceil(at),
+                "{at:?}"
+            );
+        }
     }
 }

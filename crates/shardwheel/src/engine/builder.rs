@@ -203,7 +203,7 @@ impl Builder {
     }
 
     /// Makes an engine that has no threads, and whose clock is `now`. Its ports are given every
-    /// timer at once, so `Port::next_due` is the next deadline.
+    /// timer at once, so `Port::next_due` is the next deadline. `now` must not panic.
     ///
     /// It is public only for this project's adapters, and may change in any release.
     #[doc(hidden)]

@@ -91,7 +91,10 @@ impl Rig {
     /// Files the mail, wakes the sleeps that are due, and returns the jobs.
     pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
         let (shared, mut fired) = (&self.timer.shared, Fired::default());
-        while driver.pass(Pass::Step, &mut fired) {}
+        assert!(
+            !driver.pass(Pass::Step, &mut fired),
+            "a model has little work"
+        );
         fired.wake(shared, &mut fail);
         fired.jobs.into_iter().map(Loose).collect()
     }

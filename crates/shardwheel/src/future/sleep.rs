@@ -37,7 +37,7 @@ enum Stage {
     /// Armed, and then reset to a deadline that had come. It has completed, and the entry remains
     /// only to wake the task that was waiting.
     Overdue(SleepRef),
-    /// Polled when its deadline had come, so it never needed an entry.
+    /// Polled when its deadline had come, so it has no entry.
     Elapsed(EngineRef, Option<PortId>),
 }
 
@@ -131,11 +131,21 @@ impl Sleep {
     /// last found the sleep pending is woken at the new deadline.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
+        self.reset_and_check(deadline);
+    }
+
+    /// As [`Self::reset`], and says whether the deadline has come already.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    #[inline]
+    pub fn reset_and_check(&mut self, deadline: Instant) -> bool {
         let mut context = self.enter();
         self.deadline = Deadline::Instant(deadline);
-        let time = self.deadline.time(&context.shared.clock);
+        let time = self.deadline.time(&context.shared().clock);
         let has_come = context.has_come(time);
         self.retime(&mut context, time, has_come);
+        has_come
     }
 
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
@@ -150,7 +160,8 @@ impl Sleep {
     #[inline]
     fn retime(&mut self, context: &mut ThreadContext, time: Nanos, has_come: bool) {
         if let (Stage::Armed(entry), false) = (&mut self.stage, has_come) {
-            if entry.rearm(context, context.shared.clock.tick_at(time)) {
+            let tick = context.tick_at(time);
+            if entry.rearm(context, tick) {
                 return;
             }
         }
@@ -165,7 +176,7 @@ impl Sleep {
         match mem::replace(&mut self.stage, fresh) {
             Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => context.stash(engine),
             Stage::Armed(mut entry) | Stage::Overdue(mut entry) => {
-                let tick = tick_for(&context.shared.clock, time, has_come);
+                let tick = tick_for(context, time, has_come);
                 // If the engine has stopped, the next poll finds that out as a first poll would.
                 if entry.rearm(context, tick) {
                     // A port's armed sleep completes only when the port says so.
@@ -245,14 +256,15 @@ impl Sleep {
         may_complete: bool,
     ) -> Poll<Result<(), ShutDown>> {
         let mut context = self.enter();
-        let time = self.deadline.time(&context.shared.clock);
-        let has_come = context.has_come(time);
+        let time = self.deadline.time(&context.shared().clock);
+        let is_far = context.is_surely_far(time, port);
+        let has_come = !is_far && context.has_come(time);
         if has_come && may_complete {
             return Poll::Ready(self.complete(&mut context));
         }
-        let tick = tick_for(&context.shared.clock, time, has_come);
-        let Ok(entry) = SleepRef::arm(&mut context, waker.clone(), tick, port) else {
-            return Poll::Ready(Err(ShutDown::of(&context.shared)));
+        let tick = tick_for(&mut context, time, has_come);
+        let Ok(entry) = SleepRef::arm(&mut context, waker.clone(), tick, port, is_far) else {
+            return Poll::Ready(Err(ShutDown::of(context.shared())));
         };
         self.set_stage(&mut context, Stage::Armed(entry));
         Poll::Pending
@@ -260,8 +272,8 @@ impl Sleep {
 
     #[inline(never)]
     fn complete(&mut self, context: &mut ThreadContext) -> Result<(), ShutDown> {
-        if context.shared.is_forked() || context.shared.has_reached(Phase::Swept) {
-            return Err(ShutDown::of(&context.shared));
+        if context.shared().is_forked() || context.shared().has_reached(Phase::Swept) {
+            return Err(ShutDown::of(context.shared()));
         }
         let elapsed = Stage::Elapsed(context.engine_ref(), self.port());
         self.set_stage(context, elapsed);
@@ -271,11 +283,11 @@ impl Sleep {
 
 /// The tick for deadline `time`. One that has come need not wait for the next boundary.
 #[inline(always)]
-fn tick_for(clock: &Clock, time: Nanos, has_come: bool) -> Tick {
+fn tick_for(context: &mut ThreadContext, time: Nanos, has_come: bool) -> Tick {
     if has_come {
-        clock.current_tick()
+        context.shared().clock.current_tick()
     } else {
-        clock.tick_at(time)
+        context.tick_at(time)
     }
 }
 

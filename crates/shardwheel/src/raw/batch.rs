@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 
 use super::job::DueTask;
 use crate::metrics::lateness::Stamp;
-use crate::sync::{AtomicUsize, Relaxed};
+use crate::sync::{AtomicU64, Relaxed};
 
 /// How many jobs are prefetched together.
 const GROUP: usize = 16;
@@ -12,7 +12,7 @@ const GROUP: usize = 16;
 pub(crate) struct Batch {
     /// Written before the batch is shared. Each is moved out by whoever draws its index.
     jobs: Vec<ManuallyDrop<DueTask>>,
-    next: AtomicUsize,
+    next: AtomicU64,
     pub(crate) dispatched: Stamp,
 }
 
@@ -20,19 +20,25 @@ impl Batch {
     pub(crate) fn new(jobs: impl IntoIterator<Item = DueTask>, dispatched: Stamp) -> Self {
         Self {
             jobs: jobs.into_iter().map(ManuallyDrop::new).collect(),
-            next: AtomicUsize::new(0),
+            next: AtomicU64::new(0),
             dispatched,
         }
     }
 
+    /// The counter goes on past the end. With 64 bits it never wraps round to a job again.
+    #[inline]
+    fn index(&self, drawn: u64) -> usize {
+        drawn.min(self.jobs.len() as u64) as usize
+    }
+
     /// How many jobs nobody had taken a moment ago.
     pub(crate) fn remaining(&self) -> usize {
-        self.jobs.len().saturating_sub(self.next.load(Relaxed))
+        self.jobs.len() - self.index(self.next.load(Relaxed))
     }
 
     #[inline]
     pub(crate) fn take(&self) -> Option<DueTask> {
-        let index = self.next.fetch_add(1, Relaxed);
+        let index = self.index(self.next.fetch_add(1, Relaxed));
         if index % GROUP == 0 {
             let group = self.jobs.iter().skip(index).take(GROUP);
             group.for_each(|job| job.prefetch());
@@ -45,7 +51,7 @@ impl Batch {
 
     /// Takes all that are left in one step, so that no other thread takes one out of its turn.
     pub(crate) fn take_all(&self) -> Vec<DueTask> {
-        let first = self.next.fetch_add(self.jobs.len(), Relaxed);
+        let first = self.index(self.next.fetch_add(self.jobs.len() as u64, Relaxed));
         let rest = self.jobs.iter().skip(first);
         // SAFETY: as in `take`: the addition drew each of these indices.
         Vec::from_iter(rest.map(|job| unsafe { std::ptr::read(&raw const **job) }))

@@ -19,7 +19,7 @@ impl Shared {
     #[inline]
     pub(super) fn dispose(&self, released: Released) {
         match released {
-            Released::Shared => {}
+            Released::Referenced => {}
             Released::Unlink(entry) => self.ask_to_unlink(entry),
             Released::Free(entry) => {
                 let shard = &self.shards[entry.shard()];
@@ -50,7 +50,7 @@ impl Shared {
             entry.leave_port();
         }
         let shard = entry.shard();
-        match self.shards[shard].inbox.push(entry) {
+        match self.shards[shard].inbox.push(entry, None) {
             Ok(len) => Some((Keeper::Worker(shard), len)),
             Err(entry) => {
                 // The inbox closes only once every entry is dead, and a dead one is never queued

@@ -69,9 +69,9 @@ impl Shared {
         Self {
             number: engine,
             on_panic: None,
+            ports: Ports::new(lead, &clock.ticks),
             clock,
             shards: shards.collect(),
-            ports: Ports::new(lead),
             limit: max_pending.map(|max| Limit::new(max, routes.shards)),
             lateness: (0..routes.shards).map(|_| Default::default()).collect(),
             pool: PoolGauges {

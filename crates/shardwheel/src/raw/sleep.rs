@@ -29,8 +29,9 @@ impl SleepRef {
         waker: Waker,
         tick: Tick,
         port: Option<PortId>,
+        is_far: bool,
     ) -> Result<Self, Waker> {
-        let entry = context.arm(waker, tick, port, false)?;
+        let entry = context.arm(waker, tick, port, is_far)?;
         context.count(Event::SleepArmed);
         Ok(Self(Owner::new(entry)))
     }

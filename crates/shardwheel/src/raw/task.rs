@@ -81,7 +81,7 @@ impl TaskRef {
         if !context.take_permit() {
             return Err((refuse_without_permit(context), task));
         }
-        match context.arm(task, tick, port, true) {
+        match context.arm(task, tick, port, false) {
             Ok(entry) => {
                 context.count(Event::Scheduled);
                 Ok(Self(Owner::new(entry)))
@@ -113,9 +113,10 @@ impl TaskRef {
     #[inline]
     pub(crate) fn cancel(&self) -> bool {
         // The closure is dropped last, since its destructor may want the permit, or may panic.
-        self.0.cancel(|_closure| {
-            ThreadContext::enter_for(&self.0).end_task(Event::Cancelled);
-        })
+        self.0.cancel(
+            #[inline(always)]
+            || ThreadContext::enter_for(&self.0).end_task(Event::Cancelled),
+        )
     }
 
     /// Moves the deadline to the tick that `when` gives.

@@ -56,7 +56,7 @@ pub(crate) fn fence_after_rmw() {
     }
 }
 
-/// Locks `mutex`. No user code runs under the engine's locks, so poison carries no news.
+/// Locks `mutex`. No user code runs under the engine's mutexes, so poison carries no news.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex
         .lock()

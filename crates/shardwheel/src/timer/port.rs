@@ -56,7 +56,7 @@ impl Timer {
     /// A new port on this timer's engine. Make one for each event loop.
     ///
     /// # Panics
-    /// If the engine has 65,536 ports already.
+    /// If the engine has 65,535 ports already.
     pub fn port(&self) -> Port {
         let keeper = PortKeeper::open(&self.shared);
         let timer = Self {

@@ -62,6 +62,7 @@ impl LocalFreeList {
 
     /// Keeps the first `keep` entries, which is at least one, and returns any others.
     pub(super) fn split_off(&mut self, keep: u32) -> Option<Self> {
+        assert_ne!(keep, 0);
         let len = self.list.len.checked_sub(keep).filter(|&len| len != 0)?;
         let last_kept = (1..keep).fold(self.list.head, |offset, _| self.after(offset));
         let list = FreeList {

@@ -14,7 +14,7 @@ use crate::raw::shard::Shard;
 use crate::raw::{Shared, ThreadContext};
 use crate::sync::Arc;
 
-/// The time between rounds. An ended timer's page is freed within five.
+/// The time between rounds. A page is freed within five of its last spare's leaving a thread.
 pub(crate) const MAINTENANCE_PERIOD: Nanos = Nanos(100_000_000);
 
 /// The most magazines taken in one step: about a thousand entries, as in a step of expiry.

@@ -7,7 +7,7 @@
 //!
 //! A magazine's slot can never be freed, since the stacks read its link, so it is kept tiny: it
 //! names only the first entry. The keys of the others are in the entries' own unused payloads.
-//! Entry `i` holds those of entries `4i + 1` to `4i + 4`, as in a heap, so that the cache misses of
+//! They form a tree laid out as a heap is, with four children each (two on 32 bits), so that the cache misses of
 //! reading them overlap, which those of a chain could not.
 
 use super::slab::Slab;

@@ -42,8 +42,9 @@ impl PageSlot {
 /// An empty page that nobody can get an entry from any more.
 pub(super) struct RetiredPage(u32);
 
-/// Freeing a page drops a reference to the engine. So a slab must be reached through a reference
-/// that does not come from one of its own pages, which borrowing from a [`Ref`] makes impossible.
+/// Freeing a page drops the page's reference to the engine, and so must not be the last thing that
+/// keeps this slab alive. It never is. The only way to borrow the engine from a page is through a
+/// [`Ref`], and while that is borrowed its page has an entry in use.
 pub(in crate::raw) struct Slab {
     pub(in crate::raw) home: Home,
     slots: Directory<PageSlot>,

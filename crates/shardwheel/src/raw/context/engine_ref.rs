@@ -23,15 +23,15 @@ impl EngineRef {
 #[derive(Default)]
 pub(super) struct Stash {
     /// One that a sleep has finished with. Passing it on needs no atomic operation at all.
-    spare: Option<EngineRef>,
+    returned: Option<EngineRef>,
     original: Option<EngineRef>,
 }
 
 impl ThreadContext {
     #[inline]
     pub(crate) fn engine_ref(&mut self) -> EngineRef {
-        let spare = self.engine_refs.spare.take();
-        spare.unwrap_or_else(|| self.new_engine_ref())
+        let returned = self.engine_refs.returned.take();
+        returned.unwrap_or_else(|| self.new_engine_ref())
     }
 
     #[inline(never)]
@@ -43,6 +43,6 @@ impl ThreadContext {
     /// Takes back a reference to this context's engine, for the next sleep.
     #[inline]
     pub(crate) fn stash(&mut self, engine: EngineRef) {
-        self.engine_refs.spare = Some(engine);
+        self.engine_refs.returned = Some(engine);
     }
 }

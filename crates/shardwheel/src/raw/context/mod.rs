@@ -16,9 +16,9 @@ pub(super) use registry::forget_stopped;
 
 use super::Shared;
 use super::alloc::thread_cache::ThreadCache;
-use super::entry::{Ended, Pack, Ref, Spare};
+use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::port::PortId;
-use crate::clock::{Estimate, Nanos, Tick};
+use crate::clock::{Estimate, Nanos, RecentTick, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::os;
 use crate::sync::{Arc, Gauge, Relaxed};
@@ -29,13 +29,14 @@ const BACKPRESSURE_STRIDE: u32 = 1000;
 // The fields that every call uses come first, so that they share as few cache lines as can be.
 #[repr(C, align(64))]
 pub(crate) struct ThreadContext {
-    pub(crate) shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     /// A copy of the engine's, to compare an entry's tag with.
     engine_number: u64,
     counters: ThreadCounters,
     engine_refs: engine_ref::Stash,
     /// It serves one call and is then dropped, since nothing would drop it later.
     is_passing: bool,
+    recent: RecentTick,
     estimate: Estimate,
     cache: ThreadCache,
     /// The core that this thread was last seen on, and the shard for that.
@@ -53,6 +54,7 @@ impl ThreadContext {
             engine_number: shared.number,
             engine_refs: engine_ref::Stash::default(),
             is_passing,
+            recent: RecentTick::default(),
             estimate: Estimate::default(),
             cache: ThreadCache::default(),
             core: None,
@@ -61,6 +63,11 @@ impl ThreadContext {
             epoch: None,
             serials: 0..0,
         }
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     /// The shard of the core that this thread is on.
@@ -109,7 +116,13 @@ impl ThreadContext {
             return self.shared.clock.current_tick();
         }
         let time = self.upper_bound() + Nanos::of(delay);
-        self.shared.clock.tick_at(time)
+        self.tick_at(time)
+    }
+
+    /// The tick on which a timer for time `at` is due.
+    #[inline(always)]
+    pub(crate) fn tick_at(&mut self, at: Nanos) -> Tick {
+        self.shared.clock.tick_like(at, &mut self.recent)
     }
 
     /// The tick on which a timer for `deadline` is due.
@@ -135,8 +148,18 @@ impl ThreadContext {
         self.shared.clock.has_come(at, &mut self.estimate)
     }
 
+    /// Whether deadline `at` has not come, nor, if it is for a port, is near. False if that takes
+    /// more than one cheap reading to tell.
+    #[inline(always)]
+    pub(crate) fn is_surely_far(&mut self, at: Nanos, port: Option<PortId>) -> bool {
+        let margin = port.map_or(Nanos::ZERO, |_| self.shared.ports.longest_lead);
+        self.shared
+            .clock
+            .is_surely_before(at.since(margin), &mut self.estimate)
+    }
+
     /// Whether a port's timer for `tick` belongs at the port by now.
-    #[inline]
+    #[inline(never)]
     pub(super) fn is_near(&mut self, tick: Tick) -> bool {
         let near_from = self.shared.ports.lead.near_from(tick);
         self.has_come(self.shared.clock.ticks.start(near_from))
@@ -181,22 +204,25 @@ impl ThreadContext {
 impl ThreadContext {
     /// Arms a timer. If the engine has stopped, `value` comes back.
     ///
-    /// With `may_pause`, a caller in a flood is slowed down.
+    /// `is_far` is what [`Self::is_surely_far`] has just said, or false.
     #[inline(always)]
     pub(super) fn arm<P: Pack>(
         &mut self,
         value: P,
         tick: Tick,
         port: Option<PortId>,
-        may_pause: bool,
+        is_far: bool,
     ) -> Result<Ref<P::Holder>, P> {
         if self.shared.is_forked() {
             return Err(value);
         }
         let entry = match port {
-            Some(port) if self.is_near(tick) => self.take_near(port, tick),
-            _ => (self.cache.pop_spare())
-                .or_else(|| self.restock((may_pause && port.is_none()).then_some(tick))),
+            Some(port) if !is_far && self.is_near(tick) => self.take_near(port, tick),
+            _ => self.cache.pop_spare().or_else(|| {
+                // A sleep or a port's timer is armed from an event loop, which must never sleep.
+                let may_pause = P::KIND != Kind::Waker && port.is_none();
+                self.restock(may_pause.then_some(tick))
+            }),
         };
         let Some(entry) = entry else {
             return Err(value);

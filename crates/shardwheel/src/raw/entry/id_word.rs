@@ -64,6 +64,12 @@ impl IdWord {
         self.0.load(Relaxed) == 0 || self.change(|word| word & VISITORS) & VISITORS == 0
     }
 
+    /// [`Self::leave`] and [`Self::revoke`] in one step, for a visitor that has ended the timer.
+    #[inline]
+    pub(super) fn leave_and_revoke(&self) -> bool {
+        self.change(|word| (word & VISITORS) - 1) & VISITORS == 1
+    }
+
     /// Returns the word from before. Whoever ends up with the entry must come after everyone
     /// else's use of it, and may be either a visitor or the revoker. So both release and acquire.
     #[inline]
@@ -99,5 +105,9 @@ mod tests {
         assert!(!word.revoke() && !word.visit(7));
         assert_eq!([word.leave(), word.leave()], [false, true]);
         assert!(word.revoke());
+
+        let word = with_serial(7);
+        assert!(word.visit(7) && word.visit(7));
+        assert!(!word.leave_and_revoke() && !word.visit(7) && word.leave());
     }
 }

@@ -19,7 +19,7 @@ pub(super) use refs::{
 pub(super) use state::Reviewer;
 pub(crate) use tag::MAX_SHARDS;
 pub(super) use tag::{EntryKey, Home, MAX_OFFSET, Tag};
-pub(super) use word::Word;
+pub(super) use word::{Kind, Word};
 
 use crate::sync::{Canary, Plain, RaceCell};
 

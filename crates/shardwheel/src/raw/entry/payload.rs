@@ -74,7 +74,7 @@ impl Payload {
 
     /// # Safety
     /// The payload is a task's of this `kind`, and the caller owns it.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn into_closure(self, kind: Kind) -> Closure {
         debug_assert_ne!(kind, Kind::Waker);
         Closure(match kind {

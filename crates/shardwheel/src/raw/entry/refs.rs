@@ -1,7 +1,7 @@
 //! References to an entry, as types that its transitions consume.
 //!
-//! A `Ref<K>` owns one of the flags that keep an entry alive, and `K` says which. It cannot be
-//! copied, since a copy would be a second owner of that flag. A transition that gives the flag up
+//! A `Ref<K>` owns something that keeps an entry alive, usually one of its flags, and `K` says what.
+//! It cannot be copied, since a copy would be a second owner. A transition that gives the flag up
 //! takes the `Ref` by value, and returns whatever the caller has in its place: another `Ref`, the
 //! payload, or nothing. So the compiler rejects any use of an entry after its reference has gone.
 //!
@@ -78,7 +78,7 @@ pub(in crate::raw) enum Notify {
 #[must_use]
 pub(in crate::raw) enum Released {
     /// Someone else still refers to the entry.
-    Shared,
+    Referenced,
     /// Only the worker's wheel does, so the worker must be asked to unlink it.
     Unlink(Ref<Queued>),
     Free(Ref<Free>),
@@ -179,11 +179,11 @@ impl<K> Ref<K> {
     #[inline]
     fn released(self, released: state::Released) -> Released {
         match released {
-            state::Released::Shared => Released::Shared,
+            state::Released::Referenced => Released::Referenced,
             state::Released::Unlink => Released::Unlink(self.granted()),
             state::Released::Free if self.entry().id.revoke() => Released::Free(self.granted()),
             // The last visitor frees it.
-            state::Released::Free => Released::Shared,
+            state::Released::Free => Released::Referenced,
         }
     }
 
@@ -203,7 +203,7 @@ impl<K> Ref<K> {
             Ended::Spare(self.granted(), word)
         } else {
             // The last visitor inherits `HELD`.
-            Ended::Released(Released::Shared)
+            Ended::Released(Released::Referenced)
         }
     }
 
@@ -356,13 +356,16 @@ impl Ref<Task> {
         self.state().reset(tick).map(|notify| self.notify(notify))
     }
 
-    /// Cancels the task, and gives `on_cancel` its closure. False if it has started or ended.
+    /// Cancels the task, calls `on_cancel`, and then drops the closure. False if the task has
+    /// started or ended.
     #[inline(always)]
-    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce(Option<Closure>)) -> bool {
-        let before = self.state().cancel();
-        before
-            .map(|before| on_cancel(self.cancelled_closure(before)))
-            .is_some()
+    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce()) -> bool {
+        let Some(before) = self.state().cancel() else {
+            return false;
+        };
+        on_cancel();
+        drop(self.cancelled_closure(before));
+        true
     }
 
     /// Gives up the handle, and leaves a pending timer running.
@@ -431,11 +434,14 @@ impl Ref<Visit> {
             return Ended::Released(self.leave());
         };
         on_cancel(self.cancelled_closure(before));
-        let hold = took_hold.then(|| self.granted::<Task>());
-        match (self.leave(), hold) {
-            // While we have `HELD` nobody revokes the id, so leaving inherits nothing.
-            (_, Some(hold)) => hold.end(),
-            (released, None) => Ended::Released(released),
+        if !took_hold {
+            Ended::Released(self.leave())
+        } else if self.entry().id.leave_and_revoke() {
+            // There is no handle, job or run, so the entry is reusable.
+            Ended::Spare(self.granted(), before)
+        } else {
+            // The last visitor inherits `HELD`.
+            Ended::Released(Released::Referenced)
         }
     }
 
@@ -449,7 +455,7 @@ impl Ref<Visit> {
         if self.entry().id.leave() {
             self.release_hold()
         } else {
-            Released::Shared
+            Released::Referenced
         }
     }
 }
@@ -479,15 +485,15 @@ impl Ref<Queued> {
     }
 
     /// Reviews an entry from the inbox. If it is in the keeper's wheel too, `unlink` is given its
-    /// place there, and must take it out. Nothing fires straight from the inbox.
+    /// key and its place there, and must take it out. Nothing fires straight from the inbox.
     #[inline(always)]
     pub(in crate::raw) fn review(
         self,
         reviewer: Reviewer,
-        unlink: impl FnOnce(u32) -> Ref<Linked>,
+        unlink: impl FnOnce(EntryKey, u32) -> Ref<Linked>,
     ) -> Action {
         if self.word().is_linked() {
-            let linked = unlink(self.entry().place.get());
+            let linked = unlink(self.key(), self.entry().place.get());
             assert!(linked.0 == self.0, "another entry was in its place");
         }
         self.reviewed(Source::Inbox, reviewer, || {})

@@ -2,13 +2,14 @@
 
 use std::task::Waker;
 
-use super::{Mailbox, PortId};
+use super::PortId;
 use crate::clock::{Nanos, Tick};
 use crate::metrics::Event;
 use crate::raw::entry::{Action, Linked, Queued, Ref, Reviewer};
 use crate::raw::send::Keeper;
 use crate::raw::shard::inbox::{Inbox, Mail};
 use crate::raw::shard::wakeup::Promise;
+use crate::raw::shard::{INBOX_BATCH, PREFETCH_GROUP};
 use crate::raw::{DueTask, Panic, Phase, Shared, ThreadContext, contain, discard, sleep};
 use crate::sync::Arc;
 use crate::wheel::Wheel;
@@ -21,12 +22,14 @@ pub(crate) struct PortKeeper {
     id: PortId,
     /// Each entry's place is its index here.
     wheel: Wheel<Ref<Linked>>,
-    /// A copy of the mailbox's, to compare with.
+    /// A copy of the endpoint's, to compare with.
     waker: Option<Waker>,
     /// Workers that have been sent entries, and are yet to be alerted.
     to_alert: Vec<Keeper>,
     /// Scratch space, kept to save allocating it.
+    mail: Vec<(usize, Mail)>,
     queued: Vec<Ref<Queued>>,
+    linked: Vec<Ref<Linked>>,
 }
 
 impl PortKeeper {
@@ -37,17 +40,14 @@ impl PortKeeper {
             wheel: Wheel::with_grid(shared.clock.ticks, WHEEL_SIZE),
             waker: None,
             to_alert: Vec::new(),
+            mail: Vec::new(),
             queued: Vec::new(),
+            linked: Vec::new(),
         }
     }
 
     pub(crate) fn id(&self) -> PortId {
         self.id
-    }
-
-    fn mailbox(shared: &Shared, id: PortId) -> &Mailbox {
-        let mailbox = shared.ports.mailbox(id);
-        mailbox.expect("a port has its mailbox until it is dropped")
     }
 
     /// The tick by which [`Self::run_due`] must be called, unless `waker` is woken first.
@@ -62,10 +62,11 @@ impl PortKeeper {
         let retry = (!is_registered).then_some(Tick(now.0 + 1));
         let plan = Promise {
             tick: next.into_iter().chain(retry).min(),
-            // A port has no maintenance, so it promises that, and is never woken for it.
+            // Producers always ask for maintenance too. A port has none to do, so it grants that in
+            // advance, and is never woken for it.
             maintenance: true,
         };
-        let wakeup = &Self::mailbox(&self.shared, self.id).wakeup;
+        let wakeup = &self.shared.ports.endpoint(self.id).wakeup;
         wakeup.promise(plan).0.tick
     }
 
@@ -74,13 +75,14 @@ impl PortKeeper {
         if self.waker.as_ref().is_some_and(|it| it.will_wake(waker)) {
             return true;
         }
-        let new = Some(waker.clone());
-        let Ok(mut slot) = Self::mailbox(&self.shared, self.id).waker.try_write() else {
+        // Cloning is user code, so it comes before any change.
+        let [new, copy] = [(); 2].map(|()| Some(waker.clone()));
+        let Ok(mut slot) = self.shared.ports.endpoint(self.id).waker.try_write() else {
             return false;
         };
         let _old = std::mem::replace(&mut *slot, new);
         drop(slot);
-        self.waker = Some(waker.clone());
+        self.waker = copy;
         true
     }
 
@@ -92,34 +94,53 @@ impl PortKeeper {
             return 0;
         }
         let (now, mut count) = (self.begin_pass(), 0);
-        let reviewer = self.reviewer(now);
-        // One at a time, so that a task can still cancel or reset any that comes after it.
-        while count < most {
-            let Some(entry) = self.wheel.pop_tick(now) else {
-                break;
-            };
-            let shared = &self.shared;
-            let (recorder, tick) = (&shared.lateness[entry.shard()], entry.word().tick());
-            let has_fired = match entry.review(reviewer, || {}) {
-                Action::Dispatch(job) => {
-                    recorder.dispatched(&shared.clock, tick, 1);
-                    DueTask::new(job).run_at_port(shared, report)
-                }
-                Action::Wake(waking) => {
-                    recorder.dispatched(&shared.clock, tick, 1);
-                    ThreadContext::enter(shared).count(Event::SleepFired);
-                    sleep::wake(shared, waking, report);
-                    true
-                }
-                action => {
-                    self.carry_out(action);
-                    false
-                }
-            };
-            count += usize::from(has_fired);
+        let mut group = std::mem::take(&mut self.linked);
+        while count < most && self.pop_group(now, most - count, &mut group) {
+            // Each is reviewed only when its turn comes, so an earlier task can still cancel it.
+            for entry in group.drain(..) {
+                count += usize::from(self.fire(entry, now, report));
+            }
         }
+        self.linked = group;
         self.alert_workers();
         count
+    }
+
+    /// Moves to `group` up to `most` entries of the first tick that is due, and starts loading them
+    /// so that their cache misses overlap. False if none is due.
+    fn pop_group(&mut self, mut until: Tick, most: usize, group: &mut Vec<Ref<Linked>>) -> bool {
+        while group.len() < most.min(PREFETCH_GROUP) {
+            let Some((_, deadline, entry)) = self.wheel.pop_entry(until) else {
+                break;
+            };
+            // One of these may have been reset to a tick that comes before the rest of the wheel.
+            until = deadline.tick(self.wheel.ticks());
+            group.push(entry);
+        }
+        group.iter().for_each(Ref::prefetch);
+        !group.is_empty()
+    }
+
+    /// Reviews an entry whose tick has come. True if that ran a task or woke a sleep.
+    fn fire(&mut self, entry: Ref<Linked>, now: Tick, report: &mut impl FnMut(Panic)) -> bool {
+        let shared = &self.shared;
+        let (recorder, tick) = (&shared.lateness[entry.shard()], entry.word().tick());
+        match entry.review(self.reviewer(now), || {}) {
+            Action::Dispatch(job) => {
+                recorder.dispatched(&shared.clock, tick, 1);
+                DueTask::new(job).run_at_port(shared, report)
+            }
+            Action::Wake(waking) => {
+                recorder.dispatched(&shared.clock, tick, 1);
+                ThreadContext::enter(shared).count(Event::SleepFired);
+                sleep::wake(shared, waking, report);
+                true
+            }
+            action => {
+                self.carry_out(action);
+                false
+            }
+        }
     }
 
     fn reviewer(&self, now: Tick) -> Reviewer {
@@ -129,8 +150,9 @@ impl PortKeeper {
 
     /// Withdraws the promise, files the mail, and returns the present tick.
     fn begin_pass(&mut self) -> Tick {
-        Self::mailbox(&self.shared, self.id).wakeup.begin_pass();
-        self.take_mail(Inbox::take);
+        self.shared.ports.endpoint(self.id).wakeup.begin_pass();
+        let id = self.id;
+        self.take_mail(|inbox| inbox.take(Some(id)));
         // Read after the mail is taken, so that whatever its sender found near is near here too.
         let clock = &self.shared.clock;
         let now = clock.ticks.floor(clock.now());
@@ -141,31 +163,30 @@ impl PortKeeper {
         now
     }
 
-    fn take_mail(&mut self, take: fn(&Inbox) -> Mail) {
-        let inboxes = &Self::mailbox(&self.shared, self.id).inboxes;
-        for (inbox, shard) in inboxes.iter().zip(&self.shared.shards) {
-            take(inbox).take(&shard.slab, u32::MAX, &mut self.queued);
-        }
+    fn take_mail(&mut self, take: impl Fn(&Inbox) -> Mail) {
+        let inboxes = self.shared.ports.endpoint(self.id).inboxes.iter();
+        let mail = inboxes.map(|inbox| take(inbox)).enumerate();
+        self.mail.extend(mail.filter(|(_, mail)| !mail.is_empty()));
     }
 
     fn file_mail(&mut self, reviewer: Reviewer) {
-        /// A burst may leave the scratch space far larger than any usual batch.
-        const KEPT: usize = 16 << 10;
-        while let Some(entry) = self.queued.pop() {
-            // A push that raced with the drop of the slot's last port can land here.
-            let is_ours = entry.port() == Some(self.id);
-            let reviewer = if is_ours {
-                reviewer
-            } else {
-                Reviewer::DroppedPort
-            };
-            let action = entry.review(reviewer, |place| {
-                let linked = self.wheel.remove_index(place);
-                linked.expect("an entry that is linked at a port is in its wheel")
-            });
-            self.carry_out(action);
+        while let Some((shard, mut mail)) = self.mail.pop() {
+            while !mail.is_empty() {
+                // In steps, so that each entry is still in the cache when it is filed.
+                mail.take(
+                    &self.shared.shards[shard].slab,
+                    INBOX_BATCH,
+                    &mut self.queued,
+                );
+                while let Some(entry) = self.queued.pop() {
+                    let action = entry.review(reviewer, |_, place| {
+                        let linked = self.wheel.remove_index(place);
+                        linked.expect("an entry that is linked at a port is in its wheel")
+                    });
+                    self.carry_out(action);
+                }
+            }
         }
-        self.queued.shrink_to(KEPT);
     }
 
     /// The next tick on which the wheel has work.
@@ -226,7 +247,7 @@ impl Drop for PortKeeper {
         self.file_mail(Reviewer::DroppedPort);
         self.alert_workers();
         // If a producer is waking the waker just now, it stays until the slot's next port.
-        let slot = Self::mailbox(&self.shared, self.id).waker.try_write();
+        let slot = self.shared.ports.endpoint(self.id).waker.try_write();
         let waker = slot.ok().and_then(|mut slot| slot.take());
         self.shared.ports.vacate(self.id);
         contain(&self.shared, &mut discard, || drop(waker));

@@ -5,7 +5,8 @@
 //! tens of milliseconds from its deadline. The worker then forwards it to the port, together with
 //! all else that is due in the same stretch. So a worker and an owner exchange one wake-up for a
 //! batch, and the owner's own timed wait does the rest. A timer that is near from the start goes
-//! straight to the port.
+//! straight to the port. One that is reset with no message is forwarded on the tick that it was
+//! filed for, which may be as late as its deadline.
 //!
 //! Resets and cancels work as they do at a worker, through the entry's word. The `AT_PORT` flag
 //! says which keeper has the entry, and so which inbox a message must go to.
@@ -25,13 +26,15 @@ use crossbeam_utils::CachePadded;
 use super::Shared;
 use super::alloc::stack::IndexStack;
 use super::entry::{Queued, Ref, Word};
+use super::shard::Shard;
 use super::shard::inbox::Inbox;
 use super::shard::wakeup::{Urgency, Wakeup};
-use crate::clock::{Nanos, Tick};
-use crate::sync::{Acquire, AtomicU32, Directory, Relaxed, Release, RwLock};
+use crate::clock::{Nanos, Tick, Ticks};
+use crate::sync::{AtomicU32, Directory, Relaxed, RwLock};
 
 const SLOT_BITS: u32 = 16;
-const SLOTS: u32 = 1 << SLOT_BITS;
+/// The last generation. No slot has this index, which leaves an inbox one value to mean closed.
+const LAST: u32 = (1 << SLOT_BITS) - 1;
 
 /// Names a port within its engine: a slot, and how many ports that slot has had. Timers may name a
 /// port long after it was dropped, so no id is ever used twice.
@@ -39,6 +42,10 @@ const SLOTS: u32 = 1 << SLOT_BITS;
 pub(crate) struct PortId(NonZeroU32);
 
 impl PortId {
+    fn new(slot: u32, generation: u32) -> Option<Self> {
+        Self::from_bits(generation << SLOT_BITS | slot)
+    }
+
     #[inline]
     pub(super) fn from_bits(bits: u32) -> Option<Self> {
         NonZeroU32::new(bits).map(Self)
@@ -50,7 +57,7 @@ impl PortId {
     }
 
     fn slot(self) -> u32 {
-        self.bits() % SLOTS
+        self.bits() & LAST
     }
 }
 
@@ -108,9 +115,7 @@ impl Lead {
 }
 
 /// The part of a port that any thread may touch. It serves one port after another.
-struct Mailbox {
-    /// The bits of the id of the latest.
-    id: AtomicU32,
+struct Endpoint {
     /// One for each shard, so that shards share no cache line, and keys are enough to link with.
     inboxes: Box<[CachePadded<Inbox>]>,
     wakeup: CachePadded<Wakeup>,
@@ -120,97 +125,101 @@ struct Mailbox {
 }
 
 #[derive(Default)]
-struct Slot {
-    /// Set by the first port, before any timer can name it.
-    mailbox: OnceLock<Box<Mailbox>>,
+struct PortSlot {
+    /// Set by the slot's first port, before any timer can name it.
+    endpoint: OnceLock<Box<Endpoint>>,
+    /// How many ports it has had. The stack of vacant slots orders this.
+    generation: AtomicU32,
     below: AtomicU32,
 }
 
 /// An engine's ports.
+#[repr(C)]
 pub(super) struct Ports {
     pub(super) lead: Lead,
-    slots: Directory<Slot>,
+    /// No timer is near for longer than this.
+    pub(super) longest_lead: Nanos,
+    slots: Directory<PortSlot>,
     made: AtomicU32,
     vacant: IndexStack,
 }
 
 impl Ports {
-    pub(super) fn new(lead: Lead) -> Self {
+    pub(super) fn new(lead: Lead, ticks: &Ticks) -> Self {
         Self {
             lead,
+            longest_lead: ticks.start(Tick(lead.ahead.saturating_add(!lead.mask))),
             slots: Directory::default(),
             made: AtomicU32::new(0),
             vacant: IndexStack::default(),
         }
     }
 
-    fn slot(&self, index: u32) -> &Slot {
+    #[inline]
+    fn slot(&self, index: u32) -> &PortSlot {
         self.slots.ensure(index as usize)
     }
 
     /// Makes a port, in a vacant slot or a new one.
     fn open(&self, shared: &Shared) -> PortId {
-        let another = |made| (made < SLOTS).then_some(made + 1);
+        let another = |made| (made < LAST).then_some(made + 1);
         let index = (self.vacant.pop(|index| &self.slot(index).below))
             .or_else(|| self.made.fetch_update(Relaxed, Relaxed, another).ok())
-            .expect("an engine has at most 65,536 ports at once: use one for each event loop");
-        let mailbox = self.slot(index).mailbox.get_or_init(|| {
-            let inboxes = shared
-                .shards
-                .iter()
-                .map(|it| Inbox::new(it.slab.home).into());
-            Box::new(Mailbox {
-                id: AtomicU32::new(index),
-                inboxes: inboxes.collect(),
+            .expect("an engine has at most 65,535 ports at once: use one for each event loop");
+        let slot = self.slot(index);
+        let generation = slot.generation.load(Relaxed) + 1;
+        slot.generation.store(generation, Relaxed);
+        let port = PortId::new(index, generation).expect("the generation is not zero");
+        let endpoint = slot.endpoint.get_or_init(|| {
+            let inbox = |shard: &Shard| Inbox::new(shard.slab.home, Some(port)).into();
+            Box::new(Endpoint {
+                inboxes: shared.shards.iter().map(inbox).collect(),
                 wakeup: CachePadded::default(),
                 waker: RwLock::new(None),
             })
         });
-        let bits = mailbox.id.load(Relaxed) + SLOTS;
-        // Whoever finds the id changed must also find the old port's wheel emptied.
-        mailbox.id.store(bits, Release);
-        mailbox.inboxes.iter().for_each(|inbox| inbox.reopen());
-        PortId::from_bits(bits).expect("the count of ports is not zero")
+        endpoint.inboxes.iter().for_each(|inbox| inbox.reopen(port));
+        port
     }
 
     /// Lets a dropped port's slot be used again, unless it has run out of ids.
     fn vacate(&self, port: PortId) {
-        if port.bits().checked_add(SLOTS).is_some() {
-            self.vacant.push(port.slot(), &self.slot(port.slot()).below);
+        let slot = self.slot(port.slot());
+        if slot.generation.load(Relaxed) < LAST {
+            self.vacant.push(port.slot(), &slot.below);
         }
     }
 
-    /// `port`'s mailbox, unless a later port has it.
+    /// That of `port`, or of a later one in its slot.
     #[inline]
-    fn mailbox(&self, port: PortId) -> Option<&Mailbox> {
-        let mailbox = self.slots.get(port.slot() as usize)?.mailbox.get()?;
-        (mailbox.id.load(Acquire) == port.bits()).then_some(mailbox)
+    fn endpoint(&self, port: PortId) -> &Endpoint {
+        let endpoint = self.slot(port.slot()).endpoint.get();
+        endpoint.expect("a slot that has had a port has an endpoint")
     }
 
     /// Pushes an entry to its port. It comes back if that port has been dropped.
     pub(super) fn push(&self, entry: Ref<Queued>) -> Result<PortId, Ref<Queued>> {
-        let Some((port, mailbox)) = entry.port().and_then(|id| Some((id, self.mailbox(id)?)))
-        else {
+        let Some(port) = entry.port() else {
             return Err(entry);
         };
-        mailbox.inboxes[entry.shard()].push(entry).map(|_| port)
+        let inbox = &self.endpoint(port).inboxes[entry.shard()];
+        inbox.push(entry, Some(port)).map(|_| port)
     }
 
     /// Makes a port's owner look at its inboxes in time. This may wake its waker.
     pub(super) fn alert(&self, port: PortId, urgency: Urgency) {
-        // If the slot has a later port, that one has any entry that was pushed, and must return it.
-        if let Some(mailbox) = self.slot(port.slot()).mailbox.get() {
-            mailbox.wakeup.alert_with(urgency, || {
-                let waker = mailbox.waker.try_read();
-                waker.is_ok_and(|waker| waker.as_ref().map(Waker::wake_by_ref).is_some())
-            });
-        }
+        let endpoint = self.endpoint(port);
+        endpoint.wakeup.alert_with(urgency, || {
+            let waker = endpoint.waker.try_read();
+            waker.is_ok_and(|waker| waker.as_ref().map(Waker::wake_by_ref).is_some())
+        });
     }
 
     /// The latest port of each slot.
     pub(super) fn all(&self) -> impl Iterator<Item = PortId> {
-        let mailboxes = self.slots.iter().filter_map(|slot| slot.mailbox.get());
-        mailboxes.filter_map(|mailbox| PortId::from_bits(mailbox.id.load(Relaxed)))
+        let opened = (0..).zip(self.slots.iter());
+        let opened = opened.filter(|(_, slot)| slot.endpoint.get().is_some());
+        opened.filter_map(|(index, slot)| PortId::new(index, slot.generation.load(Relaxed)))
     }
 }
 

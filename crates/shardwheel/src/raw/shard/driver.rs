@@ -139,16 +139,16 @@ impl Driver {
                 return true;
             }
         }
-        self.mail.len() != 0
+        !self.mail.is_empty()
     }
 
     /// Files mail, first taking the inbox unless some is left. Returns the tick to expire up to.
     fn take_mail(&mut self, pass: Pass) -> Tick {
-        if self.mail.len() == 0 {
+        if self.mail.is_empty() {
             self.shard().wakeup.begin_pass();
-            self.mail = self.shard().inbox.take();
+            self.mail = self.shard().inbox.take(None);
         }
-        let had_mail = self.mail.len() != 0;
+        let had_mail = !self.mail.is_empty();
         if let Pass::NextDueBy(tick) = pass {
             self.file_mail(u32::MAX);
             return tick;
@@ -173,10 +173,11 @@ impl Driver {
     /// Files an entry by its present deadline, or unlinks it if its timer has ended.
     #[inline(always)]
     fn file(&mut self, entry: Ref<Queued>) {
-        let key = entry.key();
-        // SAFETY: the entry was sent to this shard's worker, so if it is linked it is in this
-        // wheel. No entry is out of the wheel in `self.linked`, which `empty` leaves empty.
-        let action = entry.review(self.reviewer(), |place| unsafe {
+        // A port's entry may be linked too, but in another wheel.
+        assert!(!entry.word().is_at_port());
+        // SAFETY: only this worker links an entry of its shard that is not at a port. And none is
+        // out of the wheel in `self.linked`, which `empty` leaves empty.
+        let action = entry.review(self.reviewer(), |key, place| unsafe {
             self.wheel.remove(key, place)
         });
         match action {

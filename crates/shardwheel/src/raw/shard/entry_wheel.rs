@@ -1,15 +1,12 @@
 //! A worker's wheel: the safe `Levels`, holding entries by their keys.
 
+use super::PREFETCH_GROUP;
 use crate::clock::Tick;
 use crate::raw::Shared;
 use crate::raw::alloc::slab::Slab;
 use crate::raw::entry::{EntryKey, Linked, Ref};
 use crate::sync::Arc;
 use crate::wheel::{Levels, SlotId};
-
-/// How many entries are prefetched together. Only prefetches that are issued back to back overlap
-/// their walks of the page tables.
-const GROUP: usize = 32;
 
 /// It owns `LINKED` on the entry of each key, and keeps each entry's place up to date.
 pub(super) struct EntryWheel {
@@ -61,10 +58,10 @@ impl EntryWheel {
         entry.set_place(self.levels.insert(entry.key().0, tick.0));
     }
 
-    /// Takes out the entry at `place`.
+    /// Takes out the entry with this key.
     ///
     /// # Safety
-    /// The entry that `key` names is in this wheel, at that place.
+    /// It is in this wheel, at `place`.
     #[inline]
     pub(super) unsafe fn remove(&mut self, key: EntryKey, place: u32) -> Ref<Linked> {
         let moved = self.levels.remove(place);
@@ -81,10 +78,10 @@ impl EntryWheel {
     /// Moves up to `most` of a slot's first entries to `entries`, and starts loading them.
     #[inline]
     pub(super) fn pop_group(&mut self, slot: SlotId, most: u32, entries: &mut Vec<Ref<Linked>>) {
-        let mut keys = [0; GROUP];
+        let mut keys = [0; PREFETCH_GROUP];
         let keys = self
             .levels
-            .pop_many(slot, &mut keys[..GROUP.min(most as usize)]);
+            .pop_many(slot, &mut keys[..PREFETCH_GROUP.min(most as usize)]);
         self.redeem_all(keys.iter().copied(), entries);
     }
 

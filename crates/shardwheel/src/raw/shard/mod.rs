@@ -20,6 +20,10 @@ use wakeup::Wakeup;
 /// are still in its core's cache: 128 KiB.
 pub(super) const INBOX_BATCH: u32 = 2048;
 
+/// How many entries are prefetched together. Only prefetches that are issued back to back overlap
+/// their walks of the page tables.
+pub(super) const PREFETCH_GROUP: usize = 32;
+
 pub(super) struct Shard {
     pub(super) inbox: CachePadded<Inbox>,
     pub(super) wakeup: CachePadded<Wakeup>,
@@ -31,7 +35,7 @@ pub(super) struct Shard {
 impl Shard {
     pub(super) fn new(home: Home) -> Self {
         Self {
-            inbox: Inbox::new(home).into(),
+            inbox: Inbox::new(home, None).into(),
             wakeup: CachePadded::default(),
             slab: Slab::new(home).into(),
             cache: ShardCache::new(home).into(),

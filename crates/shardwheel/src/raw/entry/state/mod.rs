@@ -1,6 +1,6 @@
 //! Every transition of an entry's state word.
 //!
-//! A transition is one successful compare-and-swap, and returns what its caller must do next.
+//! A transition is one successful compare-and-swap (here, a *swap*), and returns what its caller must do next.
 //! This file deals only in flags. `refs` turns each outcome into types, and adds the payload.
 //!
 //! # Why a reset may be lazy
@@ -19,8 +19,9 @@
 //!   entry for that.
 //! - **The expiry is first.** It takes the entry out of the wheel and sets `FIRED`. A task is then
 //!   still `ARMED`, so the reset succeeds: it clears `FIRED`, and pushes the entry to the inbox.
-//!   The job in the executor's queue is now stale, which [`State::claim`] finds out. Only that
-//!   claim clears `ARMED`, so a reset wins until the task starts. A sleep can be reset at any time.
+//!   The job in the executor's queue is now stale, which [`State::claim`] finds out, unless the task
+//!   has come due again by then. So a reset wins until a one-shot's claim clears `ARMED`. A sleep
+//!   loses `ARMED` as it expires, but a reset sets it again, and the wake is then a spurious one.
 //!
 //! # A reset against a re-filing
 //!
@@ -54,7 +55,7 @@ pub(super) enum Notify {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Released {
     /// Someone else still refers to the entry.
-    Shared,
+    Referenced,
     /// Only the worker's wheel does. The caller has set `QUEUED`, to ask the worker to unlink it.
     Unlink,
     /// That was the last reference.
@@ -68,7 +69,7 @@ pub(in crate::raw) enum Reviewer {
     Worker { cursor: Tick, lead: Lead },
     /// The port that the timer is for, during this tick.
     Port { now: Tick, lead: Lead },
-    /// A port that finds a timer of a dropped port: itself, or an earlier one in its slot.
+    /// That port, as it is being dropped.
     DroppedPort,
 }
 
@@ -138,7 +139,7 @@ impl Word {
         // A port looks at all that it has within moments, and a worker that is closing does too.
         let unlinks_unasked = self.any(LINKED) && self.any(AT_PORT | DEAD);
         if self.any(ARMED | QUEUED | HELD | JOB | BUSY) || unlinks_unasked {
-            (self, Released::Shared)
+            (self, Released::Referenced)
         } else if self.any(LINKED) {
             (self.with(QUEUED), Released::Unlink)
         } else {
@@ -177,10 +178,15 @@ impl Word {
     fn fired(self) -> (Self, Action) {
         let word = self.unlinked().with(FIRED);
         if word.any(WAKER) {
+            // A second grant of `BUSY` would give the waker two owners.
+            assert!(
+                !word.any(BUSY),
+                "a keeper must finish a wake before its next pass"
+            );
             (word.without(ARMED).with(BUSY), Action::Wake)
         } else if word.any(JOB) {
             // The job from before a reset is still in the executor's queue, and serves again.
-            (word, Action::Leave(Released::Shared))
+            (word, Action::Leave(Released::Referenced))
         } else {
             (word.with(JOB), Action::Dispatch)
         }
@@ -214,7 +220,7 @@ impl State {
     /// Any transition may be the one that hands over the payload or frees the entry. So each
     /// releases this thread's accesses, and acquires everyone else's.
     #[inline(always)]
-    fn swap(&self, old: Word, new: Word) -> Result<u64, u64> {
+    fn compare_and_swap(&self, old: Word, new: Word) -> Result<u64, u64> {
         new.debug_assert_legal();
         self.word
             .compare_exchange_weak(old.0, new.0, AcqRel, Relaxed)
@@ -226,7 +232,7 @@ impl State {
         let mut old = Word(self.word.load(Relaxed));
         loop {
             let (new, outcome) = step(old)?;
-            match self.swap(old, new) {
+            match self.compare_and_swap(old, new) {
                 Ok(_) => return Some(outcome),
                 Err(changed) => old = Word(changed),
             }
@@ -448,8 +454,8 @@ impl State {
         (word.with(LINKED), Action::File(tick))
     }
 
-    /// Part of a review: changes the keeper to that of `moved`. Sending an entry takes its link,
-    /// so if someone else holds `QUEUED`, the entry stays for one more tick.
+    /// Part of a review: changes the keeper to that of `moved`. Sending an entry needs its `next`
+    /// field, which goes with `QUEUED`. So if someone else holds `QUEUED`, the entry stays for one more tick.
     #[inline]
     fn forward(&self, word: Word, moved: Word, now: Tick) -> (Word, Action) {
         if word.any(QUEUED) {
@@ -476,13 +482,13 @@ impl State {
 #[inline(always)]
 fn where_to_file(word: Word, filed: Tick, wanted: Tick, cursor: Tick) -> Tick {
     /// Nearer than this many ticks, a second look would cost about as much as it could save.
-    const NEAR: u64 = 128;
+    const NOT_WORTH_IT: u64 = 128;
     let distance = wanted.0.saturating_sub(cursor.0);
     if !word.any(LINKED) {
         wanted
     } else if filed <= wanted {
         filed
-    } else if distance < NEAR {
+    } else if distance < NOT_WORTH_IT {
         wanted
     } else {
         // The deadline has moved earlier, and may well do so again. Each such move costs a

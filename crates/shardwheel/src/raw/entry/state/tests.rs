@@ -89,7 +89,10 @@ fn the_worker_refiles_a_moved_deadline_and_drops_a_cancelled_one() {
     assert_eq!(state.reset(Tick(21)), Some(Notify::Nothing));
     assert_eq!(review(&state, wheel(20)), Action::File(Tick(21)));
     assert_eq!(by_id(&state), Some((Some(Kind::Once), false)));
-    assert_eq!(review(&state, wheel(20)), Action::Leave(Released::Shared));
+    assert_eq!(
+        review(&state, wheel(20)),
+        Action::Leave(Released::Referenced)
+    );
     assert!(!state.load().is_linked());
     assert_eq!(state.release_hold(), Released::Free);
 }
@@ -116,7 +119,7 @@ fn a_holder_cancels_once() {
         (state.cancel().map(granted), state.cancel().map(granted)),
         (Some(Some(Kind::Once)), None)
     );
-    assert_eq!(state.claim(), Claim::Stale(Released::Shared));
+    assert_eq!(state.claim(), Claim::Stale(Released::Referenced));
     assert_eq!(running().cancel().map(granted), Some(None));
 }
 
@@ -127,7 +130,7 @@ fn never_is_not_filed() {
         state.arm(Kind::Once, Tick(u64::MAX), false),
         Some(Notify::Nothing)
     );
-    assert_eq!(state.release_hold(), Released::Shared);
+    assert_eq!(state.release_hold(), Released::Referenced);
     assert_eq!(by_id(&state), Some((Some(Kind::Once), true)));
     assert_eq!(state.release_hold(), Released::Free);
 }
@@ -143,7 +146,7 @@ fn a_cancelled_entry_is_rearmed_in_place_or_queued_for_unlinking() {
         state.arm(Kind::Once, Tick(30), false),
         Some(Notify::Nothing)
     );
-    assert_eq!(state.release_hold(), Released::Shared);
+    assert_eq!(state.release_hold(), Released::Referenced);
     assert_eq!(by_id(&state), Some((Some(Kind::Once), true)));
     assert_eq!(state.release_hold(), Released::Unlink);
     assert_eq!(review(&state, inbox(0)), Action::Leave(Released::Free));
@@ -154,7 +157,7 @@ fn a_one_shot_starts_once() {
     let state = dispatched(Kind::Once);
     assert!(state.load().is_due() && state.load().is_pending());
     assert_eq!(state.drop_stale_job(), None);
-    assert_eq!(state.claim(), Claim::Once(Released::Shared));
+    assert_eq!(state.claim(), Claim::Once(Released::Referenced));
     assert!(state.load().is_expired() && state.load().is_reusable());
     assert_eq!((state.cancel(), state.reset(Tick(30))), (None, None));
     assert_eq!(state.release_hold(), Released::Free);
@@ -166,10 +169,13 @@ fn a_reset_makes_the_job_stale_until_the_task_is_due_again() {
     assert_eq!(state.reset(Tick(20)), Some(Notify::Push));
     assert!(!state.load().is_due());
     assert_eq!(review(&state, inbox(0)), Action::File(Tick(20)));
-    assert_eq!(review(&state, wheel(20)), Action::Leave(Released::Shared));
+    assert_eq!(
+        review(&state, wheel(20)),
+        Action::Leave(Released::Referenced)
+    );
     assert!(state.load().is_due());
     assert!(state.cancel().is_some() && !state.load().is_reusable());
-    assert_eq!(state.release_hold(), Released::Shared);
+    assert_eq!(state.release_hold(), Released::Referenced);
     assert_eq!(state.claim(), Claim::Stale(Released::Free));
 }
 
@@ -177,10 +183,10 @@ fn a_reset_makes_the_job_stale_until_the_task_is_due_again() {
 fn a_detached_job_is_adopted_once_and_only_while_due() {
     let state = dispatched(Kind::Once);
     assert!(!state.adopt() && state.cancel_by_id(is_detached).is_none());
-    assert_eq!(state.detach(), (true, Released::Shared));
+    assert_eq!(state.detach(), (true, Released::Referenced));
     assert!(state.adopt() && !state.adopt());
     assert_eq!(state.reset(Tick(20)), Some(Notify::Push));
-    assert_eq!(state.detach(), (false, Released::Shared));
+    assert_eq!(state.detach(), (false, Released::Referenced));
     assert!(!state.adopt() && state.cancel_by_id(is_detached).is_none());
 
     let state = dispatched(Kind::Once);
@@ -192,7 +198,7 @@ fn a_repeat_follows_its_plan_unless_reset_or_cancelled_during_the_run() {
     let state = running();
     assert_eq!(state.finish(Some(Tick(20))), Finish::Again(Notify::Push));
     assert_eq!(state.load().tick(), Tick(20));
-    assert_eq!(state.drop_stale_job(), Some(Released::Shared));
+    assert_eq!(state.drop_stale_job(), Some(Released::Referenced));
 
     let state = running();
     assert_eq!(state.reset(Tick(15)), Some(Notify::Nothing));
@@ -201,7 +207,7 @@ fn a_repeat_follows_its_plan_unless_reset_or_cancelled_during_the_run() {
 
     let ended = |cancelled| Finish::Ended {
         cancelled,
-        released: Released::Shared,
+        released: Released::Referenced,
     };
     let state = running();
     assert_eq!(by_id(&state), Some((None, false)));
@@ -217,14 +223,14 @@ fn a_repeat_follows_its_plan_unless_reset_or_cancelled_during_the_run() {
 fn a_fired_sleep_keeps_its_waker_until_it_is_dropped() {
     let state = waking();
     assert!(state.load().is_expired() && !state.load().is_pending());
-    assert_eq!(state.end_wake(), (None, Released::Shared));
+    assert_eq!(state.end_wake(), (None, Released::Referenced));
     assert!(!state.load().is_reusable());
     assert_eq!(state.rearm(Tick(20)), Some((true, Notify::Push)));
     assert!(!state.load().is_expired());
     assert!(state.disarm().1.is_none() && state.load().is_reusable());
 
     let state = waking();
-    assert_eq!(state.disarm().1, Some(Released::Shared));
+    assert_eq!(state.disarm().1, Some(Released::Referenced));
     assert!(matches!(state.end_wake(), (Some(_), Released::Free)));
 }
 
@@ -233,7 +239,7 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
     for kind in [Kind::Once, Kind::Repeat, Kind::Waker] {
         let state = linked(kind);
         assert_eq!(state.sweep(), Swept::Taken(kind));
-        assert_eq!(state.end_sweep(), Released::Shared);
+        assert_eq!(state.end_sweep(), Released::Referenced);
         assert!(!state.load().is_reusable());
         assert_eq!(
             (
@@ -243,7 +249,7 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
             ),
             (None, None, None)
         );
-        assert_eq!(state.release_hold(), Released::Shared);
+        assert_eq!(state.release_hold(), Released::Referenced);
         assert_eq!(review(&state, wheel(0)), Action::Leave(Released::Free));
     }
     assert_eq!(State::new().sweep(), Swept::Nothing);
@@ -252,10 +258,10 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
     let state = waking();
     assert_eq!(state.rearm(Tick(20)), Some((true, Notify::Push)));
     assert_eq!(state.sweep(), Swept::InUse(Kind::Waker));
-    assert!(matches!(state.end_wake(), (Some(_), Released::Shared)));
+    assert!(matches!(state.end_wake(), (Some(_), Released::Referenced)));
     assert_eq!(
         (state.disarm().1, state.unqueue()),
-        (Some(Released::Shared), Released::Free)
+        (Some(Released::Referenced), Released::Free)
     );
 }
 
@@ -299,7 +305,7 @@ fn the_keeper_stays_the_same_while_a_push_is_on_its_way() {
     let stays = review(&state, port(Source::Wheel, 21));
     assert_eq!(stays, Action::File(Tick(22)));
     let dropped = review(&state, (Source::Wheel, Reviewer::DroppedPort));
-    assert_eq!(dropped, Action::Leave(Released::Shared));
+    assert_eq!(dropped, Action::Leave(Released::Referenced));
     assert!(state.load().is_at_port());
     state.leave_port();
     assert_eq!(review(&state, inbox(21)), Action::File(Tick(90)));
@@ -318,7 +324,7 @@ fn a_dropped_ports_timer_becomes_an_ordinary_one() {
 fn a_port_unlinks_an_ended_timer_unasked() {
     let state = at_port();
     assert!(state.cancel().is_some());
-    assert_eq!(state.release_hold(), Released::Shared);
+    assert_eq!(state.release_hold(), Released::Referenced);
     let left = review(&state, port(Source::Wheel, 21));
     assert_eq!(left, Action::Leave(Released::Free));
 }
