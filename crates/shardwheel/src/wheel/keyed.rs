@@ -338,33 +338,42 @@ impl<T> Wheel<T> {
     #[inline(always)]
     fn file(&mut self, index: u32, Tick(tick): Tick) -> Links {
         if tick < self.rings.cursor() || tick == Tick::NEVER.0 {
-            return self.file_without_a_slot(index, tick);
+            // An overdue node is in no list, and its neighbours are never read.
+            let (prev, next) = (self.never.tail, NONE);
+            let place = self.file_without_a_slot(index, tick);
+            return Links { place, prev, next };
         }
-        let (id, slot) = self.rings.enter(tick);
+        let (id, slot) = self.rings.enter_again(tick);
         (slot.contents).push_back(&mut self.nodes, index, tick, Place::Slot(id))
     }
 
+    /// It returns only what fits in registers. Whole links would come back through memory, and
+    /// stall the usual path too, where they are written in parts and read as one.
     #[inline(never)]
-    fn file_without_a_slot(&mut self, index: u32, tick: u64) -> Links {
+    fn file_without_a_slot(&mut self, index: u32, tick: u64) -> Place {
         if tick == Tick::NEVER.0 {
-            return (self.never).push_back(&mut self.nodes, index, tick, Place::Never);
+            let links = (self.never).push_back(&mut self.nodes, index, tick, Place::Never);
+            return links.place;
         }
-        Links {
-            place: self.overdue.insert(&mut self.nodes, index, tick),
-            prev: NONE,
-            next: NONE,
-        }
+        self.overdue.insert(&mut self.nodes, index, tick)
     }
 
     /// Takes the node that had these links out of its place.
     #[inline(always)]
     fn unfile(&mut self, links: Links) {
-        let list = match links.place {
-            Place::Slot(id) => self.rings.leave(id).expect("the slot holds this node"),
-            Place::Never => &mut self.never,
-            Place::Overdue(position) => return self.overdue.remove(&mut self.nodes, position),
+        let Place::Slot(id) = links.place else {
+            return self.unfile_without_a_slot(links.place, links.prev, links.next);
         };
+        let list = self.rings.leave(id).expect("the slot holds this node");
         list.remove(&mut self.nodes, links);
+    }
+
+    #[inline(never)]
+    fn unfile_without_a_slot(&mut self, place: Place, prev: u32, next: u32) {
+        match place {
+            Place::Overdue(position) => self.overdue.remove(&mut self.nodes, position),
+            _ => (self.never).remove(&mut self.nodes, Links { place, prev, next }),
+        }
     }
 }
 

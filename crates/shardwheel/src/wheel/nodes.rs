@@ -190,8 +190,7 @@ impl<T> Nodes<T> {
     #[inline(always)]
     pub(super) fn insert(&mut self, value: T, deadline: Deadline, links: Links) -> Key {
         let (index, serial) = (self.vacant, self.next_serial);
-        // At one a nanosecond, the serials would last for five centuries.
-        self.next_serial = serial.saturating_add(1);
+        self.next_serial = serial.checked_add(1).expect("serials last for centuries");
         self.len += 1;
         let node = &mut self[index];
         let next_vacant = node.links.next;

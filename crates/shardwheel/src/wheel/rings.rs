@@ -67,6 +67,15 @@ impl<C: Contents> Level<C> {
     }
 }
 
+/// A slot that is the right one for each of its ticks. The default has no ticks.
+#[derive(Default)]
+struct Recent {
+    start: u64,
+    span: u64,
+    depth: usize,
+    number: u64,
+}
+
 pub(super) struct Rings<C> {
     /// The base-two logarithm of the slots per level.
     bits: u32,
@@ -75,6 +84,7 @@ pub(super) struct Rings<C> {
     /// No occupied slot starts before this tick.
     cursor: u64,
     levels: Vec<Level<C>>,
+    recent: Recent,
     timers_per_tick: u64,
 }
 
@@ -86,6 +96,7 @@ impl<C: Contents> Rings<C> {
             mask: 2 * size as u64 - 1,
             cursor: 0,
             levels: Vec::new(),
+            recent: Recent::default(),
             timers_per_tick: tick_nanos.div_ceil(CASCADE_PACE),
         }
     }
@@ -97,7 +108,7 @@ impl<C: Contents> Rings<C> {
 
     /// Moves the cursor in either direction. Every slot must be empty.
     pub(super) fn rewind(&mut self, cursor: u64) {
-        self.cursor = cursor;
+        (self.cursor, self.recent) = (cursor, Recent::default());
     }
 
     /// Forgets the contents of every slot.
@@ -148,13 +159,36 @@ impl<C: Contents> Rings<C> {
     /// `tick` must not be before the cursor.
     #[inline(always)]
     pub(super) fn enter(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
+        let (depth, number) = self.find(tick);
+        self.enter_at(depth, number, tick)
+    }
+
+    /// As [`Self::enter`], but quicker when `tick` is in the same slot as last time, as it mostly is
+    /// with one fixed delay. The processor can then fetch the slot before it knows the tick.
+    #[inline(always)]
+    pub(super) fn enter_again(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
+        if tick.wrapping_sub(self.recent.start) >= self.recent.span {
+            let (depth, number) = self.find(tick);
+            self.recent = Recent {
+                start: self.start(depth, number),
+                span: self.start(depth, 1),
+                depth,
+                number,
+            };
+        }
+        self.enter_at(self.recent.depth, self.recent.number, tick)
+    }
+
+    /// The lowest level that reaches `tick`, and the number of its slot there.
+    #[inline(always)]
+    fn find(&self, tick: u64) -> (usize, u64) {
         let (mut depth, mut number, mut current) = (0, tick, self.cursor >> self.bits);
         while (number >> self.bits) - current > 1 {
             depth += 1;
             number >>= self.bits;
             current >>= self.bits;
         }
-        self.enter_at(depth, number, tick)
+        (depth, number)
     }
 
     /// As [`Self::enter`], but exactly one level below `above`, a slot that is moving down.
@@ -237,6 +271,10 @@ impl<C: Contents> Rings<C> {
             .min_by_key(|&(start, level, _)| (start, if C::HIGHEST_FIRST { !level } else { level }))
             .filter(|&(start, ..)| start <= now);
         self.cursor = self.cursor.max(first.map_or(now, |(start, ..)| start));
+        // The level below reaches to the end of the slot after the cursor's.
+        if self.recent.start.saturating_sub(self.cursor) <= self.recent.span {
+            self.recent = Recent::default();
+        }
         first.map(|(_, level, number)| self.id(level, number))
     }
 
