@@ -15,10 +15,6 @@ impl Bitmap {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.summary.iter().all(|&word| word == 0)
-    }
-
     pub(super) fn clear(&mut self) {
         self.words.fill(0);
         self.summary.fill(0);
@@ -42,7 +38,7 @@ impl Bitmap {
 
     /// The first member at or after `from`, wrapping round at the end.
     pub(super) fn next_from(&self, from: usize) -> Option<usize> {
-        let rest = self.words.get(from / 64)? >> (from % 64);
+        let rest = self.words[from / 64] >> (from % 64);
         if rest != 0 {
             return Some(from + rest.trailing_zeros() as usize);
         }

@@ -16,8 +16,8 @@ pub(crate) const CASCADE_STEP: u32 = if cfg!(test) { 4 } else { 512 };
 /// The pace of a cascade: one timer per this many nanoseconds, a few percent of a core.
 const CASCADE_PACE: u64 = 500;
 
-/// A level and an index in its ring.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A slot's level, and its index among the slots of all levels.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct SlotId(pub(super) u32);
 
 impl SlotId {
@@ -52,19 +52,10 @@ pub(super) struct Slot<C> {
     pub(super) earliest: u64,
 }
 
-/// It has no slots until it is first used.
-struct Level<C> {
-    slots: Box<[Slot<C>]>,
+struct Level {
+    /// The index of its ring's first slot. It is a multiple of a ring's length.
+    base: usize,
     occupied: Bitmap,
-}
-
-impl<C: Contents> Level<C> {
-    fn new(len: usize) -> Self {
-        Self {
-            slots: vec![Slot::default(); len].into(),
-            occupied: Bitmap::new(len),
-        }
-    }
 }
 
 /// A slot that is the right one for each of its ticks. The default has no ticks.
@@ -72,8 +63,7 @@ impl<C: Contents> Level<C> {
 struct Recent {
     start: u64,
     span: u64,
-    depth: usize,
-    number: u64,
+    id: SlotId,
 }
 
 pub(super) struct Rings<C> {
@@ -83,7 +73,10 @@ pub(super) struct Rings<C> {
     mask: u64,
     /// No occupied slot starts before this tick.
     cursor: u64,
-    levels: Vec<Level<C>>,
+    /// Made on demand.
+    levels: Vec<Option<Level>>,
+    /// The levels' rings, in the order that they were made. In one array, a slot is one load away.
+    slots: Vec<Slot<C>>,
     recent: Recent,
     timers_per_tick: u64,
 }
@@ -96,6 +89,7 @@ impl<C: Contents> Rings<C> {
             mask: 2 * size as u64 - 1,
             cursor: 0,
             levels: Vec::new(),
+            slots: Vec::new(),
             recent: Recent::default(),
             timers_per_tick: tick_nanos.div_ceil(CASCADE_PACE),
         }
@@ -113,18 +107,16 @@ impl<C: Contents> Rings<C> {
 
     /// Forgets the contents of every slot.
     pub(super) fn clear(&mut self) {
-        for level in &mut self.levels {
-            level.slots.fill(Slot::default());
+        self.slots.fill(Slot::default());
+        for level in self.levels.iter_mut().flatten() {
             level.occupied.clear();
         }
     }
 
-    /// Frees the levels that hold nothing.
+    /// Frees the levels, if they all hold nothing.
     pub(super) fn shrink_to_fit(&mut self) {
-        for level in &mut self.levels {
-            if level.occupied.is_empty() {
-                *level = Level::new(0);
-            }
+        if self.first_occupied().next().is_none() {
+            (self.levels, self.slots, self.recent) = Default::default();
         }
     }
 
@@ -143,14 +135,33 @@ impl<C: Contents> Rings<C> {
         (number & self.mask) as usize
     }
 
-    fn id(&self, level: usize, number: u64) -> SlotId {
-        SlotId::new(level, self.index(number))
+    /// The id of a slot, unless its level has not been made.
+    #[inline]
+    fn id(&self, depth: usize, number: u64) -> Option<SlotId> {
+        let level = self.levels.get(depth)?.as_ref()?;
+        Some(SlotId::new(depth, level.base + self.index(number)))
+    }
+
+    #[inline(always)]
+    fn make_id(&mut self, depth: usize, number: u64) -> SlotId {
+        (self.id(depth, number)).unwrap_or_else(|| self.make_level(depth, number))
+    }
+
+    #[cold]
+    fn make_level(&mut self, depth: usize, number: u64) -> SlotId {
+        let (base, len) = (self.slots.len(), 2 << self.bits);
+        self.slots.reserve_exact(len);
+        self.slots.resize(base + len, Slot::default());
+        let (count, occupied) = (self.levels.len().max(depth + 1), Bitmap::new(len));
+        self.levels.resize_with(count, || None);
+        self.levels[depth] = Some(Level { base, occupied });
+        SlotId::new(depth, base + self.index(number))
     }
 
     /// The slot, if it is occupied.
     #[inline]
     pub(super) fn slot(&self, id: SlotId) -> Option<&Slot<C>> {
-        let slot = self.levels.get(id.level())?.slots.get(id.index())?;
+        let slot = self.slots.get(id.index())?;
         (slot.contents.len() != 0).then_some(slot)
     }
 
@@ -160,7 +171,8 @@ impl<C: Contents> Rings<C> {
     #[inline(always)]
     pub(super) fn enter(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
         let (depth, number) = self.find(tick);
-        self.enter_at(depth, number, tick)
+        let id = self.make_id(depth, number);
+        self.enter_at(id, tick)
     }
 
     /// As [`Self::enter`], but quicker when `tick` is in the same slot as last time, as it mostly is
@@ -172,11 +184,10 @@ impl<C: Contents> Rings<C> {
             self.recent = Recent {
                 start: self.start(depth, number),
                 span: self.start(depth, 1),
-                depth,
-                number,
+                id: self.make_id(depth, number),
             };
         }
-        self.enter_at(self.recent.depth, self.recent.number, tick)
+        self.enter_at(self.recent.id, tick)
     }
 
     /// The lowest level that reaches `tick`, and the number of its slot there.
@@ -195,47 +206,33 @@ impl<C: Contents> Rings<C> {
     #[inline(always)]
     pub(super) fn enter_below(&mut self, above: SlotId, tick: u64) -> (SlotId, &mut Slot<C>) {
         let depth = above.level() - 1;
-        self.enter_at(depth, self.number(depth, tick), tick)
+        let id = self.make_id(depth, self.number(depth, tick));
+        self.enter_at(id, tick)
     }
 
     #[inline(always)]
-    fn enter_at(&mut self, depth: usize, number: u64, tick: u64) -> (SlotId, &mut Slot<C>) {
-        let index = self.index(number);
-        let is_made = (self.levels.get(depth)).is_some_and(|level| index < level.slots.len());
-        let level = if is_made {
-            &mut self.levels[depth]
-        } else {
-            self.make_level(depth)
-        };
-        let slot = &mut level.slots[index];
+    fn enter_at(&mut self, id: SlotId, tick: u64) -> (SlotId, &mut Slot<C>) {
+        let slot = &mut self.slots[id.index()];
         if slot.contents.len() == 0 {
-            level.occupied.insert(index);
+            if let Some(level) = &mut self.levels[id.level()] {
+                level.occupied.insert(id.index() - level.base);
+            }
             slot.earliest = tick;
         } else if tick < slot.earliest {
             slot.earliest = tick;
         }
-        (SlotId::new(depth, index), slot)
-    }
-
-    #[cold]
-    fn make_level(&mut self, depth: usize) -> &mut Level<C> {
-        let count = self.levels.len().max(depth + 1);
-        self.levels.resize_with(count, || Level::new(0));
-        self.levels[depth] = Level::new(2 << self.bits);
-        &mut self.levels[depth]
+        (id, slot)
     }
 
     /// The contents of a slot, unless it is empty. The caller takes one timer out of them.
     #[inline(always)]
     pub(super) fn leave(&mut self, id: SlotId) -> Option<&mut C> {
-        let level = self.levels.get_mut(id.level())?;
-        let contents = &mut level.slots.get_mut(id.index())?.contents;
-        match contents.len() {
-            0 => return None,
-            1 => level.occupied.remove(id.index()),
-            _ => {}
+        let contents = &mut self.slots.get_mut(id.index())?.contents;
+        if contents.len() <= 1 {
+            let level = self.levels[id.level()].as_mut()?;
+            level.occupied.remove(id.index() - level.base);
         }
-        Some(contents)
+        (contents.len() != 0).then_some(contents)
     }
 
     /// The number of the first occupied slot of each level that has one.
@@ -243,7 +240,7 @@ impl<C: Contents> Rings<C> {
         self.levels.iter().enumerate().filter_map(|(depth, level)| {
             let current = self.number(depth, self.cursor);
             let from = self.index(current);
-            let found = level.occupied.next_from(from)?;
+            let found = level.as_ref()?.occupied.next_from(from)?;
             let distance = self.index(found.wrapping_sub(from) as u64);
             Some((depth, current + distance as u64))
         })
@@ -251,14 +248,13 @@ impl<C: Contents> Rings<C> {
 
     /// The first occupied slot of each level that has one, from the lowest level up.
     pub(super) fn first_slots(&self) -> impl Iterator<Item = (SlotId, &Slot<C>)> {
-        let ids = (self.first_occupied()).map(|(level, number)| self.id(level, number));
+        let ids = (self.first_occupied()).filter_map(|(level, number)| self.id(level, number));
         ids.filter_map(|id| Some((id, self.slot(id)?)))
     }
 
     /// The contents of a slot, for the caller to put in another order.
     pub(super) fn rearrange(&mut self, id: SlotId) -> Option<&mut C> {
-        let level = self.levels.get_mut(id.level())?;
-        Some(&mut level.slots.get_mut(id.index())?.contents)
+        Some(&mut self.slots.get_mut(id.index())?.contents)
     }
 
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.
@@ -275,12 +271,12 @@ impl<C: Contents> Rings<C> {
         if self.recent.start.saturating_sub(self.cursor) <= self.recent.span {
             self.recent = Recent::default();
         }
-        first.map(|(_, level, number)| self.id(level, number))
+        first.and_then(|(_, level, number)| self.id(level, number))
     }
 
     /// The tick from which a long upper slot should be moving down.
     fn cascade_start(&self, level: usize, number: u64) -> Option<u64> {
-        let len = self.slot(self.id(level, number))?.contents.len();
+        let len = self.slot(self.id(level, number)?)?.contents.len();
         (level != 0 && len > CASCADE_STEP).then(|| {
             let lead = u64::from(len).div_ceil(self.timers_per_tick);
             self.start(level, number) - lead.min(self.start(level, 1))
@@ -294,7 +290,7 @@ impl<C: Contents> Rings<C> {
             if self.cascade_start(level, next)? > self.cursor {
                 return None;
             }
-            let id = self.id(level, next);
+            let id = self.id(level, next)?;
             let ticks_left = self.start(level, next) - self.cursor;
             let share = u64::from(self.slot(id)?.contents.len()).div_ceil(ticks_left);
             Some((id, CASCADE_STEP.max(share as u32)))
@@ -304,7 +300,7 @@ impl<C: Contents> Rings<C> {
     /// The next tick with work to do. It is never after the earliest tick filed.
     pub(super) fn next_wakeup(&self) -> Option<u64> {
         let per_level = self.first_occupied().filter_map(|(level, number)| {
-            let earliest = self.slot(self.id(level, number))?.earliest;
+            let earliest = self.slot(self.id(level, number)?)?.earliest;
             let cascades = (number..=number + 1).filter_map(|it| self.cascade_start(level, it));
             Some(cascades.fold(earliest, |wake, it| wake.min(it.max(self.cursor + 1))))
         });
@@ -316,13 +312,15 @@ impl<C: Contents> Rings<C> {
     pub(super) fn check(&self, ticks_in: impl Fn(SlotId, &C) -> Vec<u64>) -> usize {
         let mut len = 0;
         for (depth, level) in self.levels.iter().enumerate() {
-            for (index, slot) in level.slots.iter().enumerate() {
+            let Some(level) = level else { continue };
+            let ring = &self.slots[level.base..][..2 << self.bits];
+            for (index, slot) in ring.iter().enumerate() {
                 let marked = level.occupied.next_from(index) == Some(index);
                 assert_eq!(marked, slot.contents.len() != 0);
-                let id = SlotId::new(depth, index);
+                let id = SlotId::new(depth, level.base + index);
                 for tick in ticks_in(id, &slot.contents) {
                     let [number, current] = [tick, self.cursor].map(|it| self.number(depth, it));
-                    assert_eq!(self.id(depth, number), id);
+                    assert_eq!(self.id(depth, number), Some(id));
                     assert!(self.cursor <= self.start(depth, number));
                     assert!(self.cursor <= slot.earliest && slot.earliest <= tick);
                     assert!(number >> self.bits <= (current >> self.bits) + 1);
