@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,19 +24,19 @@ EXCUSE = "Loom cannot"
 REACH = 8
 
 
-def build():
+def build() -> str:
     command = ["cargo", "loom", "--no-run", "--message-format=json"]
     messages = map(json.loads, subprocess.check_output(command, text=True).splitlines())
     return next(message["executable"] for message in messages if message.get("executable"))
 
 
-def run(binary, model, **variables):
+def run(binary: str, model: str, **variables: str) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "RUST_BACKTRACE": "0", **variables}
     command = [binary, "--exact", model, "--nocapture"]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
-def survey(binary, model):
+def survey(binary: str, model: str) -> tuple[float, str, set[str]]:
     """The model's running time, its name, and the sites that it reaches."""
     started = time.monotonic()
     result = run(binary, model, SHARDWHEEL_SITES="1")
@@ -44,12 +45,12 @@ def survey(binary, model):
     return time.monotonic() - started, model, set(re.findall(r"^site (\S+)", result.stdout, re.M))
 
 
-def is_excused(path, line):
+def is_excused(path: str, line: int) -> bool:
     above = Path(path).read_text().splitlines()[max(0, line - 4) : line]
     return any(EXCUSE in text for text in above)
 
 
-def unreached(sites):
+def unreached(sites: list[str]) -> Iterator[str]:
     """The orderings in the source that are not part of any site."""
     reached = {(site.split(":")[0], int(site.split(":")[1])) for site in sites}
     for path in sorted(set(SOURCE.rglob("*.rs")) - set(SOURCE.glob("sync/*"))):
@@ -60,7 +61,7 @@ def unreached(sites):
                 yield f"{path}:{number}:0:unreached"
 
 
-def main():
+def main() -> None:
     binary, only = build(), sys.argv[1:] or [""]
     models = re.findall(r"^(\S+): test$", subprocess.check_output([binary, "--list"], text=True), re.M)
 
@@ -68,7 +69,7 @@ def main():
         surveys = sorted(pool.map(lambda model: survey(binary, model), models))
         sites = sorted(set().union(*(reached for _, _, reached in surveys)))
 
-        def judge(site):
+        def judge(site: str) -> tuple[str, str]:
             path, line = site.split(":")[:2]
             if is_excused(path, int(line)):
                 return site, "excused"

@@ -6,15 +6,13 @@
 //!
 //! The result must never be low, or a timer could fire early. The kernel may run its clock up to a
 //! tenth faster or slower than the hardware, to follow NTP. So the extrapolation assumes the
-//! fastest, and stops at [`WINDOW`], where even under the slowest it is within [`MOST_AHEAD`].
+//! fastest, and stops at [`WINDOW`], where even under the slowest it is within 11 µs.
 //!
 //! The counter is used only while it moves forwards, and has shown the same rate twice. Each
 //! precise reading checks it, and one that it would have fallen short of starts calibration afresh.
 
 use super::Nanos;
 
-/// The most that a bound is ahead of the precise time.
-const MOST_AHEAD: u64 = 11_000;
 /// Added to every bound, because the processor may read the counter before earlier instructions.
 const HOISTING: u64 = 1_000;
 /// How long one precise reading serves.
@@ -23,9 +21,8 @@ const WINDOW: u64 = 44_000;
 /// nothing: there is no telling which value of the counter goes with it.
 const SLOWEST_READING: u32 = 64;
 // Over a window, the fastest and the slowest clock part by a little over a fifth of it.
-const _: () = assert!(
-    HOISTING + WINDOW * 208 / 1000 + WINDOW / SLOWEST_READING as u64 * 111 / 100 <= MOST_AHEAD
-);
+const _: () =
+    assert!(HOISTING + WINDOW * 208 / 1000 + WINDOW / SLOWEST_READING as u64 * 111 / 100 <= 11_000);
 /// The least time over which the counter's rate is measured.
 const CALIBRATION: u64 = 500_000;
 /// Rates are nanoseconds per cycle, with this many fractional bits.
@@ -48,7 +45,7 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// A time that is not before the true one, and at most [`MOST_AHEAD`] after it. `None` if that needs
+    /// A time that is not before the true one, and at most 11 µs after it. `None` if that needs
     /// a precise reading.
     #[inline(always)]
     pub(super) fn tight_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
