@@ -95,6 +95,8 @@ struct Climb {
     window: Window,
     trial: Option<Baseline>,
     descending: bool,
+    /// How many threads the last stall added, if no window has ended since.
+    last_rise: usize,
     /// How many more windows pass before the next trial, and how many did after the last failure.
     hold: u32,
     last_hold: u32,
@@ -153,7 +155,7 @@ impl Policy {
         if let Some(more) = self.more_for_a_stall(&sample, &backlog) {
             self.limit = self.most.min(sample.busy + more);
             (self.replaced, backlog.quiet_since) = (sample.blocked, sample.now);
-            (self.climb.window, self.climb.trial) = (Window::default(), None);
+            self.climb.interrupt(more, self.limit);
         } else if was_behind && sample.waited >= elapsed && sample.busy == self.limit {
             let window = &mut self.climb.window;
             window.length += elapsed;
@@ -187,7 +189,9 @@ impl Policy {
 
     /// How many threads to add, if nothing has completed for too long.
     fn more_for_a_stall(&self, sample: &Sample, backlog: &Backlog) -> Option<usize> {
-        let newly_blocked = sample.blocked - self.replaced;
+        // Threads that queue for a lock all look blocked each time that its holder is preempted.
+        // So the doubling starts again from one whenever tasks have flowed for a whole window.
+        let newly_blocked = (sample.blocked - self.replaced).min(self.climb.last_rise.max(1));
         let mut wait = DOUBLING.min(PATIENCE * newly_blocked.max(1) as u32);
         if sample.computing >= self.cores && newly_blocked == 0 {
             // Only a task that spins until a later one runs can be helped now.
@@ -209,6 +213,7 @@ impl Policy {
     fn end_window(&mut self) {
         let climb = &mut self.climb;
         let window = mem::take(&mut climb.window);
+        climb.last_rise = 0;
         let seconds = window.length.as_secs_f64();
         let present = Baseline {
             limit: self.limit,
@@ -222,7 +227,15 @@ impl Policy {
             };
             if !succeeded {
                 self.limit = before.limit;
+                if climb.descending {
+                    // The threads matter, so more of them may too.
+                    climb.descending = false;
+                    return;
+                }
                 return climb.turn_round();
+            }
+            if !climb.descending {
+                climb.last_hold = 0;
             }
         } else if climb.hold != 0 {
             climb.hold -= 1;
@@ -249,6 +262,17 @@ impl Policy {
 }
 
 impl Climb {
+    /// Takes in that a stall has raised the limit by `more`, to `limit`.
+    fn interrupt(&mut self, more: usize, limit: usize) {
+        (self.window, self.last_rise) = (Window::default(), more);
+        match &mut self.trial {
+            // Fewer threads were all blocked, so that trial has failed.
+            Some(_) if self.descending => (self.trial, self.descending) = (None, false),
+            Some(before) => before.limit = limit.min(before.limit + more),
+            None => {}
+        }
+    }
+
     /// Makes the next trial go the other way, and come later than the last one did.
     fn turn_round(&mut self) {
         self.descending = !self.descending;

@@ -306,6 +306,22 @@ fn tasks_that_share_a_lock_get_few_threads_even_on_a_crowded_machine() {
 }
 
 #[test]
+fn each_time_that_a_locks_holder_loses_its_core_does_not_double_the_pool() {
+    let mut machine = Machine::new(2);
+    machine.burst(100_000, ComputeLocked(20)).run(300 * MS);
+    for _ in 0..8 {
+        machine.cores = 0;
+        let starved = machine.run(70 * MS);
+        machine.cores = 2;
+        let flowing = machine.run(70 * MS);
+        assert!(
+            starved.most_threads.max(flowing.most_threads) <= 64,
+            "{flowing:?}"
+        );
+    }
+}
+
+#[test]
 fn cpu_bound_tasks_fill_the_cores_and_little_more() {
     for cores in [2, 16] {
         for length in [100, 5 * MS, 100 * MS] {
