@@ -3,6 +3,8 @@
 //! The policy's own tests have the close bounds. These show that it is given true measurements.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,30 +25,49 @@ fn engine_without_descriptors() -> Engine {
     engine
 }
 
-/// Checks that a backlog of `task` gets a small part of the pool's 512 threads.
-fn assert_few_threads(count: usize, until_fired: u64, task: fn()) {
-    let engine = engine_without_descriptors();
-    let (timer, due) = (engine.timer(), Instant::now() + ms(100));
-    for _ in 0..count {
-        timer.schedule_at(due, task).unwrap();
-    }
-    eventually("enough have run", || timer.stats().fired >= until_fired);
-    let (threads, cores) = (timer.stats().pool_threads, timer.stats().shards.len());
-    assert!(threads <= 64 + 2 * cores, "{threads} threads");
-}
-
 #[test]
 fn cpu_bound_tasks_get_few_threads() {
-    isolated(|| assert_few_threads(2_000, 150, || spin(ms(10))));
+    isolated(|| {
+        let engine = engine_without_descriptors();
+        let (timer, due) = (engine.timer(), Instant::now() + ms(100));
+        for _ in 0..2_000 {
+            timer.schedule_at(due, || spin(ms(10))).unwrap();
+        }
+        eventually("enough have run", || timer.stats().fired >= 150);
+        let (threads, cores) = (timer.stats().pool_threads, timer.stats().shards.len());
+        assert!(threads <= 64 + 2 * cores, "{threads} threads");
+    });
 }
 
+/// How far the pool grows depends on how long the system keeps the lock's holder off its core,
+/// which looks like blocking. So this holds the lock itself, and checks what follows.
 #[test]
-fn tasks_that_share_a_lock_get_few_threads() {
+fn threads_that_only_queue_for_a_lock_are_given_back() {
     static LOCK: Mutex<()> = Mutex::new(());
+    static IN_TASK: AtomicUsize = AtomicUsize::new(0);
+    static MOST_IN_TASK: AtomicUsize = AtomicUsize::new(0);
+    fn task() {
+        MOST_IN_TASK.fetch_max(IN_TASK.fetch_add(1, SeqCst) + 1, SeqCst);
+        let _held = LOCK.lock().unwrap();
+        spin(micros(10));
+        IN_TASK.fetch_sub(1, SeqCst);
+    }
     isolated(|| {
-        assert_few_threads(30_000, 30_000, || {
-            let _held = LOCK.lock().unwrap();
-            spin(micros(10));
+        let engine = engine_without_descriptors();
+        let timer = engine.timer();
+        let keep_busy = || (timer.pending()..20_000).for_each(|_| _ = timer.schedule(ZERO, task));
+        let held = LOCK.lock().unwrap();
+        keep_busy();
+        eventually("the pool grows", || IN_TASK.load(SeqCst) >= 64);
+        drop(held);
+        let mut fired = 0;
+        eventually("2,000 tasks in a row need few threads", || {
+            keep_busy();
+            let now_fired = timer.stats().fired;
+            now_fired >= fired + 2_000 && {
+                fired = now_fired;
+                MOST_IN_TASK.swap(0, SeqCst) <= 8
+            }
         });
     });
 }
