@@ -144,7 +144,9 @@ impl Builder {
     }
 
     /// Runs `hook` on every engine thread before its first work. Building waits for it on the
-    /// threads that it starts. Like a task, it runs with the signal mask of the building thread.
+    /// workers and the supervisor.
+    ///
+    /// Like a task, it runs with the signal mask of the building thread.
     ///
     /// It may change the thread's priority, policy or affinity. A worker is already pinned, so a
     /// thread that the hook spawns there inherits that one core.

@@ -9,7 +9,7 @@ use super::threaded::Priority;
 use super::warnings::Warning;
 use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
 use crate::os;
-use crate::sync::{Gauge, PerProcess, Relaxed};
+use crate::sync::{Gauge, PerProcess};
 use crate::timer::Timer;
 
 static GLOBAL: PerProcess<Engine> = PerProcess::new();
@@ -54,13 +54,8 @@ fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
     extern "C" fn forget() {
         GLOBAL.forget();
     }
-    // Threads that race here each register the handler, which is harmless. If they waited for one
-    // another instead, a child that was forked meanwhile would wait for ever.
     static REGISTERED: Gauge = Gauge::new(0);
-    if REGISTERED.load(Relaxed) == 0 {
-        os::fork::in_child(forget);
-        REGISTERED.store(1, Relaxed);
-    }
+    os::fork::in_child_once(&REGISTERED, forget);
     GLOBAL.get_or_init(init)
 }
 

@@ -151,7 +151,7 @@ impl Engine {
             .threads
             .iter()
             .flatten()
-            .for_each(|it| it.progress().wait_until_set_up());
+            .for_each(|it| it.wait_until_set_up());
 
         let mut warnings = Vec::from_iter(warnings.try_iter());
         warnings.extend(no_thread.map(Warning::NoThread));
@@ -190,7 +190,8 @@ impl Engine {
                     .map(Some)
                     .map_err(|error| {
                         let kind = error.kind();
-                        Warning::NoThread(error).log();
+                        // A logger is user code, and may well fail when threads have run out.
+                        pool.contain(|| Warning::NoThread(error).log());
                         kind.into()
                     })
             });
@@ -218,18 +219,11 @@ impl Engine {
         })
     }
 
-    /// Starts the pool's first threads, as far as the system allows, and waits for their hooks.
+    /// Starts the pool's first threads, as far as the system allows. Their hooks are not waited
+    /// for, since a hook may itself wait for the engine to be built.
     fn spawn_pool(&self, spawner: &Spawner, count: usize) -> io::Result<()> {
-        let mut starting = Vec::new();
-        let mut spawn = |runner| {
-            let thread = spawn_runner(spawner, &self.pool, runner)?;
-            starting.push(thread.progress());
-            Ok(Some(thread))
-        };
-        let spawned =
-            (0..count).try_for_each(|_| Pool::add_thread(&self.pool, &mut spawn).map(drop));
-        starting.iter().for_each(|it| it.wait_until_set_up());
-        spawned
+        let mut spawn = |runner| spawn_runner(spawner, &self.pool, runner).map(Some);
+        (0..count).try_for_each(|_| Pool::add_thread(&self.pool, &mut spawn).map(drop))
     }
 
     fn spawn(

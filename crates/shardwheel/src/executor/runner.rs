@@ -35,8 +35,12 @@ impl Runner {
         }
         while let Some(work) = self.wait_for_work(slot, signals) {
             perform(pool, slot, signals, work, || {
-                pool.over_limit.load(Relaxed) == 0
+                pool.over_limit.load(Relaxed) == 0 && !pool.shared.is_forked()
             });
+            // A task has forked, and this is the child. The other tasks are the parent's.
+            if pool.shared.is_forked() {
+                return;
+            }
         }
         signals.close();
     }

@@ -31,7 +31,7 @@ pub(crate) struct Setup {
 }
 
 /// How far a thread has got with starting.
-pub(crate) struct Progress {
+struct Progress {
     spawned: Instant,
     begun: OnceLock<()>,
     set_up: OnceLock<()>,
@@ -116,11 +116,6 @@ impl Progress {
     fn is_held_back(&self) -> bool {
         cfg!(windows) && self.begun.get().is_none() && self.spawned.elapsed() > BEGINS_WITHIN
     }
-
-    /// Waits until the thread's [`Setup`] is finished.
-    pub(crate) fn wait_until_set_up(&self) {
-        poll_until(None, || self.set_up.get().is_some() || self.is_held_back());
-    }
 }
 
 impl Thread {
@@ -132,8 +127,12 @@ impl Thread {
         self.handle.is_finished()
     }
 
-    pub(crate) fn progress(&self) -> Arc<Progress> {
-        Arc::clone(&self.progress)
+    /// Waits until its [`Setup`] is finished.
+    pub(crate) fn wait_until_set_up(&self) {
+        let progress = &self.progress;
+        poll_until(None, || {
+            progress.set_up.get().is_some() || progress.is_held_back()
+        });
     }
 
     /// Waits for it to end, unless it is this thread or `deadline` comes first.

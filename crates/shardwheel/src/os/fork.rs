@@ -16,12 +16,22 @@ pub(crate) fn watch() {
         FORKS.fetch_add(1, Relaxed);
     }
 
-    static REGISTER: std::sync::Once = std::sync::Once::new();
-    REGISTER.call_once(|| in_child(count_fork));
+    static REGISTERED: Gauge = Gauge::new(0);
+    in_child_once(&REGISTERED, count_fork);
 }
 
 /// Makes the child of every later `fork` call `handler`, which must neither allocate nor lock.
-pub(crate) fn in_child(handler: extern "C" fn()) {
+///
+/// `registered` is the handler's own flag. Threads that race here each register it, so it must be
+/// harmless twice. If they waited for one another, a child forked meanwhile would wait for ever.
+pub(crate) fn in_child_once(registered: &Gauge, handler: extern "C" fn()) {
+    if registered.load(Relaxed) == 0 {
+        in_child(handler);
+        registered.store(1, Relaxed);
+    }
+}
+
+fn in_child(handler: extern "C" fn()) {
     #[cfg(all(unix, not(any(miri, shardwheel_loom))))]
     // SAFETY: a function is valid for the life of the process. Registration fails only when memory
     // has run out, and then forks go unnoticed.

@@ -190,8 +190,12 @@ pub(crate) fn shorten_slice() {
 pub(crate) fn counter_is_trusted() -> bool {
     const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     static TRUSTED: OnceLock<bool> = OnceLock::new();
-    cfg!(target_arch = "x86_64")
-        && *TRUSTED.get_or_init(|| fs::read_to_string(SOURCE).is_ok_and(|it| it.trim() == "tsc"))
+    // The file is read outside the cell, so that a `fork` meanwhile leaves no child waiting on it.
+    let ask = || {
+        let is_tsc = fs::read_to_string(SOURCE).is_ok_and(|it| it.trim() == "tsc");
+        *TRUSTED.get_or_init(|| is_tsc)
+    };
+    cfg!(target_arch = "x86_64") && TRUSTED.get().copied().unwrap_or_else(ask)
 }
 
 /// Gives the system the whole pages inside a range that is about to be freed.

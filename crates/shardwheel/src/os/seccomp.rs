@@ -33,7 +33,14 @@ impl Sandbox {
         }
         // A fatal trial leaves a line in the audit log, so there is only ever one.
         static TRIAL: OnceLock<(Option<u32>, Sandbox)> = OnceLock::new();
-        match *TRIAL.get_or_init(|| (own.filters, trial())) {
+        let try_now = || (own.filters, trial());
+        super::fork::watch();
+        let tried = match super::fork::generation() {
+            0 => *TRIAL.get_or_init(try_now),
+            // The thread that was making the trial may have stayed in the parent.
+            _ => TRIAL.get().copied().unwrap_or_else(try_now),
+        };
+        match tried {
             (filters, verdict) if filters == own.filters => verdict,
             _ => Self::Unknown,
         }
@@ -105,8 +112,7 @@ fn trial() -> Sandbox {
     const STACK_BYTES: usize = 64 << 10;
     let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    // SAFETY: the option takes no argument.
-    let dumpable = match unsafe { libc::prctl(libc::PR_GET_DUMPABLE, 0, 0, 0, 0) } {
+    let dumpable = match dumpable_flag() {
         0 => false,
         1 => true,
         // It could not be set back.
@@ -143,7 +149,8 @@ fn trial() -> Sandbox {
     if status == 0 {
         return Sandbox::Harmless;
     }
-    if dumpable {
+    // If the flag is unchanged, changing it may be the very call that killed the child.
+    if dumpable && dumpable_flag() == 0 {
         set_dumpable(true);
     }
     if libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSYS {
@@ -174,6 +181,11 @@ extern "C" fn make_calls(dumpable: *mut libc::c_void) -> libc::c_int {
         set_dumpable(true);
     }
     0
+}
+
+fn dumpable_flag() -> libc::c_int {
+    // SAFETY: the option takes no argument.
+    unsafe { libc::prctl(libc::PR_GET_DUMPABLE, 0, 0, 0, 0) }
 }
 
 fn set_dumpable(dumpable: bool) -> bool {

@@ -95,3 +95,15 @@ fn everything_fires_with_more_shards_than_cores() {
         assert_eq!(engine.timer().stats().shards.len(), shards);
     }
 }
+
+#[test]
+fn building_does_not_wait_for_a_pool_threads_hook() {
+    let gate = Gate::new();
+    let enter = gate.task();
+    let hook = move || thread_name().contains("-p").then(&enter).unwrap_or(());
+    let engine = serial().on_thread_start(hook).build().unwrap();
+    gate.entered.wait_for(1);
+    assert_eq!(gate.left.count(), 0);
+    gate.open();
+    round_trip(engine.timer());
+}
