@@ -19,6 +19,7 @@ from pathlib import Path
 
 SOURCE = Path("crates/shardwheel/src")
 ORDERING = re.compile(r"\b(Acquire|Release|AcqRel|SeqCst|fence_after_rmw)\b")
+IMPORT = re.compile(r"^ *use [^;]*;", re.M)
 EXCUSE = "Loom cannot"
 # How many lines may lie between the name of a method and the orderings that it is given.
 REACH = 8
@@ -54,8 +55,9 @@ def unreached(sites: list[str]) -> Iterator[str]:
     """The orderings in the source that are not part of any site."""
     reached = {(site.split(":")[0], int(site.split(":")[1])) for site in sites}
     for path in sorted(set(SOURCE.rglob("*.rs")) - set(SOURCE.glob("sync/*"))):
-        for number, text in enumerate(path.read_text().splitlines(), 1):
-            is_code = not text.lstrip().startswith(("//", "use "))
+        source = IMPORT.sub(lambda found: "\n" * found[0].count("\n"), path.read_text())
+        for number, text in enumerate(source.splitlines(), 1):
+            is_code = not text.lstrip().startswith("//")
             is_near = any((str(path), number - back) in reached for back in range(REACH))
             if is_code and ORDERING.search(text) and not is_near:
                 yield f"{path}:{number}:0:unreached"

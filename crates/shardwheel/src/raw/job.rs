@@ -4,7 +4,7 @@
 //! is one more transition, which may find the job stale.
 
 use super::entry::{Claim, Finish, Job, Ref, Running};
-use super::owner::{Owner, Release};
+use super::owner::{GiveUp, Owner};
 use super::{Panic, Shared, ThreadContext, TimerId, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
@@ -87,8 +87,8 @@ impl DueTask {
     }
 }
 
-impl Release for Ref<Job> {
-    fn release(self) {
+impl GiveUp for Ref<Job> {
+    fn give_up(self) {
         let shared = Arc::clone(self.shared());
         shared.dispose(self.detach().1);
     }

@@ -6,14 +6,14 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
-pub(super) trait Release {
-    fn release(self);
+pub(super) trait GiveUp {
+    fn give_up(self);
 }
 
-/// Calls [`Release::release`] on its value when dropped.
-pub(super) struct Owner<T: Release>(ManuallyDrop<T>);
+/// Calls [`GiveUp::give_up`] on its value when dropped.
+pub(super) struct Owner<T: GiveUp>(ManuallyDrop<T>);
 
-impl<T: Release> Owner<T> {
+impl<T: GiveUp> Owner<T> {
     #[inline(always)]
     pub(super) fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value))
@@ -26,15 +26,15 @@ impl<T: Release> Owner<T> {
     }
 }
 
-impl<T: Release> Drop for Owner<T> {
+impl<T: GiveUp> Drop for Owner<T> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::take(&mut self.0) }.release();
+        unsafe { ManuallyDrop::take(&mut self.0) }.give_up();
     }
 }
 
-impl<T: Release> Deref for Owner<T> {
+impl<T: GiveUp> Deref for Owner<T> {
     type Target = T;
 
     #[inline(always)]
@@ -43,7 +43,7 @@ impl<T: Release> Deref for Owner<T> {
     }
 }
 
-impl<T: Release> DerefMut for Owner<T> {
+impl<T: GiveUp> DerefMut for Owner<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0

@@ -11,7 +11,7 @@
 use std::task::Waker;
 
 use super::entry::{Ref, Sleep, Waking};
-use super::owner::{Owner, Release};
+use super::owner::{GiveUp, Owner};
 use super::{Entered, Panic, PortId, Shared, Status, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
@@ -86,9 +86,9 @@ impl SleepRef {
     }
 }
 
-impl Release for Ref<Sleep> {
+impl GiveUp for Ref<Sleep> {
     #[inline]
-    fn release(self) {
+    fn give_up(self) {
         let mut context = ThreadContext::enter_for(&self);
         let (was_pending, waker, ended) = self.disarm();
         context.count_many(Event::SleepCancelled, was_pending.into());

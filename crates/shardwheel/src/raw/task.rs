@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::entry::{Once, Pack, Ref, Repeater, Task};
-use super::owner::{Owner, Release};
+use super::owner::{GiveUp, Owner};
 use super::{Phase, PortId, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
 use crate::error::{Refusal, ScheduleError, ShutDown};
@@ -131,9 +131,9 @@ impl TaskRef {
     }
 }
 
-impl Release for Ref<Task> {
+impl GiveUp for Ref<Task> {
     #[inline]
-    fn release(self) {
+    fn give_up(self) {
         ThreadContext::enter_for(&self).recycle(self.end());
     }
 }

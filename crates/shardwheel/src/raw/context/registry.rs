@@ -11,7 +11,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::ThreadContext;
 use crate::raw::entry::Ref;
-use crate::raw::owner::{Owner, Release};
+use crate::raw::owner::{GiveUp, Owner};
 use crate::raw::{Phase, Shared};
 use crate::sync::{Arc, per_thread};
 
@@ -102,9 +102,9 @@ pub(crate) fn exit_thread() {
 }
 
 /// Puts the context back, as the current one.
-impl Release for Box<ThreadContext> {
+impl GiveUp for Box<ThreadContext> {
     #[inline(always)]
-    fn release(self) {
+    fn give_up(self) {
         let is_passing = self.is_passing;
         let mut left = Some(self);
         if !is_passing {
