@@ -54,3 +54,14 @@ fn a_stream_that_makes_progress_does_not_allocate() {
     });
     assert_eq!(allocations.count_total, 0);
 }
+
+#[test]
+fn a_queue_gives_its_memory_back_after_a_spike() {
+    let mut queue = DelayQueue::new();
+    let spike = allocation_counter::measure(|| {
+        let keys = Vec::from_iter((0..200_000).map(|value| queue.insert(value, HOUR)));
+        keys.iter().for_each(|key| _ = queue.remove(key));
+    });
+    let (kept, peak) = (spike.bytes_current, spike.bytes_max as i64);
+    assert!(kept < peak / 20, "{kept} of {peak} bytes");
+}

@@ -68,7 +68,7 @@ impl<T> DelayQueue<T> {
     pub fn with_capacity(capacity: usize) -> Self {
         let now = Instant::now();
         Self {
-            wheel: Wheel::new(now.into_std(), TICK),
+            wheel: Wheel::for_queue(now.into_std(), TICK),
             origin: now,
             reached: now,
             alarm: None,

@@ -10,9 +10,6 @@ use crate::clock::{Estimate, Nanos, Tick};
 use crate::timer::Timer;
 use crate::wheel::{Deadline, Key, Wheel};
 
-/// How many values an emptied queue keeps room for, so that small bursts allocate nothing.
-const KEEP: usize = 1024;
-
 /// A value that has come out of a [`DelayQueue`], from [`DelayQueue::poll_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,7 +60,7 @@ impl<T> DelayQueue<T> {
     pub fn new(timer: &Timer) -> Self {
         let clock = &timer.shared.clock;
         let mut queue = Self {
-            wheel: Wheel::keeping(clock.ticks, 64, KEEP),
+            wheel: Wheel::for_queue(clock.ticks.origin(), clock.ticks.length().duration()),
             sleep: timer.sleep(Duration::MAX),
             alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),

@@ -60,6 +60,16 @@ impl<T> Wheel<T> {
         Self::keeping(Ticks::new(origin, tick), 64, usize::MAX)
     }
 
+    /// The wheel of a delay queue. It gives memory back as it empties, but keeps room for small
+    /// bursts, so that they allocate nothing.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_queue(origin: Instant, tick: Duration) -> Self {
+        Self::keeping(Ticks::new(origin, tick), 64, 1024)
+    }
+
     /// A wheel that gives memory back after a spike. It keeps room for a large batch, so that
     /// filling and emptying it over and over allocates nothing.
     pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
@@ -67,7 +77,7 @@ impl<T> Wheel<T> {
     }
 
     /// A wheel of `size` slots per level, which as it empties frees all but room for `keep` values.
-    pub(crate) fn keeping(ticks: Ticks, size: usize, keep: usize) -> Self {
+    fn keeping(ticks: Ticks, size: usize, keep: usize) -> Self {
         Self {
             ticks,
             nodes: Nodes::new(keep),
@@ -176,6 +186,7 @@ impl<T> Wheel<T> {
 
     /// Drops every value, which makes every key stale.
     pub fn clear(&mut self) {
+        self.due = None;
         self.rings.clear();
         self.overdue.clear();
         self.never = List::default();
@@ -184,6 +195,8 @@ impl<T> Wheel<T> {
 
     /// Frees the memory that the present values do not need. Their keys stay good.
     pub fn shrink_to_fit(&mut self) {
+        // Rings that are built afresh may give this slot's id to a later tick.
+        self.due = None;
         self.rings.shrink_to_fit();
         self.overdue.shrink_to_fit();
         self.nodes.shrink_to_fit();

@@ -142,6 +142,21 @@ fn shrinking_keeps_live_keys_good_and_their_values_in_order() {
 }
 
 #[test]
+fn nothing_comes_out_early_after_a_clear_or_a_shrink_in_the_middle_of_a_tick() {
+    for empty in [Wheel::shrink_to_fit, Wheel::clear] {
+        for later in (1..2000).map(|ticks| ms(50 + 10 * ticks)) {
+            let (mut wheel, start) = wheel();
+            wheel.insert_at("first", start + ms(50));
+            assert_eq!(wheel.pop_expired(start + ms(50)), Some("first"));
+            empty(&mut wheel);
+            wheel.insert_at("later", start + later);
+            assert_eq!(wheel.pop_expired(start + ms(50)), None, "{later:?}");
+            assert_eq!(wheel.pop_expired(start + later), Some("later"));
+        }
+    }
+}
+
+#[test]
 fn a_destructor_that_panics_in_clear_leaves_an_empty_wheel() {
     let ((mut wheel, start), drops) = (wheel(), Counter::new());
     let key = wheel.insert_at(on_drop(|| panic!("in drop")), start);
