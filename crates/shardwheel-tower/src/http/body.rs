@@ -37,6 +37,7 @@ impl Settings {
             total: self.total,
             end: None,
             is_waiting: false,
+            must_yield: false,
         }
     }
 }
@@ -57,6 +58,9 @@ pub(super) struct Limits {
     end: Option<Deadline>,
     /// Whether the reader has found the body pending since its last frame.
     is_waiting: bool,
+    /// Whether the total has run out and the sleep has not said so yet. A port's sleep cannot
+    /// until its runtime gets a turn, which a body that is always ready would never give it.
+    must_yield: bool,
 }
 
 impl Limits {
@@ -84,7 +88,9 @@ impl Limits {
     fn poll_after_frame(&mut self, cx: &mut Context<'_>) -> Poll<BoxError> {
         self.is_waiting = false;
         let passed = self.end.filter(|end| end.at <= self.sleep.now());
-        self.poll_until(passed, cx)
+        let failure = self.poll_until(passed, cx);
+        self.must_yield = passed.is_some() && failure.is_pending();
+        failure
     }
 
     fn poll_until(&mut self, deadline: Option<Deadline>, cx: &mut Context<'_>) -> Poll<BoxError> {
@@ -159,6 +165,10 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimeoutBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
         let mut this = self.project();
+        if (this.limits.as_mut()).is_some_and(|it| std::mem::take(&mut it.must_yield)) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let frame = this.body.as_mut().poll_frame(cx).map_err(Into::into);
         let failure = match (&frame, this.limits) {
             (Poll::Pending, Some(limits)) => limits.poll_while_pending(cx),

@@ -1,4 +1,4 @@
-//! The HTTP layers. All but the last two tests use a manual clock, and no runtime.
+//! The HTTP layers. All but the last three tests use a manual clock, and no runtime.
 
 use std::convert::Infallible;
 use std::future::{pending, ready};
@@ -191,10 +191,28 @@ fn a_body_that_is_always_ready_fails_at_the_total_on_the_real_clock() {
     let endless = AxumBody::from_stream(stream::repeat("x").map(Ok::<_, BoxError>));
     let mut body = as_request(RequestBodyTimeoutLayer::new(FRAME).total(5 * TICK), endless);
     let start = std::time::Instant::now();
-    while next(&mut body).is_ok() {
+    while block_on(body.frame()).unwrap().is_ok() {
         assert!(start.elapsed() < 6 * FRAME, "it never failed");
     }
     assert_eq!(timeout_of(&mut body), "the body did not end within 5ms");
+}
+
+#[test]
+fn a_body_that_is_always_ready_gives_its_port_a_turn_once_the_total_has_passed() {
+    let mut port = shardwheel::global().port();
+    let endless = AxumBody::from_stream(stream::repeat("x").map(Ok::<_, BoxError>));
+    let layer = RequestBodyTimeoutLayer::new(FRAME).total(5 * TICK);
+    let mut body = as_request(layer.timer(port.timer().clone()), endless);
+    let start = std::time::Instant::now();
+    let error = loop {
+        assert!(start.elapsed() < FRAME, "it never failed");
+        match body.frame().now_or_never() {
+            Some(Some(Err(error))) => break error,
+            Some(frame) => assert!(frame.is_some()),
+            None => _ = port.run_due(usize::MAX),
+        }
+    };
+    assert_eq!(error.to_string(), "the body did not end within 5ms");
 }
 
 #[test]
