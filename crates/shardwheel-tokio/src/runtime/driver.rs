@@ -10,7 +10,8 @@
 //!
 //! Neither waker ever waits for the lock, because either may be called by the thread that holds it.
 //! If the lock is taken, it notifies the driver's task, which does wait and then sets the alarm
-//! afresh. The task also ties the port's life to the runtime's, which drops it at shutdown.
+//! afresh. Only then can a blocked task make a timer late, as it can any task that it has woken.
+//! The driver's task also ties the port's life to the runtime's, which drops it at shutdown.
 
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;

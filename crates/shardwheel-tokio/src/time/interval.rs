@@ -108,6 +108,12 @@ impl Interval {
         Pin::new(&mut self.sleep).reset(deadline);
     }
 
+    /// When the next tick is due.
+    #[must_use]
+    pub fn deadline(&self) -> Instant {
+        self.next.unwrap_or_else(|| self.sleep.deadline())
+    }
+
     /// The time between ticks. More than 30 years counts as 30.
     #[must_use]
     pub fn period(&self) -> Duration {

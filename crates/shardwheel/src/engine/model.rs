@@ -99,7 +99,7 @@ impl Rig {
         fired.jobs.into_iter().map(Loose).collect()
     }
 
-    /// Lets a housekeeping period pass, and does that round's work.
+    /// Lets a maintenance period pass, and does that round's work.
     pub fn maintain(&self, Crank(driver): &mut Crank) {
         self.advance(MAINTENANCE_PERIOD.duration());
         while driver.maintain(self.timer.shared.clock.now()) {}

@@ -14,7 +14,7 @@ const FREEZES: usize = 150;
 /// More than a thread's cache holds, so that the slab and the inbox are used too.
 const BATCH: usize = 40;
 const SOON: Duration = Duration::from_micros(200);
-/// Between them these ring the worker's bell, post quietly, and send nothing.
+/// Between them these wake the worker, post quietly, and send nothing.
 const DELAYS: [Duration; 4] = [HOUR, SOON, Duration::MAX, Duration::ZERO];
 
 fn batch<T>(mut make: impl FnMut(Duration) -> T) -> [T; BATCH] {

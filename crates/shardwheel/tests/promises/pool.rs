@@ -28,6 +28,9 @@ fn a_least_number_that_the_user_sets_starts_with_the_engine() {
         let builder = Engine::builder().shards(1).on_thread_start(started.task());
         let engine = builder.executor_threads(least..=8).build().unwrap();
         assert_eq!(engine.timer().stats().pool_threads, least);
+        // Building does not wait for a pool thread's hook.
+        started.wait_for(2 + least);
+        drop(engine);
         assert_eq!(started.count(), 2 + least);
     }
 }
