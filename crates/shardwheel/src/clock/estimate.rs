@@ -27,6 +27,9 @@ const _: () =
 const CALIBRATION: u64 = 500_000;
 /// Rates are nanoseconds per cycle, with this many fractional bits.
 const FRACTION: u32 = 24;
+/// In place of the last reading, it refuses every bound until the next precise one, since no
+/// reading is later. A caller may ask again without taking one, so a refusal must last.
+const REFUSING: u64 = u64::MAX;
 
 /// One thread's extrapolation.
 #[derive(Default)]
@@ -35,7 +38,7 @@ pub(crate) struct Estimate {
     /// The counter just before the last precise reading, and that reading.
     base_cycles: u64,
     base_time: u64,
-    /// The counter at the last reading of either kind.
+    /// The counter at the last reading of either kind, or [`REFUSING`].
     last: u64,
     /// The most that the clock can advance in a cycle, or zero until that has been measured.
     rate: u32,
@@ -65,9 +68,13 @@ impl Estimate {
             return None;
         }
         let cycles = cycles();
+        if cycles <= self.last {
+            self.last = REFUSING;
+            return None;
+        }
+        self.last = cycles;
         let elapsed = cycles.wrapping_sub(self.base_cycles);
-        let moved_on = std::mem::replace(&mut self.last, cycles) < cycles;
-        (moved_on && elapsed < u64::from(most)).then(|| Nanos(self.bound_after(elapsed)))
+        (elapsed < u64::from(most)).then(|| Nanos(self.bound_after(elapsed)))
     }
 
     #[inline(always)]
@@ -75,8 +82,8 @@ impl Estimate {
         self.base_time + HOISTING + ((cycles * u64::from(self.rate)) >> FRACTION)
     }
 
-    /// Takes a precise reading, and bases the next extrapolations on it. It follows a call for a
-    /// bound, which has just read the counter.
+    /// Takes a precise reading, and bases the next extrapolations on it. It usually follows a
+    /// call for a bound, which has just read the counter.
     #[inline]
     pub(super) fn refresh(
         &mut self,
@@ -84,17 +91,20 @@ impl Estimate {
         now: impl FnOnce() -> Nanos,
         unslewed: impl FnOnce() -> Option<Nanos>,
     ) -> Nanos {
-        let (before, Nanos(time)) = (self.last, now());
+        let before = match self.last {
+            REFUSING => cycles(),
+            last => last,
+        };
+        let Nanos(time) = now();
         let after = cycles();
         if self.rate == 0 || self.fell_short(after, time) {
             self.calibrate(&cycles, unslewed);
-            (self.base_cycles, self.base_time, self.last) = (after, time, u64::MAX);
+            (self.base_cycles, self.base_time, self.last) = (after, time, REFUSING);
             return Nanos(time);
         }
         let was_quick = after.wrapping_sub(before) <= u64::from(self.window / SLOWEST_READING);
         (self.base_cycles, self.base_time) = (before, time);
-        // No reading is later than the greatest, so after that the next bound is refused.
-        self.last = if was_quick { after } else { u64::MAX };
+        self.last = if was_quick { after } else { REFUSING };
         Nanos(time)
     }
 
@@ -150,6 +160,8 @@ impl Calibration {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
     use crate::os;
 
@@ -235,6 +247,31 @@ mod tests {
         assert_eq!(estimate.tight_bound(|| before), None);
         estimate.refresh(|| after, || Nanos(time + 120_000), || None);
         assert_eq!(estimate.tight_bound(|| after + 300), None);
+        assert_eq!(estimate.loose_bound(|| after + 600), None);
+    }
+
+    #[test]
+    fn an_interruption_as_calibration_ends_makes_no_later_bound_low() {
+        let (mut estimate, time) = (Estimate::default(), Cell::new(0));
+        let cycles = || 3 * time.get();
+        while estimate.rate == 0 {
+            let interrupted = || Nanos(time.replace(time.get() + 2 * CALIBRATION));
+            estimate.refresh(cycles, interrupted, || Some(Nanos(time.get())));
+        }
+        for _ in 0..3 {
+            time.set(time.get() + 100);
+            let bounds = [estimate.loose_bound(cycles), estimate.tight_bound(cycles)];
+            let now = Nanos(time.get());
+            assert!(bounds.into_iter().flatten().all(|it| it >= now));
+        }
+    }
+
+    #[test]
+    fn a_counter_that_has_stalled_is_refused_until_a_precise_reading() {
+        let mut bench = Bench::warm();
+        for cycles in [0, 300, 600] {
+            assert_eq!(bench.estimate.loose_bound(|| bench.counter + cycles), None);
+        }
     }
 
     #[test]
