@@ -199,6 +199,10 @@ impl PauseWatch {
         }
     }
 
+    pub(crate) fn can_pause(&self) -> bool {
+        self.runtime.is_some()
+    }
+
     /// The timer to move to, the first time that this is called after a pause.
     ///
     /// The move loses the future's waker, so a waiting task is woken, unless this is a poll, which

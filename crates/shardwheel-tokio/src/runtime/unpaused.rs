@@ -64,6 +64,11 @@ impl PauseWatch {
     }
 
     #[inline]
+    pub(crate) fn can_pause(&self) -> bool {
+        false
+    }
+
+    #[inline]
     pub(crate) fn take_timer(&mut self, _is_polling: bool) -> Option<Timer> {
         None
     }

@@ -19,6 +19,7 @@
 pub mod delay_queue;
 pub mod error;
 mod interval;
+mod postponement;
 mod sleep;
 mod timeout;
 

@@ -1,12 +1,13 @@
 //! A future that completes at a deadline.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
 
 use shardwheel::Timer;
 use tokio::task::coop;
 
+use super::postponement::Postponement;
 use super::{Duration, FAR_FUTURE, Instant};
 use crate::runtime::{self, PauseWatch};
 
@@ -59,6 +60,8 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 pub struct Sleep {
     sleep: shardwheel::Sleep,
     stage: Stage,
+    /// It allows none unless the stage is `Armed`.
+    postponement: Postponement,
     /// It comes after `sleep`, so that it is dropped once that has been cancelled.
     pause: PauseWatch,
 }
@@ -81,6 +84,7 @@ impl Sleep {
         Self {
             sleep,
             stage: Stage::New,
+            postponement: Postponement::default(),
             pause,
         }
     }
@@ -90,6 +94,7 @@ impl Sleep {
         Self {
             sleep: timer.sleep_until(deadline),
             stage: Stage::New,
+            postponement: Postponement::default(),
             pause: PauseWatch::default(),
         }
     }
@@ -97,7 +102,12 @@ impl Sleep {
     /// When it will complete. From [`sleep`], this may be up to 11 µs later than was asked.
     #[must_use]
     pub fn deadline(&self) -> Instant {
-        Instant::from_std(self.sleep.deadline())
+        Instant::from_std(self.sleep.deadline() + self.postponement.length())
+    }
+
+    #[inline]
+    fn is_postponed(&self) -> bool {
+        !self.postponement.length().is_zero()
     }
 
     /// Whether it has completed. It is false until the sleep has been polled or reset.
@@ -106,27 +116,71 @@ impl Sleep {
         match self.stage {
             Stage::New => false,
             Stage::Reset => has_passed(self.deadline()),
+            Stage::Armed if self.is_postponed() => has_passed(self.deadline()),
             Stage::Armed => self.pause.is_elapsed().unwrap_or(self.sleep.is_elapsed()),
             Stage::Completed => true,
         }
     }
 
     /// Moves the deadline, whether or not the sleep has completed.
+    ///
+    /// After a move to later, the waiting task may be woken once, up to 4 s before the deadline. It
+    /// then finds the sleep pending.
     #[inline]
     pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
         let this = self.get_mut();
-        let may_have_passed = this.sleep.reset_and_check(deadline.into_std());
-        this.pause.reset(deadline);
-        this.stage = match this.stage {
+        let is_noted = this.postponement.is_allowed()
+            && (this.postponement).try_reset(this.sleep.deadline(), deadline.into_std());
+        if !is_noted {
+            this.move_timer(deadline);
+        }
+    }
+
+    fn move_timer(&mut self, deadline: Instant) {
+        let may_have_passed = self.sleep.reset_and_check(deadline.into_std());
+        self.pause.reset(deadline);
+        self.stage = match self.stage {
             _ if may_have_passed && has_passed(deadline) => Stage::Completed,
             Stage::Armed => Stage::Armed,
             _ => Stage::Reset,
+        };
+        // A paused clock would stop at the timer's deadline, and a test could see that.
+        self.postponement = if self.stage == Stage::Armed && !self.pause.can_pause() {
+            Postponement::within(deadline - Instant::now())
+        } else {
+            Postponement::default()
         };
     }
 
     /// Polls without regard to tokio's budget.
     #[inline]
     pub(crate) fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.postponement.is_allowed() {
+            return self.poll_after_reset(cx);
+        }
+        self.poll_timer(cx)
+    }
+
+    #[inline(never)]
+    fn poll_after_reset(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.is_postponed() {
+            if (self.postponement).is_waiting(self.sleep.deadline(), cx.waker()) {
+                return Poll::Pending;
+            }
+            self.move_timer(self.deadline());
+        }
+        let postponement = mem::take(&mut self.postponement);
+        let poll = self.poll_timer(cx);
+        if poll.is_pending() {
+            // A waker's clone need not have the same addresses, so the timer is asked.
+            let waker = Some(cx.waker()).filter(|it| self.sleep.will_wake(it));
+            self.postponement = postponement.with_waker(waker);
+        }
+        poll
+    }
+
+    #[inline(always)]
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.stage == Stage::Completed {
             return Poll::Ready(());
         }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod misuse;
+mod resets;
 mod runtimes;
 mod sleeps;
 mod sockets;

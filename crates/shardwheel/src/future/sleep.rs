@@ -127,6 +127,16 @@ impl Sleep {
         }
     }
 
+    /// Whether it is armed with a waker that equals `waker`.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn will_wake(&self, waker: &Waker) -> bool {
+        matches!(&self.stage, Stage::Armed(entry) if entry.will_wake(waker))
+    }
+
     /// Moves the deadline, in any state. An earlier expiry no longer counts, and the task that
     /// last found the sleep pending is woken at the new deadline.
     #[inline]
