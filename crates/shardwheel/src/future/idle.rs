@@ -7,14 +7,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use super::Sleep;
 use super::timeout_sleep::{Grace, panic_on_shutdown};
 use crate::clock::Nanos;
 use crate::error::ShutDown;
-use crate::raw::{EngineRef, ThreadContext};
+use crate::raw::{EngineRef, Phase, ThreadContext};
 use crate::timer::Timer;
 
 /// A future that completes once nothing has touched it for a while, from [`Timer::idle_timeout`].
@@ -55,6 +55,8 @@ pub struct IdleTimeout {
     limit: Nanos,
     /// The time that `sleep` is set for.
     alarm: Nanos,
+    /// The waker of the last poll, if that was pending.
+    waiting: Option<Waker>,
     sleep: Sleep,
     grace: Grace,
 }
@@ -72,6 +74,7 @@ impl Timer {
             touched,
             limit,
             alarm,
+            waiting: None,
             sleep: self.sleep_until(self.shared.clock.ticks.instant(alarm)),
             grace: Grace::new(limit.duration()),
         }
@@ -118,6 +121,31 @@ impl IdleTimeout {
     /// If the engine shut down before the timeout completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
+        let is_same_task = (self.waiting.as_ref()).is_some_and(|it| it.will_wake(cx.waker()));
+        if is_same_task && self.is_surely_pending() {
+            return Poll::Pending;
+        }
+        let waiting = self.waiting.take().filter(|_| is_same_task);
+        let poll = self.poll_sleep(cx);
+        if poll.is_pending() {
+            self.waiting = waiting.or_else(|| Some(cx.waker().clone()));
+        }
+        poll
+    }
+
+    /// Whether the sleep can have neither fired nor been ended. Asking the sleep itself reads its
+    /// entry, which among many connections is a cache miss for every message.
+    ///
+    /// A shutdown enters its phase before it wakes anyone, so the poll that it causes sees that.
+    #[inline]
+    fn is_surely_pending(&self) -> bool {
+        let shared = self.engine.shared();
+        ThreadContext::enter(shared).is_surely_far(self.alarm, None)
+            && !shared.has_reached(Phase::Closing)
+            && !shared.is_forked()
+    }
+
+    fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
         let mut outcome = ready!(self.sleep.poll_elapsed(cx));
         if self.catch_up() {
             outcome = ready!(self.sleep.poll_elapsed(cx));

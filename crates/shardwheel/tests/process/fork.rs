@@ -66,6 +66,21 @@ fn a_sleep_armed_before_the_fork_reports_it_and_does_not_hang() {
 }
 
 #[test]
+fn so_does_an_idle_timeout_that_is_busy_enough_to_use_the_cheap_clock() {
+    isolated(|| {
+        let (engine, waiter) = (Engine::new().unwrap(), Waiter::new());
+        let mut idle = engine.timer().idle_timeout(HOUR);
+        assert!(waiter.poll(&mut idle).is_pending());
+        warm(engine.timer());
+        forked(|| {
+            (0..100_000).for_each(|_| idle.touch());
+            let outcome = idle.poll_elapsed(&mut waiter.context());
+            assert!(matches!(outcome, Poll::Ready(Err(_))));
+        });
+    });
+}
+
+#[test]
 fn the_child_can_drop_an_inherited_engine_and_build_its_own() {
     isolated(|| {
         let (engine, drops) = (Engine::new().unwrap(), Counter::new());

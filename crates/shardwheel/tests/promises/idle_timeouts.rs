@@ -165,3 +165,23 @@ fn on_the_real_clock_it_is_never_early_whichever_thread_touches_it() {
         assert!(touched.elapsed() >= ms(2));
     }
 }
+
+#[test]
+fn on_the_real_clock_polls_that_skip_the_timer_miss_no_new_task_and_no_shutdown() {
+    let engine = shardwheel::Engine::new().unwrap();
+    let mut idle = engine.timer().idle_timeout(HOUR);
+    let (earlier, later) = (Waiter::new(), Waiter::new());
+    for waiter in [&earlier, &later] {
+        // Enough calls in a row for the cheap clock to be in use.
+        for _ in 0..100_000 {
+            idle.touch();
+            assert!(waiter.poll(&mut idle).is_pending());
+        }
+    }
+    // On another thread, so that this one keeps its context and its estimate of the time.
+    on_thread(|| drop(engine));
+    assert_eq!((earlier.wakes.count(), later.wakes.count()), (0, 1));
+    (0..100_000).for_each(|_| idle.touch());
+    let outcome = idle.poll_elapsed(&mut later.context());
+    assert!(matches!(outcome, Poll::Ready(Err(_))));
+}
