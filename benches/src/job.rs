@@ -17,6 +17,7 @@ pub const END: &str = "end";
 pub enum Routine {
     Paced,
     Rpc,
+    Connections,
     Heartbeats,
     Touch,
     WheelWindow,
@@ -40,7 +41,7 @@ impl Routine {
     pub fn is_whole_program(self) -> bool {
         matches!(
             self,
-            Self::Paced | Self::Rpc | Self::Heartbeats | Self::Serve
+            Self::Paced | Self::Rpc | Self::Connections | Self::Heartbeats | Self::Serve
         )
     }
 

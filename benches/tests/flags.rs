@@ -88,7 +88,7 @@ fn whole_programs_bring_their_baseline_and_count_every_call_and_beat() {
     let out = tempfile::tempdir().unwrap();
     let output = compare(
         out.path(),
-        "--quick --workload paced,rpc,heartbeats --subject shardwheel-sleep",
+        "--quick --workload paced,rpc,connections,heartbeats --subject shardwheel-sleep",
     );
     assert!(
         output.status.success(),
@@ -102,6 +102,7 @@ fn whole_programs_bring_their_baseline_and_count_every_call_and_beat() {
         "paced, net",
         "rpc, net",
         "rpc, 2 threads, net",
+        "connections, net",
         "heartbeats",
     ] {
         assert!(programs.contains(row), "{programs}");

@@ -8,7 +8,7 @@ use super::Workload;
 pub struct Scale {
     pub quick: bool,
     pub rounds: usize,
-    /// Runs of paced and rpc in each round. A net figure is a small difference, so it needs more.
+    /// Runs in each round for a net figure, which is a small difference and so needs more.
     pub net_runs: usize,
     /// Live timers per thread in the cost loops, and tasks in the larger heartbeats.
     pub live: usize,
@@ -17,7 +17,7 @@ pub struct Scale {
     pub warm_up: Duration,
     pub jvm_warm_up: Duration,
     pub cost_span: Duration,
-    /// How long paced and rpc run.
+    /// How long a program with a net figure runs.
     pub program_span: Duration,
     pub heartbeat_period: Duration,
     pub heartbeat_span: Duration,

@@ -11,6 +11,8 @@ pub enum Workload {
     Paced,
     /// 1,000 pairs of tasks ping-pong over channels, with a timeout on each call and each receive
     Rpc,
+    /// 10,000 tasks get messages at random, and each message puts off its task's 30 s idle timeout
+    Connections,
     /// 10,000 tasks each sleep to their own 500 ms grid
     Heartbeats,
     /// 100,000 tasks each sleep to their own 500 ms grid
@@ -79,7 +81,7 @@ impl Workload {
         use Subject as S;
         match subject {
             S::NoTimer => return self.is_net(),
-            S::ShardwheelIdle => return self == Self::Touch,
+            S::ShardwheelIdle => return matches!(self, Self::Connections | Self::Touch),
             S::ShardwheelWheel | S::Nexus => return self.is_for_wheels(),
             _ => {}
         }
@@ -87,7 +89,9 @@ impl Workload {
             Self::Paced | Self::Heartbeats | Self::HeartbeatsMany => {
                 subject.has_timeouts() || matches!(subject, S::Shardwheel | S::ShardwheelPort)
             }
-            Self::Rpc | Self::Http | Self::HttpLoaded | Self::Touch => subject.has_timeouts(),
+            Self::Rpc | Self::Connections | Self::Http | Self::HttpLoaded | Self::Touch => {
+                subject.has_timeouts()
+            }
             Self::WheelWindow | Self::WheelReset | Self::WheelDrain => subject == S::DelayQueue,
             Self::Handoff => subject != S::DelayQueue,
             Self::SlowTask | Self::NoSlowTask | Self::Blocked => subject.runs_tasks(),
@@ -156,7 +160,7 @@ impl Workload {
 
     /// Whether its cost is given net of the same program's without timers.
     pub fn is_net(self) -> bool {
-        matches!(self, Self::Paced | Self::Rpc)
+        matches!(self, Self::Paced | Self::Rpc | Self::Connections)
     }
 
     /// Whether it is a whole program, in which timers are a part of the work.

@@ -26,7 +26,7 @@ use crate::timers::{
     ById, Closures, DropIn, Idle, NoTimer, OwnedWheel, Pattern, Sleeper, Sleeps, Timeouts, Timers,
 };
 use crew::Crew;
-use programs::{heartbeats, paced, rpc};
+use programs::{connections, heartbeats, paced, rpc};
 
 /// Does the job and exits, without the cost of dropping its timers.
 pub fn run(job: &Job) -> Result<()> {
@@ -44,6 +44,9 @@ pub fn run(job: &Job) -> Result<()> {
 fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
     match job.subject {
         Subject::NoTimer if job.routine == Routine::Rpc => rpc::run(job, runtime, &NoTimer),
+        Subject::NoTimer if job.routine == Routine::Connections => {
+            connections::run(job, runtime, &NoTimer)
+        }
         Subject::NoTimer => on_timers(job, runtime, |_| NoTimer),
         Subject::Shardwheel => on_closures(job, runtime, start_engine(job)?),
         Subject::ShardwheelPort => on_closures(job, runtime, port_timer(job, runtime)?),
@@ -55,6 +58,9 @@ fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
         Subject::ShardwheelTokio => {
             start_engine(job)?;
             on_futures(job, runtime, DropIn)
+        }
+        Subject::ShardwheelIdle if job.routine == Routine::Connections => {
+            connections::run(job, runtime, &Idle(start_engine(job)?))
         }
         Subject::ShardwheelIdle => {
             let timer = start_engine(job)?;
@@ -115,6 +121,7 @@ fn on_closures(job: &Job, runtime: &Runtime, timer: Timer) -> Result<Reply> {
 fn on_futures(job: &Job, runtime: &Runtime, subject: impl Sleeper + Timeouts) -> Result<Reply> {
     match job.routine {
         Routine::Rpc => rpc::run(job, runtime, &subject),
+        Routine::Connections => connections::run(job, runtime, &subject),
         Routine::Heartbeats => heartbeats::of_tasks(job, runtime, &subject),
         _ => on_timers(job, runtime, move |waker| {
             Sleeps::new(subject.clone(), waker)

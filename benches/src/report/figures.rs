@@ -58,7 +58,7 @@ pub fn gross(results: &Results) -> Vec<Row> {
     [
         rows(results, is_paced, |run| run.get(Metric::CallNs)),
         qualified(cpu(results, is_paced), ", with the other threads"),
-        cpu(results, |workload| workload == Workload::Rpc),
+        cpu(results, |workload| workload.is_net() && !is_paced(workload)),
     ]
     .concat()
 }

@@ -19,7 +19,7 @@ pub fn tables(results: &Results) -> Vec<Table> {
         side_by_side(
             "programs",
             "Whole programs, CPU ns",
-            "Per replacement, call or wake. Net is what the timer adds to the program without one.",
+            "Per replacement, call, message or wake. Net is what the timer adds to the program.",
             &programs,
         ),
         ratios(
@@ -173,8 +173,8 @@ fn ratios(name: &str, title: &str, rows: &[Row]) -> Table {
 /// The peer that a user would otherwise choose for this job, the best peer, and our own handles.
 fn rivals(row: &Row) -> Vec<Subject> {
     let usual = match row.case.workload {
-        Workload::Paced | Workload::Rpc | Workload::Touch => Some(Subject::Tokio),
-        workload if workload.is_heartbeats() => Some(Subject::Tokio),
+        Workload::Touch => Some(Subject::Tokio),
+        workload if workload.is_program() => Some(Subject::Tokio),
         workload if workload.is_for_wheels() => Some(Subject::Nexus),
         Workload::Fill => Some(Subject::DelayQueue),
         Workload::Expiry => Some(Subject::Netty),

@@ -56,7 +56,7 @@ impl Assignment {
     /// How long the measured loop runs, in a workload that has no plan.
     pub fn span(&self) -> Duration {
         match self.case.workload {
-            Workload::Paced | Workload::Rpc => self.scale.program_span,
+            workload if workload.is_net() => self.scale.program_span,
             Workload::Http | Workload::HttpLoaded => self.scale.http_span,
             _ => self.scale.cost_span,
         }
@@ -77,6 +77,7 @@ impl Assignment {
             live: match workload {
                 Workload::Fill => scale.many / threads,
                 Workload::FillHuge => 10 * scale.many / threads,
+                Workload::Connections => scale.live / 10,
                 Workload::Http => 0,
                 Workload::HttpLoaded => scale.many,
                 _ => scale.live,
@@ -108,6 +109,7 @@ fn routine(workload: Workload) -> Routine {
     match workload {
         Workload::Paced => Routine::Paced,
         Workload::Rpc => Routine::Rpc,
+        Workload::Connections => Routine::Connections,
         Workload::Heartbeats | Workload::HeartbeatsMany => Routine::Heartbeats,
         Workload::Touch => Routine::Touch,
         Workload::WheelWindow => Routine::WheelWindow,

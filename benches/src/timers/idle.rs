@@ -7,7 +7,7 @@ use shardwheel::{IdleTimeout, Timer};
 
 use super::Sleeper;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Idle(pub Timer);
 
 impl Sleeper for Idle {

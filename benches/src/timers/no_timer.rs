@@ -1,8 +1,9 @@
 //! The baseline of a net figure: every call is there, and does nothing.
 
+use std::future::{Pending, pending};
 use std::time::{Duration, Instant};
 
-use super::{Probe, Slot, Timeouts, Timers};
+use super::{Probe, Sleeper, Slot, Timeouts, Timers};
 
 #[derive(Clone, Debug)]
 pub struct NoTimer;
@@ -19,6 +20,15 @@ impl Timers for NoTimer {
     fn cancel(&mut self, _slot: Slot<'_, ()>) {}
 
     fn reset(&mut self, _slot: Slot<'_, ()>, _delay: Duration) {}
+}
+
+impl Sleeper for NoTimer {
+    type Sleep = Pending<()>;
+
+    #[inline]
+    fn after(&self, _delay: Duration) -> Pending<()> {
+        pending()
+    }
 }
 
 impl Timeouts for NoTimer {
