@@ -179,8 +179,9 @@ impl Sleep {
         poll
     }
 
+    /// As [`Self::poll_deadline`], for a sleep that is not postponed.
     #[inline(always)]
-    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.stage == Stage::Completed {
             return Poll::Ready(());
         }

@@ -26,7 +26,8 @@ use crate::last_look::LastLook;
 #[inline(always)]
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
-    Timeout::new(Sleep::new(|timer| timer.sleep(duration)), future)
+    let sleep = Sleep::new(|timer| timer.sleep_for_timeout(duration));
+    Timeout::new(sleep, future)
 }
 
 /// Gives `future` until `deadline` to finish.
@@ -93,7 +94,7 @@ impl<T: Future> Future for Timeout<T> {
         if let Poll::Ready(output) = this.future.poll(cx) {
             return Poll::Ready(Ok(output));
         }
-        ready!(this.sleep.poll_deadline(cx));
+        ready!(this.sleep.poll_timer(cx));
         ready!(this.last_look.poll(cx, had_budget));
         Poll::Ready(Err(Elapsed(())))
     }

@@ -211,6 +211,20 @@ fn a_stall_before_the_first_poll_makes_no_false_timeout() {
     });
 }
 
+/// A timeout of a second or more is armed with no look at the clock.
+#[test]
+fn a_long_timeout_first_polled_after_its_deadline_is_neither_false_nor_lost() {
+    on_both_runtimes(|| async {
+        let (mut stream, mut peer) = connection();
+        let read = time::timeout(ms(1000), stream.read_u8());
+        let never = time::timeout(ms(1000), std::future::pending::<()>());
+        peer.write_all(b"x").unwrap();
+        thread::sleep(ms(1010));
+        assert_eq!(read.await.unwrap().unwrap(), b'x');
+        assert!(never.await.is_err());
+    });
+}
+
 #[test]
 fn a_peer_that_never_replies_times_out_and_not_early() {
     on_both_runtimes(|| async {

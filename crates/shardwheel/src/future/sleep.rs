@@ -15,6 +15,8 @@ use crate::timer::Timer;
 #[derive(Clone, Copy)]
 enum Deadline {
     Time(Nanos),
+    /// A time that arming takes to be far off, without reading the clock.
+    Far(Nanos),
     Instant(Instant),
 }
 
@@ -22,7 +24,7 @@ impl Deadline {
     #[inline]
     fn time(self, clock: &Clock) -> Nanos {
         match self {
-            Self::Time(time) => time,
+            Self::Time(time) | Self::Far(time) => time,
             Self::Instant(instant) => clock.ticks.time_of(instant),
         }
     }
@@ -74,6 +76,24 @@ impl Timer {
         }
     }
 
+    /// As [`Self::sleep`], but after a long `delay` on a real clock, the first poll is always pending.
+    ///
+    /// That saves a clock reading. If the deadline has passed by then, the worker fires it at once.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn sleep_for_timeout(&self, delay: Duration) -> Sleep {
+        /// Long enough that it is seldom over, or even near, by the first poll.
+        const LONG: Duration = Duration::from_secs(1);
+
+        let mut sleep = self.sleep(delay);
+        if delay >= LONG && !self.shared.clock.is_manual() {
+            sleep.deadline = Deadline::Far(sleep.deadline.time(&self.shared.clock));
+        }
+        sleep
+    }
+
     /// A future that completes at `deadline`.
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
@@ -108,7 +128,7 @@ impl Sleep {
     #[must_use]
     pub fn deadline(&self) -> Instant {
         match self.deadline {
-            Deadline::Time(time) => self
+            Deadline::Time(time) | Deadline::Far(time) => self
                 .shared()
                 .clock
                 .ticks
@@ -267,7 +287,7 @@ impl Sleep {
     ) -> Poll<Result<(), ShutDown>> {
         let mut context = self.enter();
         let time = self.deadline.time(&context.shared().clock);
-        let is_far = context.is_surely_far(time, port);
+        let is_far = matches!(self.deadline, Deadline::Far(_)) || context.is_surely_far(time, port);
         let has_come = !is_far && context.has_come(time);
         if has_come && may_complete {
             return Poll::Ready(self.complete(&mut context));

@@ -157,7 +157,7 @@ impl TimeoutSleep {
     #[inline]
     pub fn after(timer: &Timer, limit: Duration) -> Self {
         Self {
-            sleep: timer.sleep(limit),
+            sleep: timer.sleep_for_timeout(limit),
             grace: Grace::new(limit),
         }
     }

@@ -76,9 +76,16 @@ fn a_reply_that_came_in_time_wins_after_several_stalls_in_a_row() {
 #[test]
 fn a_reply_that_came_in_time_wins_if_the_first_poll_is_after_the_deadline() {
     run(async {
-        let read = timeout(LIMIT, unseen_reply());
-        pass(Instant::now() + 2 * LIMIT);
-        assert_eq!(read.await, Ok(1));
+        // The long one is armed with no look at the clock.
+        for limit in [LIMIT, secs(1)] {
+            let (read, never) = (
+                timeout(limit, unseen_reply()),
+                timeout(limit, pending::<()>()),
+            );
+            pass(Instant::now() + limit + LIMIT);
+            assert_eq!(read.await, Ok(1));
+            assert!(never.await.is_err());
+        }
     });
 }
 
