@@ -77,9 +77,9 @@ pub use engine::{
 };
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
-#[doc(hidden)]
-pub use future::TimeoutSleep;
 pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout};
+#[doc(hidden)]
+pub use future::{TimeoutSleep, WakerId};
 pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]

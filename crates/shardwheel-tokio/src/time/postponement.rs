@@ -6,9 +6,10 @@
 //! for the earlier one. If the timer fires, the poll that it causes arms it for the later one. So all
 //! that can come of this is one needless wake.
 
-use std::ptr;
 use std::task::Waker;
 use std::time::{Duration, Instant};
+
+use shardwheel::WakerId;
 
 /// The longest postponement, whose nanoseconds fit in 32 bits.
 const MOST_MILLIS: u16 = 4000;
@@ -22,9 +23,8 @@ pub(super) struct Postponement {
     nanos: u32,
     /// It is always less than this.
     limit_millis: u16,
-    /// The addresses in the timer's waker, or zeros if unknown. The timer keeps that waker alive,
-    /// so no other task's can have the same.
-    waker: [usize; 2],
+    /// The timer's, once it has been polled since it was moved.
+    waker: WakerId,
 }
 
 impl Postponement {
@@ -61,22 +61,15 @@ impl Postponement {
         true
     }
 
-    /// Notes the timer's waker, or that it is unknown.
-    pub(super) fn with_waker(self, waker: Option<&Waker>) -> Self {
-        let waker = waker.map(addresses).unwrap_or_default();
+    pub(super) fn with_waker(self, waker: WakerId) -> Self {
         Self { waker, ..self }
     }
 
     /// Whether a timer for `armed` cannot have fired yet, and will wake `waker` when it does.
     #[inline]
     pub(super) fn is_waiting(&self, armed: Instant, waker: &Waker) -> bool {
-        addresses(waker) == { self.waker } && Instant::now() < armed
+        self.waker.will_wake(waker) && Instant::now() < armed
     }
-}
-
-#[inline]
-fn addresses(waker: &Waker) -> [usize; 2] {
-    [waker.data().addr(), ptr::from_ref(waker.vtable()).addr()]
 }
 
 #[cfg(test)]

@@ -125,7 +125,8 @@ impl Sleep {
     /// Moves the deadline, whether or not the sleep has completed.
     ///
     /// After a move to later, the waiting task may be woken once, up to 4 s before the deadline. It
-    /// then finds the sleep pending.
+    /// then finds the sleep pending. As with tokio's, a sleep that has woken its task must be
+    /// polled again to wake it again.
     #[inline]
     pub fn reset(self: Pin<&mut Self>, deadline: Instant) {
         let this = self.get_mut();
@@ -164,7 +165,8 @@ impl Sleep {
     #[inline(never)]
     fn poll_after_reset(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.is_postponed() {
-            if (self.postponement).is_waiting(self.sleep.deadline(), cx.waker()) {
+            let armed = self.sleep.deadline();
+            if self.postponement.is_waiting(armed, cx.waker()) && !self.sleep.is_forked() {
                 return Poll::Pending;
             }
             self.move_timer(self.deadline());
@@ -172,9 +174,7 @@ impl Sleep {
         let postponement = mem::take(&mut self.postponement);
         let poll = self.poll_timer(cx);
         if poll.is_pending() {
-            // A waker's clone need not have the same addresses, so the timer is asked.
-            let waker = Some(cx.waker()).filter(|it| self.sleep.will_wake(it));
-            self.postponement = postponement.with_waker(waker);
+            self.postponement = postponement.with_waker(self.sleep.waker_id(cx.waker()));
         }
         poll
     }

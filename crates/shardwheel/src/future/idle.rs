@@ -7,11 +7,11 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::Sleep;
 use super::timeout_sleep::{Grace, panic_on_shutdown};
+use super::{Sleep, WakerId};
 use crate::clock::Nanos;
 use crate::error::ShutDown;
 use crate::raw::{EngineRef, Phase, ThreadContext};
@@ -55,8 +55,8 @@ pub struct IdleTimeout {
     limit: Nanos,
     /// The time that `sleep` is set for.
     alarm: Nanos,
-    /// The waker of the last poll, if that was pending.
-    waiting: Option<Waker>,
+    /// The waker that `sleep` is armed with, if the last poll was pending.
+    waiting: WakerId,
     sleep: Sleep,
     grace: Grace,
 }
@@ -74,7 +74,7 @@ impl Timer {
             touched,
             limit,
             alarm,
-            waiting: None,
+            waiting: WakerId::default(),
             sleep: self.sleep_until(self.shared.clock.ticks.instant(alarm)),
             grace: Grace::new(limit.duration()),
         }
@@ -121,14 +121,13 @@ impl IdleTimeout {
     /// If the engine shut down before the timeout completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let is_same_task = (self.waiting.as_ref()).is_some_and(|it| it.will_wake(cx.waker()));
-        if is_same_task && self.is_surely_pending() {
+        if self.waiting.will_wake(cx.waker()) && self.is_surely_pending() {
             return Poll::Pending;
         }
-        let waiting = self.waiting.take().filter(|_| is_same_task);
+        self.waiting = WakerId::default();
         let poll = self.poll_sleep(cx);
         if poll.is_pending() {
-            self.waiting = waiting.or_else(|| Some(cx.waker().clone()));
+            self.waiting = self.sleep.waker_id(cx.waker());
         }
         poll
     }

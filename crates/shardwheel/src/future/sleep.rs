@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
+use super::WakerId;
 use crate::clock::{Clock, Nanos, Tick};
 use crate::error::ShutDown;
 use crate::raw::{EngineRef, Entered, Phase, PortId, Shared, SleepRef, Status, ThreadContext};
@@ -147,14 +148,27 @@ impl Sleep {
         }
     }
 
-    /// Whether it is armed with a waker that equals `waker`.
+    /// The id of `waker`, if the sleep is armed with an equal one. A clone need not be equal.
     ///
     /// It is public only for this project's adapters, and may change in any release.
     #[doc(hidden)]
     #[inline]
     #[must_use]
-    pub fn will_wake(&self, waker: &Waker) -> bool {
-        matches!(&self.stage, Stage::Armed(entry) if entry.will_wake(waker))
+    pub fn waker_id(&self, waker: &Waker) -> WakerId {
+        match &self.stage {
+            Stage::Armed(entry) if entry.will_wake(waker) => WakerId::of(waker),
+            _ => WakerId::default(),
+        }
+    }
+
+    /// Whether it was armed before a `fork` that left its engine's threads behind.
+    ///
+    /// It is public only for this project's adapters, and may change in any release.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn is_forked(&self) -> bool {
+        matches!(&self.stage, Stage::Armed(entry) if entry.is_forked())
     }
 
     /// Moves the deadline, in any state. An earlier expiry no longer counts, and the task that

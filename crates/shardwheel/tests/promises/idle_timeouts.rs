@@ -147,6 +147,16 @@ fn shutdown_is_an_error_or_a_panic_and_never_a_timeout() {
 }
 
 #[test]
+fn shutdown_lets_go_of_its_task() {
+    let (sim, drops) = (Sim::new(), Counter::new());
+    let mut idle = sim.timer.idle_timeout(HOUR);
+    assert!(poll_with(&mut idle, &waker(holding(drops.token(), || ()))).is_pending());
+    assert_eq!(drops.count(), 0);
+    drop(sim);
+    assert_eq!(drops.count(), 1);
+}
+
+#[test]
 fn on_the_real_clock_it_is_never_early_whichever_thread_touches_it() {
     let mut idle = shardwheel::idle_timeout(ms(2));
     let touch = |idle: &mut IdleTimeout| {

@@ -204,7 +204,8 @@ impl ThreadContext {
 impl ThreadContext {
     /// Arms a timer. If the engine has stopped, `value` comes back.
     ///
-    /// `is_far` is what [`Self::is_surely_far`] has just said, or false.
+    /// `is_far` spares a port's timer the check of whether it is near. If that is wrong, the entry
+    /// at worst reaches the port by way of the worker.
     #[inline(always)]
     pub(super) fn arm<P: Pack>(
         &mut self,
