@@ -1,76 +1,101 @@
 //! What a connection's requests tell its task.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
+use hyper::Version;
 use shardwheel::Timer;
 
-/// One connection's requests. With HTTP/2 they end in tasks of their own, hence the mutex. No other
-/// connection takes it, and it is held for a few instructions.
+use super::countdown::Countdown;
+
+/// One connection's requests. With HTTP/2 they run in tasks of their own, hence the mutex. No other
+/// connection takes it.
 #[derive(Debug)]
-pub(super) struct Activity {
-    pub(super) timer: Timer,
-    state: Mutex<State>,
-}
+pub(super) struct Activity(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
-    in_flight: usize,
-    last_active: Instant,
-    may_have_tunnel: bool,
+    /// How many [`Guard`]s there are.
+    guards: usize,
+    /// Runs while there is no guard.
+    idle: Countdown,
+    is_http1: bool,
+    has_had_tunnel: bool,
 }
 
 impl Activity {
-    pub(super) fn new(timer: Timer) -> Self {
-        let state = Mutex::new(State {
-            in_flight: 0,
-            last_active: timer.now(),
-            may_have_tunnel: false,
-        });
-        Self { timer, state }
+    pub(super) fn new(timer: &Timer, limit: Duration) -> Self {
+        Self(Mutex::new(State {
+            guards: 0,
+            idle: Countdown::running(timer, limit),
+            is_http1: false,
+            has_had_tunnel: false,
+        }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn begin_request(self: &Arc<Self>, is_connect: bool) -> RequestGuard {
+    /// Makes a change, and wakes the task that it returns once the lock is free.
+    fn update(&self, change: impl FnOnce(&mut State) -> Option<Waker>) {
+        let task = change(&mut self.state());
+        if let Some(task) = task {
+            task.wake();
+        }
+    }
+
+    pub(super) fn begin_request(self: &Arc<Self>, version: Version) -> Guard {
         let mut state = self.state();
-        state.in_flight += 1;
-        state.may_have_tunnel |= is_connect;
-        RequestGuard(Arc::clone(self))
+        state.guards += 1;
+        state.idle.stop();
+        state.is_http1 = version < Version::HTTP_2;
+        Guard(Arc::clone(self))
     }
 
-    /// Makes the idle time count from now.
-    pub(super) fn touch(&self) {
-        drop(self.touched());
+    /// Gives a connection that is idle the whole limit again.
+    pub(super) fn restart_idle(&self) {
+        self.update(|state| (state.guards == 0).then(|| state.idle.restart())?);
     }
 
-    fn touched(&self) -> MutexGuard<'_, State> {
-        let now = self.timer.now();
-        let mut state = self.state();
-        state.last_active = state.last_active.max(now);
-        state
+    /// Ready once no request has been in flight for the limit.
+    pub(super) fn poll_idle(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.state().idle.poll(cx)
     }
 
-    /// When the connection became idle, or `None` if a request is in flight.
-    pub(super) fn idle_since(&self) -> Option<Instant> {
+    /// Whether a connection with no request in flight may still be carrying the service's bytes.
+    ///
+    /// hyper does not say when an HTTP/2 tunnel ends. And for an HTTP/1 socket that has no vectored
+    /// writes, it copies a response into a buffer of its own. An HTTP/1 connection that has had a
+    /// request needs no help to shut down: it closes as soon as that buffer is empty.
+    pub(super) fn may_carry_data(&self) -> bool {
         let state = self.state();
-        (state.in_flight == 0).then_some(state.last_active)
-    }
-
-    /// An HTTP/2 tunnel outlives its request and response, and hyper does not say when it ends.
-    pub(super) fn may_have_tunnel(&self) -> bool {
-        self.state().may_have_tunnel
+        state.has_had_tunnel || state.is_http1
     }
 }
 
-/// A request is in flight until this is dropped.
+/// Keeps a request in flight. Its future, its response's body and each chunk of that body have one.
 #[derive(Debug)]
-pub(super) struct RequestGuard(Arc<Activity>);
+pub(super) struct Guard(Arc<Activity>);
 
-impl Drop for RequestGuard {
+impl Guard {
+    pub(super) fn open_tunnel(&self) {
+        self.0.state().has_had_tunnel = true;
+    }
+
+    /// Another guard, for a chunk of the response.
+    pub(super) fn for_chunk(&self) -> Self {
+        self.0.state().guards += 1;
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl Drop for Guard {
     fn drop(&mut self) {
-        self.0.touched().in_flight -= 1;
+        self.0.update(|state| {
+            state.guards -= 1;
+            (state.guards == 0).then(|| state.idle.restart())?
+        });
     }
 }

@@ -5,6 +5,7 @@
 
 mod activity;
 mod connection;
+mod countdown;
 mod service;
 
 use std::pin::Pin;
@@ -42,27 +43,25 @@ pub use service::{IdleService, InFlight};
 /// # }).unwrap();
 /// ```
 ///
-/// A request is in flight from when hyper has read its head until hyper has taken the last of its
-/// response's body, or has dropped it. So a slow request or a long stream is left alone. HTTP/2
-/// pings do not count as requests.
+/// A request is in flight from when hyper has read its head until the last byte of its response has
+/// been handed to the socket, or it is cancelled. So a slow request, a long stream and a slow reader
+/// are left alone, and a peer that never reads needs a limit on writes. Nothing else counts as
+/// activity: neither HTTP/2 pings nor parts of a head.
 ///
-/// A graceful shutdown needs the peer's help: it must answer a ping, or read the end of a response.
-/// If the limit passes a second time, with no request in flight and nothing happening on the
-/// connection, the peer is taken for dead and the future ends. That is never done to a connection
-/// that has had a `CONNECT` request, whose tunnel may still be open.
+/// A peer can hold a graceful shutdown up, by ignoring HTTP/2's ping or by never finishing its first
+/// head. If the limit passes a second time with no request in flight, the future ends without it.
+/// That is never done after a 2xx answer to `CONNECT`, whose tunnel may still be open.
 #[derive(Debug)]
 #[must_use = "it does nothing unless it watches a connection"]
 pub struct IdleShutdown {
     activity: Arc<Activity>,
-    limit: Duration,
 }
 
 impl IdleShutdown {
     /// For a connection that begins now, and may be idle for `limit`.
     pub fn new(timer: &Timer, limit: Duration) -> Self {
         Self {
-            activity: Arc::new(Activity::new(timer.clone())),
-            limit,
+            activity: Arc::new(Activity::new(timer, limit)),
         }
     }
 
@@ -75,6 +74,6 @@ impl IdleShutdown {
     ///
     /// hyper's connections share no trait for that, so pass `|it| it.graceful_shutdown()`.
     pub fn watch<C>(self, connection: C, graceful_shutdown: fn(Pin<&mut C>)) -> IdleConnection<C> {
-        IdleConnection::new(connection, graceful_shutdown, self.activity, self.limit)
+        IdleConnection::new(connection, graceful_shutdown, self.activity)
     }
 }

@@ -1,14 +1,15 @@
-//! Following each request from its head to the end of its response.
+//! Following each request from its head to the last byte of its response.
 
+use std::io::IoSlice;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use hyper::body::{Body, Frame, SizeHint};
+use hyper::body::{Body, Buf, Frame, SizeHint};
 use hyper::service::Service;
 use hyper::{Method, Request, Response};
 
-use super::activity::{Activity, RequestGuard};
+use super::activity::{Activity, Guard};
 
 /// A service whose requests keep their connection open, from
 /// [`IdleShutdown::track`](crate::IdleShutdown::track).
@@ -33,24 +34,35 @@ where
     type Future = InFlight<S::Future>;
 
     fn call(&self, request: Request<RequestBody>) -> Self::Future {
-        let is_connect = request.method() == Method::CONNECT;
         InFlight {
-            guard: Some(self.activity.begin_request(is_connect)),
+            guard: Some(self.activity.begin_request(request.version())),
+            is_connect: request.method() == Method::CONNECT,
             inner: self.inner.call(request),
         }
     }
 }
 
 pin_project_lite::pin_project! {
-    /// An [`IdleService`]'s response future, and then that response's body. The request is in
-    /// flight until this is dropped.
+    /// An [`IdleService`]'s response future, then that response's body, and each chunk of the body.
+    /// The request is in flight until hyper has dropped them all.
     #[derive(Debug)]
     #[must_use = "futures and bodies do nothing unless you poll them"]
     pub struct InFlight<T> {
         #[pin]
         inner: T,
         // `None` in a future that has passed it on to the body.
-        guard: Option<RequestGuard>,
+        guard: Option<Guard>,
+        is_connect: bool,
+    }
+}
+
+impl<T> InFlight<T> {
+    fn new(inner: T, guard: Option<Guard>) -> Self {
+        Self {
+            inner,
+            guard,
+            is_connect: false,
+        }
     }
 }
 
@@ -64,20 +76,26 @@ where
         let this = self.project();
         this.inner.poll(cx).map_ok(|response| {
             let guard = this.guard.take();
-            response.map(|inner| InFlight { inner, guard })
+            if *this.is_connect && response.status().is_success() {
+                guard.iter().for_each(Guard::open_tunnel);
+            }
+            response.map(|body| InFlight::new(body, guard))
         })
     }
 }
 
 impl<B: Body> Body for InFlight<B> {
-    type Data = B::Data;
+    type Data = InFlight<B::Data>;
     type Error = B::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        self.project().inner.poll_frame(cx)
+    ) -> Poll<Option<Result<Frame<Self::Data>, B::Error>>> {
+        let this = self.project();
+        let track = |chunk| InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk));
+        let frame = this.inner.poll_frame(cx);
+        frame.map_ok(|frame| frame.map_data(track))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -86,5 +104,25 @@ impl<B: Body> Body for InFlight<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.inner.size_hint()
+    }
+}
+
+/// hyper drops a body as soon as it has the last chunk, however large. It drops that chunk only
+/// once it has written it.
+impl<D: Buf> Buf for InFlight<D> {
+    fn remaining(&self) -> usize {
+        self.inner.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.inner.chunk()
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        self.inner.chunks_vectored(slices)
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.inner.advance(count);
     }
 }

@@ -39,6 +39,11 @@ struct Server {
 
 impl Server {
     fn start(limit: Duration) -> (Self, DuplexStream) {
+        Self::start_with(limit, true)
+    }
+
+    /// Without vectored writes, hyper copies an HTTP/1 response into a buffer of its own.
+    fn start_with(limit: Duration, is_vectored: bool) -> (Self, DuplexStream) {
         let (engine, (client, socket)) = (manual().0, tokio::io::duplex(4096));
         let ((call, calls), (stop, stopped)) = (mpsc::unbounded(), oneshot::channel());
         let service = service_fn(move |request| {
@@ -48,7 +53,8 @@ impl Server {
         });
         let idle = IdleShutdown::new(&engine.timer(), limit);
         let task = tokio::spawn(async move {
-            let http = auto::Builder::new(TokioExecutor::new());
+            let mut http = auto::Builder::new(TokioExecutor::new());
+            http.http1().writev(is_vectored);
             let connection = http.serve_connection(TokioIo::new(socket), idle.track(service));
             let mut connection = pin!(idle.watch(connection, |it| it.graceful_shutdown()));
             if let Either::Right(_) = future::select(connection.as_mut(), stopped).await {
@@ -110,14 +116,21 @@ impl Client {
         Self::Two(sender)
     }
 
-    /// Sends a request now, and gives a task that reads the whole response.
-    fn get(&mut self) -> JoinHandle<Bytes> {
-        let request = Request::get("http://test/").body(Body::empty()).unwrap();
+    /// Sends a request now, and gives its response's body.
+    fn send(&mut self, method: &str, uri: &str) -> impl Future<Output = Incoming> + use<> {
+        let request = Request::builder().method(method).uri(uri);
+        let request = request.body(Body::empty()).unwrap();
         let response = match self {
             Self::One(sender) => Either::Left(sender.send_request(request)),
             Self::Two(sender) => Either::Right(sender.send_request(request)),
         };
-        tokio::spawn(async { response.await.unwrap().collect().await.unwrap().to_bytes() })
+        async { response.await.unwrap().into_body() }
+    }
+
+    /// Sends a request now, and gives a task that reads the whole response.
+    fn get(&mut self) -> JoinHandle<Bytes> {
+        let body = self.send("GET", "http://test/");
+        tokio::spawn(async { body.await.collect().await.unwrap().to_bytes() })
     }
 }
 
@@ -210,17 +223,92 @@ fn a_dead_http2_peer_is_told_to_go_away_and_is_dropped_a_limit_later() {
 }
 
 #[test]
-fn a_slow_reader_gets_all_of_a_response_that_hyper_took_long_ago() {
+fn an_http1_reader_that_pauses_gets_all_of_a_response_that_is_one_buffer() {
     run(async {
-        let (mut server, mut socket) = Server::start(LIMIT);
-        socket.write_all(crate::http1::REQUEST).await.unwrap();
-        server.answer(vec![0; 100_000]).await;
-        let (mut zeros, mut buffer) = (0, [0; 4096]);
-        while let length @ 1.. = socket.read(&mut buffer).await.unwrap() {
-            zeros += buffer[..length].iter().filter(|byte| **byte == 0).count();
-            server.is_open_after(LIMIT / 2).await;
+        for (is_vectored, is_stopping) in
+            [(true, false), (true, true), (false, false), (false, true)]
+        {
+            let (mut server, mut socket) = Server::start_with(LIMIT, is_vectored);
+            socket.write_all(crate::http1::REQUEST).await.unwrap();
+            server.answer(vec![0; 30_000]).await;
+            server.stop.take_if(|_| is_stopping);
+            let (mut zeros, mut buffer) = (0, [0; 4096]);
+            while let length @ 1.. = socket.read(&mut buffer).await.unwrap() {
+                zeros += buffer[..length].iter().filter(|byte| **byte == 0).count();
+                for _ in 0..3 {
+                    server.is_open_after(LIMIT).await;
+                }
+            }
+            assert_eq!(zeros, 30_000);
         }
-        assert_eq!(zeros, 100_000);
+    });
+}
+
+#[test]
+fn the_limit_counts_from_the_last_byte_of_a_response_that_is_one_buffer() {
+    // More than an HTTP/2 client's window.
+    const SIZE: usize = 5 << 20;
+    on_both_versions(async |mut server, mut client| {
+        let response = tokio::spawn(client.send("GET", "http://test/"));
+        server.answer(vec![0; SIZE]).await;
+        let body = response.await.unwrap();
+        for _ in 0..4 {
+            assert!(server.is_open_after(LIMIT).await);
+        }
+        assert_eq!(body.collect().await.unwrap().to_bytes().len(), SIZE);
+        server.assert_times_out_after(LIMIT).await;
+    });
+}
+
+#[test]
+fn pings_and_parts_of_a_head_put_off_neither_the_shutdown_nor_its_grace() {
+    let http2 = [PREFACE, b"\0\0\0\x04\0\0\0\0\0"].concat();
+    let http2_head = [&http2[..], b"\0\x10\0\x01\x05\0\0\0\x01"].concat();
+    let ping = b"\0\0\x08\x06\0\0\0\0\0pingping";
+    let clients: [(&[u8], &[u8]); 3] = [
+        (b"GET / HTTP/1.1\r\nx: ", b"a"),
+        (&http2_head, b"a"),
+        (&http2, ping),
+    ];
+    run(async {
+        for (first, drip) in clients {
+            let (mut server, mut socket) = Server::start(LIMIT);
+            socket.write_all(first).await.unwrap();
+            for _ in 0..7 {
+                assert!(server.is_open_after(LIMIT / 4).await);
+                socket.write_all(drip).await.unwrap();
+            }
+            server.assert_times_out_after(LIMIT / 4).await;
+        }
+    });
+}
+
+#[test]
+fn a_connect_that_was_refused_opens_no_tunnel() {
+    run(async {
+        for status in [302, 405, 502] {
+            let (mut server, mut far) = Server::start(LIMIT);
+            let (socket, mut near) = tokio::io::duplex(4096);
+            let exchange = async {
+                let mut client = Client::two(socket).await;
+                let response = client.send("CONNECT", "test:1");
+                let refusal = Response::builder().status(status).body(Body::empty());
+                let (_, answer) = server.calls.next().await.unwrap();
+                answer.send(refusal.unwrap()).unwrap();
+                drop(response.await);
+                client
+            };
+            // The link carries nothing after the exchange, so the client ignores the shutdown.
+            let _client = {
+                let link = pin!(tokio::io::copy_bidirectional(&mut near, &mut far));
+                match future::select(pin!(exchange), link).await {
+                    Either::Left((client, _)) => client,
+                    Either::Right(_) => panic!("the link closed"),
+                }
+            };
+            assert!(server.is_open_after(LIMIT).await);
+            server.assert_times_out_after(LIMIT).await;
+        }
     });
 }
 

@@ -3,12 +3,10 @@
 //! In each test every thread of the server's runtime blocks, the client then sends what the server
 //! waits for, and the threads go on only after the deadline. The client has a runtime of its own.
 
-use std::future::{pending, ready};
 use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -166,27 +164,19 @@ fn a_reply_that_came_during_a_stall_passes_the_tower_layer_and_a_hung_call_does_
 }
 
 #[test]
-fn an_idle_deadline_that_moved_and_then_passed_in_a_stall_gets_another_turn_of_the_loop() {
-    let mut port = shardwheel::global().port();
-    let idle = IdleShutdown::new(port.timer(), LIMIT);
-    let service = idle.track(service_fn(|_| {
-        ready(Ok::<_, String>(hyper::Response::new(String::new())))
-    }));
-    let mut connection = idle.watch(pending::<Result<(), ()>>(), |_| ());
-    assert!((&mut connection).now_or_never().is_none());
-    thread::sleep(Duration::from_millis(1));
-    drop(hyper::service::Service::call(
-        &service,
-        hyper::Request::new(String::new()),
-    ));
-    thread::sleep(LIMIT);
-
-    // The first deadline takes two turns, and the second must have one of its own.
-    let (start, mut turns) = (Instant::now(), 0);
-    while !connection.timed_out() {
-        assert!(start.elapsed() < 100 * LIMIT, "it never timed out");
-        turns += port.run_due(1);
-        let _ = (&mut connection).now_or_never();
-    }
-    assert!(turns >= 3, "{turns} turns");
+fn a_request_that_came_during_a_stall_keeps_an_idle_connection() {
+    on_both_runtimes(async |server| {
+        let serve = |socket| {
+            let idle = IdleShutdown::new(shardwheel::global(), LIMIT);
+            let service = idle.track(service_fn(hello));
+            let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+            idle.watch(connection, |it| it.graceful_shutdown())
+        };
+        let (mut client, _) = server.connect(serve).await;
+        let request = async { client.write_all(REQUEST).await.unwrap() };
+        server.stall(request).await;
+        let mut response = String::new();
+        client.read_to_string(&mut response).await.unwrap();
+        assert!(response.ends_with("hello") && !response.contains("connection: close"));
+    });
 }
