@@ -53,6 +53,7 @@ pub(super) struct Limits {
     sleep: TimeoutSleep,
     sleep_is_for: Option<Deadline>,
     frame: Duration,
+    /// The limit on the whole body, until the first poll turns it into `end`.
     total: Option<Duration>,
     /// The deadline for the whole body, if it has one.
     end: Option<Deadline>,
@@ -69,6 +70,13 @@ impl Limits {
         let at = self.sleep.now().checked_add(after)?;
         let limit = limit(after);
         Some(Deadline { at, limit })
+    }
+
+    /// Starts the total, if this is the first poll. Until then the sender may be unable to send.
+    fn start(&mut self) {
+        if let Some(total) = self.total.take() {
+            self.end = self.deadline(total, Limit::Total);
+        }
     }
 
     /// Ready if the body, which has no frame yet, has run out of time.
@@ -114,8 +122,12 @@ pin_project_lite::pin_project! {
     /// [`ResponseBodyTimeoutLayer`](super::ResponseBodyTimeoutLayer).
     ///
     /// The limit between frames counts only while the reader waits, so a slow reader does not trip
-    /// it. The total counts all the time. Both share one timer, which is armed only when the reader
-    /// has to wait. A body that nobody polls cannot fail, so limit the socket's writes as well.
+    /// it. The total counts all the time from the first poll. Both share one timer, which is armed
+    /// only when the reader has to wait. A body that nobody polls cannot fail, so limit the socket's
+    /// writes as well.
+    ///
+    /// Nothing can tell an endless body from a long one that came while the executor was stalled.
+    /// So once the total has passed, even a body that is ready has only a few more ticks to finish.
     ///
     /// # Errors
     /// It fails with one of these, boxed:
@@ -133,15 +145,8 @@ pin_project_lite::pin_project! {
 }
 
 impl<B: Body> TimeoutBody<B> {
-    /// The total counts from now.
     pub(super) fn new(body: B, limits: impl FnOnce() -> Limits) -> Self {
-        let limits = (!body.is_end_stream()).then(|| {
-            let mut limits = limits();
-            limits.end = limits
-                .total
-                .and_then(|it| limits.deadline(it, Limit::Total));
-            limits
-        });
+        let limits = (!body.is_end_stream()).then(limits);
         Self { body, limits }
     }
 }
@@ -165,9 +170,12 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimeoutBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
         let mut this = self.project();
-        if (this.limits.as_mut()).is_some_and(|it| std::mem::take(&mut it.must_yield)) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
+        if let Some(limits) = this.limits {
+            limits.start();
+            if std::mem::take(&mut limits.must_yield) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         }
         let frame = this.body.as_mut().poll_frame(cx).map_err(Into::into);
         let failure = match (&frame, this.limits) {

@@ -21,7 +21,7 @@ impl RequestBodyTimeoutLayer {
         Self(Settings::new(timeout))
     }
 
-    /// Also limits the whole body, from the call. Without this, a client can trickle it forever.
+    /// Also limits the whole body, from its first poll. Without this, a client can trickle forever.
     pub const fn total(mut self, timeout: Duration) -> Self {
         self.0.total = Some(timeout);
         self

@@ -23,7 +23,7 @@ impl ResponseBodyTimeoutLayer {
         Self(Settings::new(timeout))
     }
 
-    /// Also limits the whole body, from the response's head. That cuts off a long stream.
+    /// Also limits the whole body, from its first poll. That cuts off a long stream.
     pub const fn total(mut self, timeout: Duration) -> Self {
         self.0.total = Some(timeout);
         self

@@ -112,6 +112,28 @@ fn a_trickle_fails_at_the_total() {
 }
 
 #[test]
+fn the_total_counts_from_the_first_poll_whether_or_not_a_frame_is_ready_then() {
+    for is_ready in [false, true] {
+        on_both(Duration::MAX, TOTAL, |mut engine, sender, mut body| {
+            engine.advance(2 * TOTAL);
+            if is_ready {
+                sender.unbounded_send("x").unwrap();
+            }
+            assert_eq!(
+                body.frame()
+                    .now_or_never()
+                    .is_some_and(|it| it.unwrap().is_ok()),
+                is_ready
+            );
+            engine.advance(TOTAL - TICK);
+            wait_on(&mut body.frame());
+            engine.advance(TICK);
+            assert_eq!(timeout_of(&mut body), "the body did not end within 35s");
+        });
+    }
+}
+
+#[test]
 fn a_frame_or_the_end_that_is_ready_wins_after_the_deadline() {
     on_both(FRAME, TOTAL, |mut engine, sender, mut body| {
         wait_on(&mut body.frame());
