@@ -98,7 +98,7 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// The same as a number, without its unit.
-pub fn number(text: &str, name: &str) -> Result<i64> {
+fn number(text: &str, name: &str) -> Result<i64> {
     let value = field(text, name).with_context(|| format!("the kernel reports no {name}"))?;
     Ok(value.trim_end_matches(" kB").parse()?)
 }

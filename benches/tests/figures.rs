@@ -1,196 +1,139 @@
-//! From runs to printed figures, to the pages that show them, and to the exit status.
+//! From runs to printed figures, and to the pages that show them.
 
 use std::fs;
 use std::time::Duration;
 
-use shardwheel_benches::catalog::{Scale, Subject, Workload};
-use shardwheel_benches::plan::Load;
+use fastrand::Rng;
+use shardwheel_benches::catalog::{Case, Subject, Subject::*, Workload};
+use shardwheel_benches::figure::Figure;
+use shardwheel_benches::plan::{NOT_FIRED, Plan};
+use shardwheel_benches::publish::{Piece, publish};
 use shardwheel_benches::report;
-use shardwheel_benches::results::{Case, Metric, Results, Run};
+use shardwheel_benches::results::{Metric, Results, Row};
 
-fn results(workload: Workload, metric: Metric, cells: &[(Subject, [f64; 3])]) -> Results {
-    let zero = Duration::ZERO;
-    let mut results = Results {
-        scale: Scale::QUICK,
-        load: Load {
-            rate: 1,
-            delay: (zero, zero),
-            cancelled: 0.0,
-            tick: zero,
-            task_cost: zero,
-            span: zero,
-        },
-        cases: Default::default(),
-        notes: Vec::new(),
-        failures: Vec::new(),
-        seconds: Default::default(),
-    };
-    let case = results
-        .cases
-        .entry(Case {
-            workload,
-            threads: 1,
-        })
-        .or_default();
-    for &(subject, values) in cells {
-        for (round, value) in values.into_iter().enumerate() {
-            let run = Run {
-                round,
-                metrics: [(metric, value)].into(),
-                ..Run::default()
-            };
-            case.entry(subject).or_default().add(run, Vec::new());
-        }
+/// Seven runs of each subject, from 3 steps below its median to 3 above.
+fn measured(workload: Workload, metric: Metric, cells: &[(Subject, f64, f64)]) -> (Results, Row) {
+    let (mut results, row) = (
+        Results::default(),
+        (
+            Case {
+                workload,
+                threads: 1,
+            },
+            metric,
+        ),
+    );
+    for &(subject, median, step) in cells {
+        let runs = [0, 3, -1, 2, -3, 1, -2].map(|steps| median + step * f64::from(steps));
+        results
+            .values
+            .extend(runs.map(|value| (row, subject, value)));
     }
-    results
-}
-
-/// The lines of the named table below its header, without their padding.
-#[cfg(target_os = "linux")]
-fn printed(results: &Results, table: &str) -> Option<Vec<String>> {
-    let out = tempfile::tempdir().unwrap();
-    report::write(results, out.path()).unwrap();
-    let text = fs::read_to_string(out.path().join(format!("tables/{table}.md"))).ok()?;
-    let squeezed = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
-    Some(text.lines().skip(2).map(squeezed).collect())
+    (results, row)
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_ratio_is_the_quotient_of_two_printed_medians() {
-    // The median of the rounds' ratios would be 3.98, and the ratio of unrounded medians 5.01.
+fn a_figure_shows_its_median_and_spread_whatever_the_outliers() {
+    let figure = Figure::of([900.0, 40.0, 1.0, 44.0, 42.0, 36.0, 38.0]).unwrap();
+    assert_eq!(figure.to_string(), "40±4");
+    assert_eq!(Figure::of([]), None);
+}
+
+#[test]
+fn a_difference_within_the_noise_is_level_and_no_loss() {
     let cells = [
-        (Subject::Shardwheel, [10.0, 20.04, 50.0]),
-        (Subject::ShardwheelId, [80.0; 3]),
-        (Subject::Tokio, [1.0, 900.0, 900.0]),
-        (Subject::Netty, [39.8, 200.0, 100.4]),
+        (Closures, 50.0, 1.0),
+        (Sleep, 130.0, 10.0),
+        (Tokio, 100.0, 10.0),
     ];
-    let results = results(Workload::Churn, Metric::CpuNs, &cells);
+    let (results, row) = measured(Workload::Churn, Metric::Cpu, &cells);
+    assert_eq!(results.gain(row, Closures, Tokio).unwrap(), "2.00×");
+    assert_eq!(results.gain(row, Sleep, Tokio).unwrap(), "level");
+    assert!(report::losses(&results).starts_with("No peer"));
+}
+
+#[test]
+fn a_noisy_best_peer_does_not_hide_a_loss_to_the_next() {
+    let cells = [(Sleep, 100.0, 1.0), (Tokio, 80.0, 1.0), (Netty, 70.0, 20.0)];
+    let (results, _) = measured(Workload::Fill, Metric::Bytes, &cells);
     assert_eq!(
-        printed(&results, "loops").unwrap(),
-        ["| churn | 20 | 80 | 900 | 100 |"]
-    );
-    assert_eq!(
-        printed(&results, "loop-ratios").unwrap(),
-        [
-            "| churn | Netty | 5 | - |",
-            "| churn | closures | - | 0.250 |"
-        ]
-    );
-    assert_eq!(
-        printed(&results, "losses").unwrap(),
-        ["| none | - | - | - |"]
+        report::losses(&results),
+        "- fill, bytes, against tokio: Sleep 1.25×\n"
     );
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn the_losses_are_those_of_ours_that_cost_more_than_the_best_peer() {
+fn fewer_requests_a_second_is_a_loss() {
     let cells = [
-        (Subject::Shardwheel, [40.0; 3]),
-        (Subject::ShardwheelSleep, [100.0; 3]),
-        (Subject::Tokio, [200.0; 3]),
-        (Subject::Go, [50.0; 3]),
+        (ShardwheelTokio, 80.0, 1.0),
+        (Sleep, 120.0, 1.0),
+        (Tokio, 100.0, 1.0),
     ];
-    let results = results(Workload::Fill, Metric::CpuNs, &cells);
-    assert_eq!(
-        printed(&results, "losses").unwrap(),
-        ["| fill | Sleep | Go | 0.500 |"]
-    );
+    let (results, row) = measured(Workload::Server, Metric::Rate, &cells);
+    assert_eq!(results.gain(row, Sleep, Tokio).unwrap(), "1.20×");
+    assert!(report::losses(&results).ends_with("against tokio: shardwheel-tokio 0.80×\n"));
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_net_cost_subtracts_the_program_with_no_timer() {
-    let cells = [
-        (Subject::NoTimer, [200.0, 190.0, 700.0]),
-        (Subject::ShardwheelSleep, [240.0; 3]),
-        (Subject::Tokio, [300.0; 3]),
-        (Subject::TokioAlt, [260.0; 3]),
-    ];
-    let results = results(Workload::Rpc, Metric::CpuNs, &cells);
-    assert_eq!(
-        printed(&results, "programs").unwrap(),
-        ["| rpc, net | 40 | 100 | 60 |"]
-    );
-    assert_eq!(
-        printed(&results, "program-ratios").unwrap(),
-        [
-            "| rpc, net | tokio | 2.50 |",
-            "| rpc, net | tokio alt | 1.50 |"
-        ]
-    );
+fn what_a_timer_adds_is_free_of_the_machines_drift() {
+    let cells = [(NoTimer, 400.0, 50.0), (Tokio, 440.0, 50.0)];
+    let (results, row) = measured(Workload::Rpc, Metric::Cpu, &cells);
+    assert_eq!(results.added(row, Tokio).unwrap().to_string(), "40");
+    assert!(report::details(&results).contains("40 (10%)"));
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn there_is_no_ratio_without_a_peer_or_with_a_net_cost_below_zero() {
-    let alone = [(Subject::Shardwheel, [1e9; 3])];
-    let alone = results(Workload::Churn, Metric::CpuNs, &alone);
-    assert_eq!(printed(&alone, "loop-ratios"), None);
-    assert!(alone.faults().is_empty());
-
-    let noisy = [
-        (Subject::NoTimer, [200.0; 3]),
-        (Subject::ShardwheelSleep, [199.0; 3]),
-        (Subject::Tokio, [300.0; 3]),
-    ];
-    let noisy = results(Workload::Rpc, Metric::CpuNs, &noisy);
-    assert_eq!(
-        printed(&noisy, "programs").unwrap(),
-        ["| rpc, net | -1 | 100 |"]
-    );
-    assert_eq!(printed(&noisy, "program-ratios"), None);
+fn a_run_with_a_fault_is_not_published() {
+    let (mut results, _) = measured(Workload::Server, Metric::Rate, &[(Tokio, 9.0, 1.0)]);
+    assert!(report::pieces(&results).is_ok());
+    results.faults.push("1 early".into());
+    assert!(report::pieces(&results).is_err());
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn publishing_replaces_tables_and_plots_or_changes_nothing() {
-    let [out, docs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let run = |workload| {
-        let results = results(workload, Metric::CpuNs, &[(Subject::Tokio, [7.0; 3])]);
-        report::write(&results, out.path()).unwrap();
-    };
-    let pages = [docs.path().join("page.md")];
-    let plot = docs.path().join("plots/cost.svg");
-    fs::create_dir(docs.path().join("plots")).unwrap();
-    let head = "Before.\n![Cost](plots/cost.svg)\n<!-- table: loops -->\n";
+fn publishing_replaces_every_piece_or_none() {
+    let root = tempfile::tempdir().unwrap();
+    let [readme, plot] = ["README.md", "docs/plots/p.svg"].map(|file| root.path().join(file));
+    fs::create_dir(root.path().join("docs")).unwrap();
+    fs::write(root.path().join("docs/benchmarks.md"), "").unwrap();
+    let pieces = [
+        Piece::Plot("p", "<svg/>".into()),
+        Piece::Text("a", "new\n".into()),
+    ];
 
-    run(Workload::Churn);
-    let unclosed = format!("{head}Text.\n<!-- table: setting -->\n<!-- end -->\n");
-    fs::write(&pages[0], &unclosed).unwrap();
-    let error = report::publish(out.path(), &pages).unwrap_err();
-    assert!(format!("{error:#}").contains("loops has no `<!-- end -->`"));
-    assert_eq!(fs::read_to_string(&pages[0]).unwrap(), unclosed);
-    assert!(!plot.exists());
-
-    fs::write(&pages[0], format!("{head}stale\n<!-- end -->\nAfter.\n")).unwrap();
-    let table = "| workload | tokio |\n|----------|------:|\n| churn    |     7 |\n";
-    let expected = format!("{head}\n{table}\n<!-- end -->\nAfter.\n");
-    for _ in 0..2 {
-        report::publish(out.path(), &pages).unwrap();
-        assert_eq!(fs::read_to_string(&pages[0]).unwrap(), expected);
+    let unclosed = "<!-- generated: a -->\nKept.\n<!-- generated: b -->\n<!-- end -->\n";
+    for page in [unclosed, "No marker.\n"] {
+        fs::write(&readme, page).unwrap();
+        assert!(publish(root.path(), &pieces).is_err());
+        assert_eq!(fs::read_to_string(&readme).unwrap(), page);
+        assert!(!plot.exists());
     }
-    assert!(fs::read_to_string(&plot).unwrap().contains("churn: CPU ns"));
-
-    // The earlier run's files are not taken for this one's.
-    run(Workload::Touch);
-    let error = report::publish(out.path(), &pages).unwrap_err();
-    assert!(format!("{error:#}").contains("has no plots/cost.svg"));
-    assert_eq!(fs::read_to_string(&pages[0]).unwrap(), expected);
+    fs::write(&readme, "A\n<!-- generated: a -->\nold\n<!-- end -->\nZ\n").unwrap();
+    publish(root.path(), &pieces).unwrap();
+    let page = fs::read_to_string(&readme).unwrap();
+    assert_eq!(page, "A\n<!-- generated: a -->\n\nnew\n\n<!-- end -->\nZ\n");
+    assert_eq!(fs::read_to_string(&plot).unwrap(), "<svg/>");
 }
 
 #[test]
-fn one_early_or_lost_timer_is_a_fault_unless_it_is_a_peers() {
-    let cells = [
-        (Subject::ShardwheelSleep, [0.0, 1.0, 0.0]),
-        (Subject::Pingora, [9.0; 3]),
-    ];
-    for (metric, counts) in [
-        (Metric::Early, "1 early, 0 lost"),
-        (Metric::Lost, "0 early, 1 lost"),
-    ] {
-        let faults = results(Workload::Sparse, metric, &cells).faults();
-        assert_eq!(faults, [format!("shardwheel-sleep on sparse 1T: {counts}")]);
-    }
+fn early_and_lost_timers_are_counted_apart() {
+    let plan = Plan::of(vec![10, 20, 30, 40], &mut Rng::with_seed(0));
+    let lateness = plan.lateness(&[9, 20, 2_000_030, NOT_FIRED]).unwrap();
+    assert_eq!(
+        (lateness.early, lateness.lost, lateness.p99_ms),
+        (1, 1, 2.0)
+    );
+}
+
+#[test]
+fn each_heartbeat_keeps_its_own_grid() {
+    let (period, span) = (Duration::from_secs(1), Duration::from_secs(3));
+    let plan = Plan::heartbeats(100, period, span, &mut Rng::with_seed(0));
+    assert_eq!((plan.armed.len(), plan.due.len()), (100, 300));
+    assert!(
+        plan.due
+            .iter()
+            .zip(&plan.due[100..])
+            .all(|(beat, next)| next - beat == 1_000_000_000)
+    );
 }

@@ -1,4 +1,4 @@
-//! The routines that call as fast as they can.
+//! The workloads that call as fast as they can.
 
 use std::hint::black_box;
 use std::sync::mpsc;
@@ -8,37 +8,36 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::crew::Crew;
+use super::ring::{BATCH, Ring, TIMEOUT, random_delay};
 use crate::job::{Job, Reply};
-use crate::timers::{BATCH, Pattern, Ring, Slots, TIMEOUT, Timers, breathe, random_delay};
+use crate::timers::{Slots, Timers, breathe};
 
 /// Timers change threads in parcels, so that the channel costs next to nothing per timer.
 const PARCEL: usize = 16 * BATCH;
 const PARCELS: usize = 4;
 
-fn after(nanoseconds: u64) -> Instant {
-    Instant::now() + Duration::from_nanos(nanoseconds)
-}
-
-pub fn steady<T: Timers>(job: &Job, crew: &Crew<T>, pattern: Pattern) -> Result<Reply> {
+pub fn steady<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
     let &Job {
+        workload,
         live,
-        warm_up_ns,
-        span_ns,
+        warm_up,
+        span,
         ..
     } = job;
     for thread in 0..job.threads {
         crew.spawn(move |timers, gate| async move {
-            let mut ring = Ring::new(timers, pattern, live, thread as u64).await;
-            turn_until(&mut ring, after(warm_up_ns)).await;
+            let mut ring = Ring::new(timers, workload, live, thread as u64).await;
+            turn_for(&mut ring, warm_up).await;
             gate.begin().await;
-            let ops = turn_until(&mut ring, after(span_ns)).await;
+            let ops = turn_for(&mut ring, span).await;
             gate.end(ops).await;
         });
     }
     crew.measure()
 }
 
-async fn turn_until(ring: &mut Ring<impl Timers>, end: Instant) -> usize {
+async fn turn_for(ring: &mut Ring<impl Timers>, span: Duration) -> usize {
+    let end = Instant::now() + span;
     let mut ops = 0;
     while ops == 0 || Instant::now() < end {
         ring.batch().await;
@@ -68,11 +67,7 @@ pub fn fill<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
 }
 
 pub fn handoff<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
-    let &Job {
-        warm_up_ns,
-        span_ns,
-        ..
-    } = job;
+    let &Job { warm_up, span, .. } = job;
     let (send_armed, armed) = mpsc::channel();
     let (send_empty, empty) = mpsc::channel();
     for _ in 0..PARCELS {
@@ -86,9 +81,9 @@ pub fn handoff<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
             empty,
             send_armed,
         };
-        armer.arm_until(after(warm_up_ns)).await;
+        armer.arm_for(warm_up).await;
         gate.begin().await;
-        let ops = armer.arm_until(after(span_ns)).await;
+        let ops = armer.arm_for(span).await;
         gate.end(ops).await;
     });
     crew.spawn(move |timers, gate| async move {
@@ -113,7 +108,8 @@ struct Armer<T: Timers> {
 }
 
 impl<T: Timers> Armer<T> {
-    async fn arm_until(&mut self, end: Instant) -> usize {
+    async fn arm_for(&mut self, span: Duration) -> usize {
+        let end = Instant::now() + span;
         let timeout = black_box(TIMEOUT);
         let mut ops = 0;
         while ops == 0 || Instant::now() < end {

@@ -10,12 +10,11 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 use tokio::task::{unconstrained, yield_now};
 
-use super::mark;
-use crate::job::{BEGIN, END, Reply};
+use crate::job::{BEGIN, END, Reply, mark};
 use crate::timers::{Timers, own_waker};
 
 pub struct Crew<T> {
-    pub runtime: Handle,
+    runtime: Handle,
     connect: Arc<dyn Fn(Waker) -> T + Send + Sync>,
     gate: Arc<Gate>,
 }
@@ -90,9 +89,6 @@ impl<T: Timers> Crew<T> {
         self.begin()?;
         self.gate.everyone.wait();
         mark(END)?;
-        Ok(Reply {
-            ops: self.gate.ops.load(Relaxed),
-            ..Reply::default()
-        })
+        Ok(Reply::of(self.gate.ops.load(Relaxed)))
     }
 }

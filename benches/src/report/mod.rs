@@ -1,72 +1,63 @@
-//! Writes the results: to the terminal, and as Markdown, JSON, HdrHistogram files, SVG and HTML.
+//! Turns a run's results into tables, a plot and a list of losses.
 
-mod details;
-mod figures;
-mod hdr;
-mod html;
-mod json;
-mod plots;
-mod publish;
-mod setting;
-mod summary;
-mod table;
+mod losses;
+mod tables;
 
-use std::fs;
-use std::path::Path;
+use anyhow::{Result, ensure};
 
-use anyhow::Result;
+use crate::catalog::{Case, Workload};
+use crate::publish::Piece;
+use crate::render::{Panel, plot};
+use crate::results::{Metric, Results};
 
-use crate::catalog::name;
-use crate::results::Results;
-use setting::Setting;
+pub use losses::losses;
+pub use tables::details;
 
-pub use hdr::{IntervalLog, percentile_distribution};
-pub use publish::publish;
+/// Everything that the README and the docs show of a run.
+pub fn pieces(results: &Results) -> Result<Vec<Piece>> {
+    let faults = results.faults.join("\n");
+    ensure!(faults.is_empty(), "the run had faults:\n{faults}");
+    let under_plot = |folder, table| {
+        format!("![Thousands of requests a second]({folder}/server.svg)\n\n{table}")
+    };
+    Ok(vec![
+        Piece::Plot("server", server_plot(results)?),
+        Piece::Text(
+            "headline",
+            under_plot("docs/plots", tables::headline(results)),
+        ),
+        Piece::Text("setting", format!("{}\n", results.setting)),
+        Piece::Text("server", under_plot("plots", tables::server(results))),
+        Piece::Text("programs", tables::programs(results)),
+        Piece::Text("loops", tables::loops(results)),
+        Piece::Text("lateness", tables::lateness(results)),
+        Piece::Text("losses", losses(results)),
+    ])
+}
 
-pub fn write(results: &Results, out: &Path) -> Result<()> {
-    // What an earlier run left there must not be published as this one's.
-    for folder in ["tables", "plots", "hgrm"].map(|folder| out.join(folder)) {
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
+fn server_plot(results: &Results) -> Result<String> {
+    let panel = |row @ (Case { workload, threads }, _)| {
+        let pipelined = if workload == Workload::Pipelined {
+            ", pipelined"
+        } else {
+            ""
+        };
+        let plural = if threads == 1 { "" } else { "s" };
+        let bars = results
+            .figures(row)
+            .map(|(subject, figure)| (subject.to_string(), subject, figure));
+        Panel {
+            title: format!("{threads} worker{plural}{pipelined}"),
+            bars: bars.collect(),
         }
-        fs::create_dir_all(&folder)?;
-    }
-
-    let setting = Setting::of(results)?;
-    let mut tables = summary::tables(results);
-    tables.extend(details::tables(results));
-    tables.retain(|table| !table.rows.is_empty());
-
-    let mut markdown: String = setting
-        .lines()
-        .iter()
-        .map(|line| format!("- {line}\n"))
-        .collect();
-    fs::write(out.join("tables/setting.md"), &markdown)?;
-    for table in &tables {
-        let grid = table.markdown();
-        markdown += &format!("\n### {}\n\n{}\n\n{grid}", table.title, table.caption);
-        fs::write(out.join(format!("tables/{}.md", table.name)), grid)?;
-    }
-    println!("{markdown}");
-    fs::write(out.join("report.md"), markdown)?;
-    fs::write(out.join("report.json"), json::render(results, &setting)?)?;
-
-    for (case, cells) in &results.cases {
-        for (subject, cell) in cells {
-            for (latency, histogram) in &cell.histograms {
-                let file = format!("hgrm/{}-{subject}-{}.hgrm", case.slug(), name(latency));
-                fs::write(out.join(file), percentile_distribution(histogram))?;
-            }
-        }
-    }
-
-    let (curves, bars) = (plots::curves(results)?, plots::bars(results)?);
-    for plot in curves.iter().chain(&bars) {
-        fs::write(out.join(format!("plots/{}.svg", plot.name)), &plot.svg)?;
-    }
-    let page = out.join("report.html");
-    fs::write(&page, html::render(&setting, &bars, &curves, &tables))?;
-    eprintln!("Wrote {} and the files beside it", page.display());
-    Ok(())
+    };
+    let rows = results
+        .rows()
+        .into_iter()
+        .filter(|row| row.1 == Metric::Rate);
+    let panels: Vec<_> = rows.map(panel).collect();
+    plot(
+        "A key-value server: thousands of requests a second",
+        &panels,
+    )
 }

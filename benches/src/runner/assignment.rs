@@ -6,145 +6,79 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 
-use super::selection::DEFAULT_TICK;
-use crate::catalog::{Scale, Subject, Workload};
-use crate::job::{Job, Routine};
-use crate::plan::{Load, Plan, shapes};
-use crate::results::Case;
+use crate::catalog::{Case, Scale, Subject, Workload};
+use crate::job::Job;
+use crate::plan::Plan;
 
 pub struct Assignment {
     pub case: Case,
-    pub round: usize,
     pub scale: Scale,
     pub plan: Option<Plan>,
-    pub scratch: PathBuf,
-    tick: Duration,
+    folder: PathBuf,
 }
 
 impl Assignment {
-    pub fn new(
-        case: Case,
-        round: usize,
-        scale: Scale,
-        load: &Load,
-        scratch: &Path,
-    ) -> Result<Self> {
-        let plan = plan(
-            case.workload,
-            &scale,
-            load,
-            &mut Rng::with_seed(round as u64),
-        );
-        let tick = match case.workload {
-            Workload::SparseFine => Duration::from_micros(10),
-            Workload::Load => load.tick,
-            _ => DEFAULT_TICK,
-        };
+    pub fn new(case: Case, round: usize, scale: Scale, folder: &Path) -> Result<Self> {
+        let plan = plan(case.workload, &scale, &mut Rng::with_seed(round as u64));
         if let Some(plan) = &plan {
-            plan.write(&scratch.join("plan"))?;
+            plan.write(folder)?;
         }
         Ok(Assignment {
             case,
-            round,
             scale,
             plan,
-            scratch: scratch.into(),
-            tick,
+            folder: folder.into(),
         })
-    }
-
-    /// How long the measured loop runs, in a workload that has no plan.
-    pub fn span(&self) -> Duration {
-        match self.case.workload {
-            workload if workload.is_net() => self.scale.program_span,
-            Workload::Http | Workload::HttpLoaded => self.scale.http_span,
-            _ => self.scale.cost_span,
-        }
     }
 
     pub fn job(&self, subject: Subject) -> Job {
         let (Case { workload, threads }, scale) = (self.case, &self.scale);
-        let warm_up = if subject.is_jvm() {
-            scale.jvm_warm_up
-        } else {
-            scale.warm_up
-        };
-        let up_front = self.plan.as_ref().map_or(0, Plan::up_front_steps) as u64;
+        // A guess at how long arming takes. A run for which it proves too short is done again.
+        let arming = Duration::from_nanos(match subject {
+            _ if workload.is_heartbeats() => 2_000,
+            Subject::Pingora | Subject::AsyncIo | Subject::Netty | Subject::Jdk => 1_000,
+            _ => 500,
+        });
+        let armed = self.plan.as_ref().map_or(0, |plan| plan.armed.len());
         Job {
             subject,
-            routine: routine(workload),
+            workload,
             threads,
             live: match workload {
-                Workload::Fill => scale.many / threads,
-                Workload::FillHuge => 10 * scale.many / threads,
+                Workload::Fill => 10 * scale.live / threads,
                 Workload::Connections => scale.live / 10,
-                Workload::Http => 0,
-                Workload::HttpLoaded => scale.many,
                 _ => scale.live,
             },
-            tick_ns: self.tick.as_nanos() as u64,
-            warm_up_ns: warm_up.as_nanos() as u64,
-            span_ns: self.span().as_nanos() as u64,
-            lead_ns: first_lead_ns(workload, subject, up_front),
-            plan: self.scratch.join("plan"),
-            outcome: self.scratch.join("outcome"),
+            warm_up: if subject.is_jvm() {
+                scale.jvm_warm_up
+            } else {
+                scale.warm_up
+            },
+            span: scale.span,
+            lead: Duration::from_millis(80) + arming * armed as u32,
+            folder: self.folder.clone(),
         }
     }
 }
 
-/// A guess at how long settling and the up-front steps take. None of it is measured, and a run for
-/// which it proves too short is done again.
-fn first_lead_ns(workload: Workload, subject: Subject, up_front_steps: u64) -> u64 {
-    let per_step = match subject {
-        // Each step spawns a task.
-        _ if workload.is_heartbeats() => 2_000,
-        _ if subject.is_ours() => 500,
-        Subject::Tokio | Subject::DelayQueue => 500,
-        _ => 1_100,
-    };
-    80_000_000 + per_step * up_front_steps
-}
-
-fn routine(workload: Workload) -> Routine {
-    match workload {
-        Workload::Paced => Routine::Paced,
-        Workload::Rpc => Routine::Rpc,
-        Workload::Connections => Routine::Connections,
-        Workload::Heartbeats | Workload::HeartbeatsMany => Routine::Heartbeats,
-        Workload::Touch => Routine::Touch,
-        Workload::WheelWindow => Routine::WheelWindow,
-        Workload::WheelReset => Routine::WheelReset,
-        Workload::WheelDrain => Routine::WheelDrain,
-        Workload::Churn => Routine::Churn,
-        Workload::Window | Workload::Crowd | Workload::WindowBusy => Routine::Window,
-        Workload::Reset => Routine::Reset,
-        Workload::Mixed => Routine::Mixed,
-        Workload::Swing => Routine::Swing,
-        Workload::Handoff => Routine::Handoff,
-        Workload::Burst => Routine::Burst,
-        Workload::Fill | Workload::FillHuge => Routine::Fill,
-        Workload::Http | Workload::HttpLoaded => Routine::Serve,
-        _ => Routine::Replay,
-    }
-}
-
-fn plan(workload: Workload, scale: &Scale, load: &Load, rng: &mut Rng) -> Option<Plan> {
-    let stall = scale.stall_span;
-    let (period, beating) = (scale.heartbeat_period, scale.heartbeat_span);
+fn plan(workload: Workload, scale: &Scale, rng: &mut Rng) -> Option<Plan> {
+    let Scale {
+        live,
+        firing_span: span,
+        heartbeat_period: period,
+        ..
+    } = *scale;
+    let mut sparse = || Plan::at_random(span.as_millis() as usize, span / 2, rng);
     Some(match workload {
-        Workload::Heartbeats => shapes::heartbeats(scale.live / 10, period, beating, rng),
-        Workload::HeartbeatsMany => shapes::heartbeats(scale.live, period, beating, rng),
-        Workload::Expiry => shapes::expiry(scale.many, scale.expiry_span, rng),
-        Workload::Sparse | Workload::SparseFine | Workload::SparseBusy => {
-            shapes::sparse(scale.sparse_span, rng)
-        }
-        Workload::MassExpiry => shapes::herd(scale.many, stall / 2, stall, rng),
-        Workload::Cascade => shapes::herd(scale.many, stall + 2 * DEFAULT_TICK, stall, rng),
-        Workload::SlowTask => shapes::slow_task(stall, stall, rng),
-        Workload::NoSlowTask => shapes::slow_task(Duration::ZERO, stall, rng),
-        Workload::Blocked => shapes::blocked(rng),
-        Workload::Load => load.plan(rng),
-        Workload::Idle => shapes::idle(rng),
+        Workload::Sparse | Workload::SparseFine => sparse(),
+        Workload::SlowTask => Plan {
+            block: span.as_nanos() as i64 / 2,
+            ..sparse()
+        },
+        Workload::Heartbeats10k => Plan::heartbeats(live / 10, period, span, rng),
+        Workload::Heartbeats100k => Plan::heartbeats(live, period, span, rng),
+        Workload::Expiry => Plan::at_random(10 * live, span, rng),
+        Workload::Idle => Plan::of(vec![350_000_000_000], rng),
         _ => return None,
     })
 }

@@ -1,74 +1,69 @@
 //! Measures one subject on one assignment, in a fresh process.
 
-use std::thread;
+use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::assignment::Assignment;
-use super::http;
-use super::launchers::Launchers;
-use super::process::Process;
-use crate::catalog::{Subject, Workload};
-use crate::histogram::{self, Histogram};
-use crate::job::{BEGIN, END, Job, Reply, Routine};
-use crate::plan::{Lateness, Outcome, Plan, read_words};
-use crate::results::{Latency, Metric, Run};
+use super::jvm;
+use super::process::{Perf, Process};
+use crate::catalog::{Kind, Subject, Workload};
+use crate::job::{BEGIN, END, Job, Reply};
+use crate::plan::read_outcome;
+use crate::results::Metric;
 
-const PATIENCE: Duration = Duration::from_secs(120);
 const LEAD_DOUBLINGS: usize = 6;
-/// Time for whatever start-up work a subject does on a delay.
-const IDLE_GRACE: Duration = Duration::from_secs(1);
-/// A paced call that takes this long was stopped for another process's time slice. One such call
-/// would outweigh thousands, so it is left out of the mean. It stays in the histogram.
-const PREEMPTED_NS: i64 = 500_000;
 
-#[derive(Default)]
-pub struct Sample {
-    pub run: Run,
-    pub histograms: Vec<(Latency, Histogram)>,
-    pub lateness: Lateness,
-}
-
-impl Sample {
-    pub fn of<const N: usize>(metrics: [(Metric, f64); N]) -> Sample {
-        Sample {
-            run: Run {
-                metrics: metrics.into(),
-                ..Run::default()
-            },
-            ..Sample::default()
-        }
-    }
-}
-
-pub fn sample(launchers: &Launchers, assignment: &Assignment, subject: Subject) -> Result<Sample> {
-    let Assignment {
-        case,
-        scale,
-        plan,
-        scratch,
-        ..
-    } = assignment;
-    let planned = plan.as_ref().map_or(assignment.span(), Plan::serial_length);
-    let start = |job: &Job| Process::start(launchers.command(job), PATIENCE + planned);
+pub fn run(
+    assignment: &Assignment,
+    subject: Subject,
+    perf: Option<&str>,
+) -> Result<Vec<(Metric, f64)>> {
     let mut job = assignment.job(subject);
-    match (case.workload, plan) {
-        (Workload::Idle, _) => idle(start(&job)?, scale.idle_span),
-        (Workload::Http | Workload::HttpLoaded, _) => http::measure(start(&job)?, &job, scratch),
-        (Workload::Paced, _) => paced(&job, &Usage::of(start(&job)?)?),
-        (_, None) => Ok(cost(&job, &Usage::of(start(&job)?)?)),
-        (_, Some(plan)) => {
-            for _ in 0..=LEAD_DOUBLINGS {
-                let usage = Usage::of(start(&job)?)?;
-                if !usage.reply.overran {
-                    return replayed(&job, plan, &usage);
-                }
-                job.lead_ns *= 2;
-            }
-            bail!("could not arm the timers before the first was due")
-        }
+    let kind = job.workload.kind();
+    if kind == Kind::Idle {
+        return idle(&job, assignment.scale.firing_span);
     }
+    if perf.is_some() {
+        job.lead += Perf::ATTACHING;
+    }
+    let usage = Usage::with_enough_lead(&mut job, perf)?;
+    let ops = usage.reply.ops as f64;
+    let cpu_ns = usage.cpu.as_nanos() as f64 - usage.reply.untimed_ns as f64;
+
+    let mut values = Vec::new();
+    match kind {
+        Kind::Server => values.push((Metric::Rate, ops / usage.wall.as_secs_f64() / 1e3)),
+        Kind::Lateness => {}
+        _ => values.push((Metric::Cpu, cpu_ns / ops)),
+    }
+    if job.workload == Workload::Fill {
+        let bytes = usage.reply.heap_bytes.unwrap_or(usage.resident_bytes);
+        values.push((Metric::Bytes, bytes as f64 / ops));
+    }
+    if let Some(plan) = &assignment.plan {
+        let lateness = plan.lateness(&read_outcome(&job.folder)?)?;
+        let (early, lost) = (lateness.early, lateness.lost);
+        ensure!(early + lost == 0, "{early} early, {lost} lost");
+        values.push((Metric::P99, lateness.p99_ms));
+    }
+    Ok(values)
+}
+
+/// Starts the job's process, and waits until it is ready to be measured.
+fn start(job: &Job) -> Result<Process> {
+    let mut command = if job.subject.is_jvm() {
+        jvm::command(job)
+    } else {
+        let mut this_program = Command::new(env::current_exe()?);
+        this_program.arg("child");
+        this_program
+    };
+    let mut process = Process::start(command.args(job.arguments()))?;
+    process.reach(BEGIN)?;
+    Ok(process)
 }
 
 /// What a process used between its two marks.
@@ -80,79 +75,45 @@ struct Usage {
 }
 
 impl Usage {
-    fn of(mut process: Process) -> Result<Usage> {
+    fn with_enough_lead(job: &mut Job, perf: Option<&str>) -> Result<Usage> {
+        for _ in 0..=LEAD_DOUBLINGS {
+            let usage = Usage::of(start(job)?, perf)?;
+            if !usage.reply.overran {
+                return Ok(usage);
+            }
+            job.lead *= 2;
+        }
+        bail!("could not arm the timers before the first was due")
+    }
+
+    fn of(mut process: Process, perf: Option<&str>) -> Result<Usage> {
         let meter = process.meter;
-        process.reach(BEGIN)?;
+        let perf = perf
+            .map(|arguments| Perf::attach(arguments, &process))
+            .transpose()?;
         let (cpu, resident_bytes) = (meter.settled_cpu()?, meter.resident_bytes()?);
         let started = Instant::now();
         process.resume()?;
         process.reach(END)?;
+        let (wall, cpu) = (started.elapsed(), meter.settled_cpu()? - cpu);
+        drop(perf);
         Ok(Usage {
-            wall: started.elapsed(),
-            cpu: meter.settled_cpu()? - cpu,
+            wall,
+            cpu,
             resident_bytes: meter.resident_bytes()? - resident_bytes,
             reply: process.finish()?,
         })
     }
-
-    fn per_op(&self, time: Duration) -> f64 {
-        time.as_nanos() as f64 / self.reply.ops as f64
-    }
 }
 
-fn cost(job: &Job, usage: &Usage) -> Sample {
-    let (cpu, wall) = (usage.per_op(usage.cpu), usage.per_op(usage.wall));
-    let mut sample = Sample::of([(Metric::CpuNs, cpu), (Metric::WallNs, wall)]);
-    if job.routine == Routine::Fill {
-        let bytes = usage.reply.heap_bytes.unwrap_or(usage.resident_bytes);
-        sample
-            .run
-            .metrics
-            .insert(Metric::BytesPerTimer, bytes as f64 / usage.reply.ops as f64);
-    }
-    sample
-}
-
-fn paced(job: &Job, usage: &Usage) -> Result<Sample> {
-    let timings = read_words(&job.outcome)?;
-    let undisturbed = || timings.iter().filter(|&&took| took < PREEMPTED_NS);
-    let mean = undisturbed().sum::<i64>() as f64 / undisturbed().count() as f64;
-    let caller = Duration::from_nanos(usage.reply.caller_cpu_ns);
-    let other_threads = usage.per_op(usage.cpu.saturating_sub(caller));
-    let all = histogram::of(timings.iter().map(|&took| took as u64));
-    Ok(Sample {
-        histograms: vec![(Latency::Replace, all)],
-        ..Sample::of([
-            (Metric::CallNs, mean),
-            (Metric::CpuNs, mean + other_threads),
-        ])
-    })
-}
-
-fn replayed(job: &Job, plan: &Plan, usage: &Usage) -> Result<Sample> {
-    let outcome = Outcome::read(&job.outcome, plan)?;
-    let lateness = outcome.lateness(plan);
-    let counts = Sample::of([
-        (Metric::CpuNs, usage.per_op(usage.cpu)),
-        (Metric::Early, lateness.early as f64),
-        (Metric::Lost, lateness.lost as f64),
-    ]);
-    let histograms = vec![
-        (Latency::Lateness, lateness.histogram()),
-        (Latency::Schedule, outcome.call_latency(plan, false)),
-        (Latency::Cancel, outcome.call_latency(plan, true)),
-    ];
-    Ok(Sample {
-        histograms,
-        lateness,
-        ..counts
-    })
-}
-
-fn idle(mut process: Process, span: Duration) -> Result<Sample> {
-    process.reach(BEGIN)?;
+fn idle(job: &Job, span: Duration) -> Result<Vec<(Metric, f64)>> {
+    let mut process = start(job)?;
     process.resume()?;
-    thread::sleep(IDLE_GRACE);
+    // Time for whatever start-up work a subject does on a delay.
+    thread::sleep(span);
     let switches = process.meter.context_switches_over(span)?;
-    Ok(Sample::of([(Metric::ContextSwitches, switches as f64)]))
+    Ok(vec![(
+        Metric::Switches,
+        switches as f64 / span.as_secs_f64(),
+    )])
 }

@@ -11,17 +11,18 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::job::Reply;
 use crate::meter::Meter;
 
+/// How long a process may stay silent before it counts as hung.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 /// The process is killed when this is dropped.
 pub struct Process {
     pub meter: Meter,
     child: Child,
     lines: Receiver<String>,
-    patience: Duration,
 }
 
 impl Process {
-    /// `patience` is how long the process may stay silent before it counts as hung.
-    pub fn start(mut command: Command, patience: Duration) -> Result<Process> {
+    pub fn start(command: &mut Command) -> Result<Process> {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.context("cannot start the process")?;
         let output = BufReader::new(child.stdout.take().expect("the output is piped"));
@@ -36,14 +37,13 @@ impl Process {
             meter: Meter::of(child.id())?,
             child,
             lines,
-            patience,
         })
     }
 
-    pub fn line(&mut self) -> Result<String> {
-        match self.lines.recv_timeout(self.patience) {
+    fn line(&mut self) -> Result<String> {
+        match self.lines.recv_timeout(PATIENCE) {
             Ok(line) => Ok(line),
-            Err(RecvTimeoutError::Timeout) => bail!("no answer in {:?}", self.patience),
+            Err(RecvTimeoutError::Timeout) => bail!("no answer in {PATIENCE:?}"),
             Err(RecvTimeoutError::Disconnected) => bail!("ended with {}", self.child.wait()?),
         }
     }
@@ -70,5 +70,34 @@ impl Drop for Process {
         // Either fails only if the process is already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+/// `perf`, attached to a process until this is dropped.
+pub struct Perf(Child);
+
+impl Perf {
+    /// The time that it is given to open its counters.
+    pub const ATTACHING: Duration = Duration::from_secs(1);
+
+    pub fn attach(arguments: &str, process: &Process) -> Result<Perf> {
+        let mut command = Command::new("perf");
+        command
+            .args(arguments.split_whitespace())
+            .arg(format!("--pid={}", process.child.id()));
+        let mut perf = command.spawn().context("cannot run perf")?;
+        thread::sleep(Self::ATTACHING);
+        if let Some(status) = perf.try_wait()? {
+            bail!("perf ended with {status}");
+        }
+        Ok(Perf(perf))
+    }
+}
+
+impl Drop for Perf {
+    fn drop(&mut self) {
+        // SAFETY: the call touches no memory. The child has not been reaped, so the id is its own.
+        unsafe { libc::kill(self.0.id() as libc::pid_t, libc::SIGINT) };
+        let _ = self.0.wait();
     }
 }

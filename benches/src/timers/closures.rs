@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use shardwheel::{Timer, TimerHandle, TimerId};
+use shardwheel::{Timer, TimerHandle};
 
 use super::{Probe, Slot, Timers};
 
@@ -20,7 +20,8 @@ impl Timers for Closures {
 
     #[inline]
     fn arm_probe(&mut self, mut slot: Slot<'_, TimerHandle>, at: Instant, probe: &'static Probe) {
-        *slot = Some(schedule_probe(&self.0, at, probe));
+        let scheduled = self.0.schedule_at(at, || probe.run());
+        *slot = Some(scheduled.expect("the engine is running"));
     }
 
     #[inline]
@@ -37,35 +38,6 @@ impl Timers for Closures {
     }
 }
 
-/// Closures whose caller keeps an id in place of the handle.
-#[derive(Debug)]
-pub struct ById(pub Timer);
-
-impl Timers for ById {
-    type Handle = TimerId;
-
-    #[inline]
-    fn arm(&mut self, mut slot: Slot<'_, TimerId>, delay: Duration) {
-        *slot = Some(schedule(&self.0, delay).id());
-    }
-
-    fn arm_probe(&mut self, mut slot: Slot<'_, TimerId>, at: Instant, probe: &'static Probe) {
-        *slot = Some(schedule_probe(&self.0, at, probe).id());
-    }
-
-    #[inline]
-    fn cancel(&mut self, mut slot: Slot<'_, TimerId>) {
-        self.0.cancel(slot.take().expect("the slot is armed"));
-    }
-
-    /// An id cannot move its timer.
-    #[inline]
-    fn reset(&mut self, mut slot: Slot<'_, TimerId>, delay: Duration) {
-        self.cancel(slot.as_mut());
-        self.arm(slot, delay);
-    }
-}
-
 /// Schedules a task that captures two words, and does nothing with them.
 #[inline]
 fn schedule(timer: &Timer, delay: Duration) -> TimerHandle {
@@ -74,10 +46,4 @@ fn schedule(timer: &Timer, delay: Duration) -> TimerHandle {
         black_box(two_words);
     };
     timer.schedule(delay, task).expect("the engine is running")
-}
-
-#[inline]
-fn schedule_probe(timer: &Timer, at: Instant, probe: &'static Probe) -> TimerHandle {
-    let scheduled = timer.schedule_at(at, || probe.run());
-    scheduled.expect("the engine is running")
 }

@@ -44,7 +44,7 @@ impl Timers for Queue {
         while self.has_probes
             && let Poll::Ready(Some(expired)) = self.queue.poll_expired(cx)
         {
-            expired.into_inner().expect("only probes are armed").wake();
+            expired.into_inner().expect("only probes are armed").run();
         }
     }
 }

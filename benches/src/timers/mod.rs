@@ -1,38 +1,28 @@
 //! Every Rust subject behind the traits that the workloads call, dispatched at compile time.
 
 mod closures;
-#[cfg(feature = "peers")]
 mod delay_queue;
-mod drop_in;
-mod idle;
 mod no_timer;
-#[cfg(feature = "peers")]
+mod on_tokio;
 mod peers;
 mod probe;
-mod ring;
 mod sleeps;
 mod slots;
 mod timeouts;
-mod wheels;
 
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-pub use closures::{ById, Closures};
-#[cfg(feature = "peers")]
+pub use closures::Closures;
 pub use delay_queue::Queue;
-pub use drop_in::DropIn;
-pub use idle::Idle;
 pub use no_timer::NoTimer;
-#[cfg(feature = "peers")]
-pub use peers::{AsyncIo, Tokio, pingora};
-pub use probe::{Probe, Stage};
-pub use ring::{BATCH, Pattern, Ring, TIMEOUT, random_delay, random_index};
-pub use sleeps::{Sleeper, Sleeps};
+pub use on_tokio::{ShardwheelTokio, Tokio};
+pub use peers::{AsyncIo, pingora};
+pub use probe::{PlanClock, Probe};
+pub use sleeps::{Idle, Sleeper, Sleeps};
 pub use slots::{Slot, Slots};
 pub use timeouts::Timeouts;
-pub use wheels::OwnedWheel;
 
 /// One task's access to a subject.
 pub trait Timers: Send + 'static {
@@ -50,7 +40,7 @@ pub trait Timers: Send + 'static {
 
     fn reset(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration);
 
-    /// Puts off an armed timer as cheaply as the subject can while it stays armed.
+    /// Postpones an armed timer. A future keeps its waker, and is not polled again.
     #[inline]
     fn touch(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration) {
         self.reset(slot, delay);

@@ -1,4 +1,4 @@
-//! The baseline of a net figure: every call is there, and does nothing.
+//! The program without timers: every call is there, and does nothing.
 
 use std::future::{Pending, pending};
 use std::time::{Duration, Instant};

@@ -1,57 +1,9 @@
-//! The peers whose timer is a future.
+//! The other peers whose timer is a future.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use super::{Sleeper, Timeouts};
-
-/// Whichever timer the current tokio runtime was built with.
-#[derive(Clone, Debug)]
-pub struct Tokio {
-    /// Whether that is the alternative timer, whose reset starts a new timer with no waker.
-    pub alternative: bool,
-}
-
-impl Sleeper for Tokio {
-    type Sleep = tokio::time::Sleep;
-
-    #[inline]
-    fn after(&self, delay: Duration) -> Self::Sleep {
-        tokio::time::sleep(delay)
-    }
-
-    fn reset_keeps_waker(&self) -> bool {
-        !self.alternative
-    }
-
-    #[inline]
-    fn at(&self, deadline: Instant) -> Self::Sleep {
-        tokio::time::sleep_until(deadline.into())
-    }
-
-    #[inline]
-    fn reset(&self, sleep: Pin<&mut Self::Sleep>, delay: Duration) {
-        sleep.reset(tokio::time::Instant::now() + delay);
-    }
-}
-
-impl Timeouts for Tokio {
-    type Outcome<T> = Result<T, tokio::time::error::Elapsed>;
-
-    #[inline]
-    fn timeout<F: Future + Send>(
-        &self,
-        limit: Duration,
-        future: F,
-    ) -> impl Future<Output = Self::Outcome<F::Output>> + Send {
-        tokio::time::timeout(limit, future)
-    }
-
-    #[inline]
-    fn in_time<T>(outcome: Self::Outcome<T>) -> Option<T> {
-        outcome.ok()
-    }
-}
+use super::Sleeper;
 
 #[derive(Debug)]
 pub struct AsyncIo;

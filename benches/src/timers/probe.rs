@@ -4,67 +4,47 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::{RawWaker, RawWakerVTable, Waker};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::Handle;
+use crate::plan::NOT_FIRED;
 
-use crate::plan::{NOT_FIRED, PlannedTimer};
+/// When the clock reads zero.
+static ZERO: OnceLock<Instant> = OnceLock::new();
 
-static STAGE: OnceLock<Stage> = OnceLock::new();
+/// The clock of this process's plan.
+pub struct PlanClock;
 
-/// The plan's clock, and the runtime on which woken futures do their work. One per process.
-#[derive(Debug)]
-pub struct Stage {
-    started: Instant,
-    lead_ns: i64,
-    runtime: Handle,
-}
-
-impl Stage {
-    /// Starts the clock, which reads zero `lead_ns` from now.
-    pub fn start(lead_ns: u64, runtime: Handle) -> &'static Stage {
-        STAGE.get_or_init(|| Stage {
-            started: Instant::now(),
-            lead_ns: lead_ns as i64,
-            runtime,
-        })
-    }
-
-    fn get() -> &'static Stage {
-        STAGE
-            .get()
-            .expect("the stage is started before any probe is armed")
+impl PlanClock {
+    pub fn start(lead: Duration) {
+        ZERO.set(Instant::now() + lead)
+            .expect("a process has one plan");
     }
 
     #[inline]
-    pub fn now(&self) -> i64 {
-        self.started.elapsed().as_nanos() as i64 - self.lead_ns
+    pub fn instant(at: i64) -> Instant {
+        *ZERO.get().expect("the clock has started") + Duration::from_nanos(at as u64)
     }
 
     #[inline]
-    pub fn instant(&self, at: i64) -> Instant {
-        self.started + Duration::from_nanos((self.lead_ns + at) as u64)
-    }
-
-    pub fn sleep_until(&self, at: i64) {
-        std::thread::sleep(self.instant(at).saturating_duration_since(Instant::now()));
+    pub fn now() -> i64 {
+        let zero = *ZERO.get().expect("the clock has started");
+        let since = Instant::now().checked_duration_since(zero);
+        since.map_or(-1, |since| since.as_nanos() as i64)
     }
 }
 
 #[derive(Debug)]
 pub struct Probe {
     fired: AtomicI64,
-    block_ns: u32,
-    spin_ns: u32,
+    block_ns: i64,
 }
 
 impl Probe {
-    pub fn new(timer: &PlannedTimer) -> Probe {
-        let short = |ns: i64| ns.try_into().expect("a task lasts at most a second");
+    pub fn new(block_ns: i64) -> Probe {
         Probe {
             fired: NOT_FIRED.into(),
-            block_ns: short(timer.block),
-            spin_ns: short(timer.spin),
+            block_ns,
         }
     }
 
@@ -72,33 +52,12 @@ impl Probe {
         self.fired.load(Relaxed)
     }
 
-    /// Fires as a task does: the work is done on the spot.
     #[inline]
     pub fn run(&self) {
-        if self.record() {
-            self.work();
+        self.fired.store(PlanClock::now(), Relaxed);
+        if self.block_ns != 0 {
+            thread::sleep(Duration::from_nanos(self.block_ns as u64));
         }
-    }
-
-    /// Fires as a future does: the work is left to the runtime.
-    #[inline]
-    pub fn wake(&'static self) {
-        if self.record() {
-            Stage::get().runtime.spawn(async { self.work() });
-        }
-    }
-
-    /// Returns whether there is work to do.
-    #[inline]
-    fn record(&self) -> bool {
-        self.fired.store(Stage::get().now(), Relaxed);
-        self.block_ns != 0 || self.spin_ns != 0
-    }
-
-    fn work(&self) {
-        std::thread::sleep(Duration::from_nanos(self.block_ns.into()));
-        let until = Instant::now() + Duration::from_nanos(self.spin_ns.into());
-        while Instant::now() < until {}
     }
 
     pub fn waker(&'static self) -> Waker {
@@ -107,7 +66,7 @@ impl Probe {
 
         unsafe fn wake(probe: *const ()) {
             // SAFETY: this table is only paired with a pointer made from a `&'static Probe`.
-            unsafe { &*probe.cast::<Probe>() }.wake();
+            unsafe { &*probe.cast::<Probe>() }.run();
         }
 
         // SAFETY: a `&'static Probe` may be copied, used from any thread and forgotten, which is

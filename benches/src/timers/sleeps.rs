@@ -11,11 +11,6 @@ pub trait Sleeper: Send + 'static {
 
     fn after(&self, delay: Duration) -> Self::Sleep;
 
-    /// Whether a sleep that is reset stays armed, and keeps its waker, without another poll.
-    fn reset_keeps_waker(&self) -> bool {
-        false
-    }
-
     fn at(&self, deadline: Instant) -> Self::Sleep {
         self.after(deadline.saturating_duration_since(Instant::now()))
     }
@@ -58,7 +53,7 @@ impl<S: Sleeper> Timers for Sleeps<S> {
     fn arm_probe(&mut self, mut slot: Slot<'_, S::Sleep>, at: Instant, probe: &'static Probe) {
         slot.set(Some(self.sleeper.at(at)));
         if is_ready(slot, &probe.waker()) {
-            probe.wake();
+            probe.run();
         }
     }
 
@@ -78,12 +73,8 @@ impl<S: Sleeper> Timers for Sleeps<S> {
 
     #[inline]
     fn touch(&mut self, slot: Slot<'_, S::Sleep>, delay: Duration) {
-        if self.sleeper.reset_keeps_waker() {
-            let sleep = slot.as_pin_mut().expect("the slot is armed");
-            self.sleeper.reset(sleep, delay);
-        } else {
-            self.reset(slot, delay);
-        }
+        let sleep = slot.as_pin_mut().expect("the slot is armed");
+        self.sleeper.reset(sleep, delay);
     }
 }
 
@@ -95,10 +86,6 @@ impl Sleeper for shardwheel::Timer {
         self.sleep(delay)
     }
 
-    fn reset_keeps_waker(&self) -> bool {
-        true
-    }
-
     #[inline]
     fn at(&self, deadline: Instant) -> Self::Sleep {
         self.sleep_until(deadline)
@@ -107,5 +94,24 @@ impl Sleeper for shardwheel::Timer {
     #[inline]
     fn reset(&self, sleep: Pin<&mut Self::Sleep>, delay: Duration) {
         sleep.get_mut().reset_after(delay);
+    }
+}
+
+/// shardwheel's `IdleTimeout`.
+#[derive(Clone, Debug)]
+pub struct Idle(pub shardwheel::Timer);
+
+impl Sleeper for Idle {
+    type Sleep = shardwheel::IdleTimeout;
+
+    #[inline]
+    fn after(&self, limit: Duration) -> Self::Sleep {
+        self.0.idle_timeout(limit)
+    }
+
+    /// It keeps the limit that it was made with, so it suits only workloads with a single delay.
+    #[inline]
+    fn reset(&self, timeout: Pin<&mut Self::Sleep>, _limit: Duration) {
+        timeout.get_mut().touch();
     }
 }

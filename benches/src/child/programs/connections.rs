@@ -1,4 +1,4 @@
-//! A task for each connection, which puts its idle timeout off at every message.
+//! A task for each connection, which postpones its idle timeout at every message.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -11,9 +11,9 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::yield_now;
 
-use crate::child::mark;
-use crate::job::{BEGIN, END, Job, Reply};
-use crate::timers::{Sleeper, TIMEOUT, random_index};
+use crate::child::ring::{TIMEOUT, random_index};
+use crate::job::{BEGIN, END, Job, Reply, mark};
+use crate::timers::Sleeper;
 
 /// The messages that arrive together, as from one look at the sockets.
 const BURST: usize = 50;
@@ -24,17 +24,12 @@ pub fn run(job: &Job, runtime: &Runtime, sleeper: &(impl Sleeper + Clone)) -> Re
         runtime.spawn(serve(sleeper.clone(), messages));
         peer
     };
-    let feed = |peers, nanoseconds| {
-        runtime.block_on(runtime.spawn(feed(peers, Duration::from_nanos(nanoseconds))))
-    };
-    let (peers, _) = feed((0..job.live).map(connect).collect(), job.warm_up_ns)?;
+    let feed = |peers, span| runtime.block_on(runtime.spawn(feed(peers, span)));
+    let (peers, _) = feed((0..job.live).map(connect).collect(), job.warm_up)?;
     mark(BEGIN)?;
-    let (_peers, ops) = feed(peers, job.span_ns)?;
+    let (_peers, ops) = feed(peers, job.span)?;
     mark(END)?;
-    Ok(Reply {
-        ops,
-        ..Reply::default()
-    })
+    Ok(Reply::of(ops))
 }
 
 /// Sends to random connections for `span`. Returns the senders, and the number of messages.

@@ -1,8 +1,10 @@
-//! The whole programs: real tokio tasks, which call a timer at the pace of their own work.
+//! The whole programs: real tasks, which call a timer at the pace of their own work.
 
+mod clients;
 pub mod connections;
 pub mod heartbeats;
 pub mod paced;
+pub mod requests;
 pub mod rpc;
-#[cfg(feature = "peers")]
 pub mod server;
+mod store;

@@ -11,12 +11,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::child::crew::Crew;
+use crate::child::ring::TIMEOUT;
 use crate::job::{Job, Reply};
 use crate::meter::thread_cpu;
-use crate::plan::write_words;
-use crate::timers::{Slots, TIMEOUT, Timers, breathe};
+use crate::timers::{Slots, Timers, breathe};
 
 const WORK: Duration = Duration::from_micros(25);
+/// A call that takes this long lost its core to another process. One such call would outweigh
+/// thousands, so it is left out.
+const PREEMPTED: Duration = Duration::from_micros(500);
 const ARMED: usize = 100;
 /// The task's own data, 512 KiB, in cache lines.
 const LINES: usize = 512 * 1024 / size_of::<Line>();
@@ -27,27 +30,24 @@ const LINES_PER_STEP: usize = 256;
 #[repr(align(64))]
 struct Line(u64);
 
-/// Writes how long each replacement took to the job's outcome file.
 pub fn run<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
-    let [warm_up, span] = [job.warm_up_ns, job.span_ns].map(Duration::from_nanos);
-    let (send_report, report) = mpsc::channel();
+    let Job { warm_up, span, .. } = *job;
+    let (send_untimed, untimed) = mpsc::channel();
     crew.spawn(move |timers, gate| async move {
         let mut server = Server::new(timers);
         server.serve_for(warm_up).await;
         gate.begin().await;
         let cpu_before = thread_cpu();
-        let timings = server.serve_for(span).await;
-        let ops = timings.len();
-        send_report
-            .send((timings, thread_cpu() - cpu_before))
+        let (calls, in_calls) = server.serve_for(span).await;
+        let untimed = (thread_cpu() - cpu_before).saturating_sub(in_calls);
+        send_untimed
+            .send(untimed)
             .expect("the main thread waits for this");
-        gate.end(ops).await;
+        gate.end(calls).await;
     });
     let reply = crew.measure()?;
-    let (timings, cpu) = report.recv()?;
-    write_words(&job.outcome, timings)?;
     Ok(Reply {
-        caller_cpu_ns: cpu.as_nanos() as u64,
+        untimed_ns: untimed.recv()?.as_nanos() as u64,
         ..reply
     })
 }
@@ -73,16 +73,18 @@ impl<T: Timers> Server<T> {
         }
     }
 
-    /// Returns the nanoseconds that each replacement took.
-    async fn serve_for(&mut self, span: Duration) -> Vec<i64> {
-        let requests = span.div_duration_f64(WORK).ceil() as usize;
-        let mut timings = Vec::with_capacity(requests);
-        for _ in 0..requests {
+    /// Returns the number of replacements, and the time that they took.
+    async fn serve_for(&mut self, span: Duration) -> (usize, Duration) {
+        let (mut calls, mut in_calls) = (0, Duration::ZERO);
+        for _ in 0..span.div_duration_f64(WORK).ceil() as usize {
             self.work();
-            timings.push(self.replace_oldest().as_nanos() as i64);
+            let took = self.replace_oldest();
+            if took < PREEMPTED {
+                (calls, in_calls) = (calls + 1, in_calls + took);
+            }
             breathe(&mut self.timers).await;
         }
-        timings
+        (calls, in_calls)
     }
 
     fn work(&mut self) {

@@ -1,95 +1,96 @@
-//! A hyper server whose header and handler timeouts both use the subject's timer.
+//! A key-value server on loopback, which speaks Redis's inline form. Each command is read under an
+//! idle timeout, and each call to the store has a deadline. The main thread plays all the clients.
 
-use std::convert::Infallible;
-use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
-use std::time::Duration;
+use std::io::{Read, Write};
+use std::net::{self, Ipv4Addr};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Response, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 
-use crate::child::mark;
-use crate::job::{BEGIN, END, Job, Reply};
-use crate::timers::{Sleeper, TIMEOUT, Timeouts};
+use super::store::{self, KEYS, Store, VALUE};
+use crate::job::{BEGIN, END, Job, Reply, mark};
+use crate::timers::Timeouts;
 
-const HANDLER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long each of the other tasks sleeps, so a tenth of them wake each second.
-const OTHERS_PERIOD: Duration = Duration::from_secs(10);
+const CLIENTS: usize = 32;
+const STORES: usize = 4;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Serves until the runner answers [`END`], which it does when its load has finished. Beside the
-/// server are `job.live` other tasks that sleep, and the reply counts their wakes.
-pub fn run<T: Timeouts + Sleeper>(
-    job: &Job,
-    runtime: &Runtime,
-    timeouts: &T,
-    header_timer: impl hyper::rt::Timer + Send + Sync + 'static,
-) -> Result<Reply> {
-    let wakes = start_others(job.live, runtime, timeouts);
-    let mut http = http1::Builder::new();
-    http.timer(header_timer).header_read_timeout(TIMEOUT);
+/// Each client keeps `depth` commands in flight.
+pub fn run(job: &Job, runtime: &Runtime, timeouts: &impl Timeouts, depth: usize) -> Result<Reply> {
     let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-    println!("{}", listener.local_addr()?.port());
-    // Borrowed by every request, which then has no reference count to change.
-    let timeouts: &T = Box::leak(Box::new(timeouts.clone()));
-    runtime.spawn(async move {
-        loop {
-            let (stream, _) = listener.accept().await.expect("the listener stays open");
-            stream.set_nodelay(true).expect("the socket is TCP");
-            let service = service_fn(move |_| respond(timeouts));
-            tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
-        }
-    });
-    mark(BEGIN)?;
-    let wakes_before = wakes.load(Relaxed);
-    mark(END)?;
-    Ok(Reply {
-        ops: wakes.load(Relaxed) - wakes_before,
-        ..Reply::default()
-    })
-}
-
-async fn respond<T: Timeouts>(timeouts: &T) -> Result<Response<String>, Infallible> {
-    // A timeout around a future that is ready at once would never be armed.
-    let handler = tokio::task::yield_now();
-    let handled = T::in_time(timeouts.timeout(HANDLER_TIMEOUT, handler).await);
-    let mut response = Response::new("hello\n".to_owned());
-    if handled.is_none() {
-        *response.status_mut() = StatusCode::GATEWAY_TIMEOUT;
+    let stores: Vec<_> = (0..STORES).map(|_| Store::start(runtime)).collect();
+    let mut clients = Vec::new();
+    for store in stores.iter().cycle().take(CLIENTS) {
+        let client = net::TcpStream::connect(listener.local_addr()?)?;
+        let (socket, _) = runtime.block_on(listener.accept())?;
+        client.set_nodelay(true)?;
+        socket.set_nodelay(true)?;
+        runtime.spawn(serve(timeouts.clone(), socket, store.clone()));
+        clients.push(client);
     }
-    Ok(response)
-}
-
-/// Starts tasks that sleep over and over, out of step with each other. Returns once all have
-/// started, with the count of their wakes.
-fn start_others(
-    count: usize,
-    runtime: &Runtime,
-    sleeper: &(impl Sleeper + Clone),
-) -> &'static AtomicU64 {
-    static STARTED: AtomicU64 = AtomicU64::new(0);
-    static WAKES: AtomicU64 = AtomicU64::new(0);
-
     let mut rng = Rng::with_seed(0);
-    for _ in 0..count {
-        let (sleeper, mut delay) = (sleeper.clone(), OTHERS_PERIOD.mul_f64(rng.f64()));
-        runtime.spawn(async move {
-            STARTED.fetch_add(1, Relaxed);
-            loop {
-                sleeper.after(delay).await;
-                WAKES.fetch_add(1, Relaxed);
-                delay = OTHERS_PERIOD;
+    let command = |_| [&b"GET "[..], &store::key(rng.usize(..KEYS)), b"\r\n"].concat();
+    let commands: Vec<u8> = (0..depth).flat_map(command).collect();
+    let expected = VALUE.repeat(depth);
+
+    ask_for(job.warm_up, &clients, &commands, &expected)?;
+    mark(BEGIN)?;
+    let batches = ask_for(job.span, &clients, &commands, &expected)?;
+    mark(END)?;
+    Ok(Reply::of((batches * depth) as u64))
+}
+
+/// Sends each client's commands again as soon as it has their replies. Returns the batches answered.
+fn ask_for(
+    span: Duration,
+    clients: &[net::TcpStream],
+    commands: &[u8],
+    expected: &[u8],
+) -> Result<usize> {
+    let (end, mut batches) = (Instant::now() + span, 0);
+    let mut replies = vec![0; expected.len()];
+    clients
+        .iter()
+        .try_for_each(|mut client| client.write_all(commands))?;
+    loop {
+        let is_last = Instant::now() >= end;
+        for mut client in clients {
+            client.read_exact(&mut replies)?;
+            ensure!(replies == expected, "the server gave a wrong reply");
+            if !is_last {
+                client.write_all(commands)?;
             }
-        });
+        }
+        batches += clients.len();
+        if is_last {
+            return Ok(batches);
+        }
     }
-    while STARTED.load(Relaxed) < count as u64 {
-        thread::sleep(Duration::from_millis(5));
+}
+
+async fn serve<T: Timeouts>(timeouts: T, socket: TcpStream, store: Store) {
+    let (mut socket, mut line, mut replies) = (BufReader::new(socket), Vec::new(), Vec::new());
+    loop {
+        let read = timeouts.timeout(IDLE_TIMEOUT, socket.read_until(b'\n', &mut line));
+        let Ok(1..) = T::in_time(read.await).expect("a client timed out") else {
+            return;
+        };
+        let key = line.trim_ascii_end().strip_prefix(b"GET ");
+        let key = key
+            .and_then(|key| key.try_into().ok())
+            .expect("the command is a GET");
+        replies.extend_from_slice(&store.get(&timeouts, key).await);
+        line.clear();
+        if socket.buffer().is_empty() {
+            socket
+                .write_all(&replies)
+                .await
+                .expect("the client is reading");
+            replies.clear();
+        }
     }
-    &WAKES
 }
