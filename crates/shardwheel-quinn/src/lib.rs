@@ -28,3 +28,7 @@ mod runtime;
 mod timer;
 
 pub use runtime::QuinnRuntime;
+
+#[doc = include_str!("../README.md")]
+#[cfg(doctest)]
+struct Readme;
