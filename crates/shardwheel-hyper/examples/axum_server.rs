@@ -1,4 +1,4 @@
-//! An axum server whose header and request timeouts run on shardwheel, with tokio's time driver off.
+//! An axum server whose header and request timeouts run on shardwheel.
 //!
 //! ```text
 //! cargo run -p shardwheel-hyper --example axum_server -- [PORT [SECONDS]]
@@ -97,7 +97,7 @@ async fn serve(listener: TcpListener, app: Router) {
 
 fn run(port: u16, seconds: u64) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_io()
+        .enable_all()
         .build()?;
     runtime.block_on(async {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;

@@ -4,18 +4,22 @@ use std::time::Duration;
 
 use shardwheel::{TimeoutSleep, Timer};
 
-/// `None` is the global engine. It then starts only when a request needs it, and servers that clone
-/// a service per request share no reference count.
+/// `None` is the default timer, which is looked up for each sleep. So a layer can be built before
+/// its runtime, a pause or a `fork`, and servers that clone a service per request share no
+/// reference count.
 #[derive(Clone, Debug)]
 pub(crate) struct EngineChoice(Option<Timer>);
 
 impl EngineChoice {
-    pub(crate) const GLOBAL: Self = Self(None);
+    pub(crate) const DEFAULT: Self = Self(None);
 
     #[inline]
     pub(crate) fn sleep(&self, limit: Duration) -> TimeoutSleep {
-        let timer = self.0.as_ref().unwrap_or_else(|| shardwheel::global());
-        TimeoutSleep::after(timer, limit)
+        let sleep = |timer: &Timer| TimeoutSleep::after(timer, limit);
+        match &self.0 {
+            Some(timer) => sleep(timer),
+            None => with_default_timer(sleep),
+        }
     }
 }
 
@@ -23,4 +27,12 @@ impl From<Timer> for EngineChoice {
     fn from(timer: Timer) -> Self {
         Self(Some(timer))
     }
+}
+
+fn with_default_timer<T>(make: impl FnOnce(&Timer) -> T) -> T {
+    #[cfg(feature = "tokio")]
+    if tokio::runtime::Handle::try_current().is_ok() {
+        return make(&shardwheel_tokio::timer());
+    }
+    make(shardwheel::global())
 }

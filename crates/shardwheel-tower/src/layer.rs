@@ -12,7 +12,7 @@ use crate::engine::EngineChoice;
 /// Wraps services in a [`Timeout`].
 ///
 /// `T` is a [`Duration`], or the function given to [`per_request`](Self::per_request). It uses the
-/// [global](shardwheel::global) engine unless [`timer`](Self::timer) names another.
+/// [default timer](crate#the-default-timer) unless [`timer`](Self::timer) names another.
 #[derive(Clone)]
 #[must_use]
 pub struct TimeoutLayer<T = Duration> {
@@ -25,7 +25,7 @@ impl TimeoutLayer {
     pub const fn new(timeout: Duration) -> Self {
         Self {
             timeout,
-            engine: EngineChoice::GLOBAL,
+            engine: EngineChoice::DEFAULT,
         }
     }
 }
@@ -58,7 +58,7 @@ impl<T> TimeoutLayer<T> {
     {
         Self {
             timeout,
-            engine: EngineChoice::GLOBAL,
+            engine: EngineChoice::DEFAULT,
         }
     }
 

@@ -17,11 +17,20 @@
 //! assert!(error.is::<Elapsed>());
 //! ```
 //!
-//! tower keeps that error behind a feature that depends on tokio, so tokio is compiled. It is never
-//! called: any executor will do. No feature of this crate changes which error a handler sees.
+//! tower keeps that error behind a feature that depends on tokio, so tokio is always compiled, but
+//! any executor will do. No feature of this crate changes which error a handler sees.
+//!
+//! # The default timer
+//!
+//! With no timer given, each sleep uses the current tokio runtime's timer, or else the
+//! [global](shardwheel::global) engine. So it follows tokio's paused clock, and works after `fork`.
+//!
+//! That panics in a tokio runtime that has no time driver. There, pass
+//! `shardwheel::global().clone()`, or turn the feature `tokio` off.
 //!
 //! # Features
 //!
+//! - `tokio`, on by default: the default timer looks for a tokio runtime.
 //! - `http`, off by default: the `http` module, with a timeout that answers with a status, and limits
 //!   on the bodies of requests and responses.
 
@@ -39,3 +48,7 @@ mod service;
 pub use future::ResponseFuture;
 pub use layer::TimeoutLayer;
 pub use service::Timeout;
+
+#[doc = include_str!("../README.md")]
+#[cfg(doctest)]
+struct Readme;

@@ -36,7 +36,7 @@ use crate::engine::EngineChoice;
 ///   down. Requests that are waiting at the shutdown fail at once.
 ///
 /// # Panics
-/// `call` panics if it uses the global engine and that cannot start.
+/// `call` panics if it uses the [default timer](crate#the-default-timer) and that cannot be had.
 #[derive(Clone)]
 pub struct Timeout<S, T = Duration> {
     inner: S,
@@ -45,9 +45,9 @@ pub struct Timeout<S, T = Duration> {
 }
 
 impl<S> Timeout<S> {
-    /// Gives every request to `inner` `timeout` to finish, on the global engine.
+    /// Gives every request to `inner` `timeout` to finish, on the default timer.
     pub const fn new(inner: S, timeout: Duration) -> Self {
-        Self::from_parts(inner, timeout, EngineChoice::GLOBAL)
+        Self::from_parts(inner, timeout, EngineChoice::DEFAULT)
     }
 }
 

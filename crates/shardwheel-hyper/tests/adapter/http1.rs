@@ -65,13 +65,26 @@ fn a_busy_keep_alive_client_is_kept_until_it_stops() {
 }
 
 #[test]
-fn the_default_timer_drops_a_silent_client_in_real_time() {
+fn the_global_engine_drops_a_silent_client_in_real_time() {
     run(async {
         let (start, limit) = (Instant::now(), SECOND / 20);
-        let (client, server) = serve(HyperTimer::default(), limit).await;
+        let (client, server) = serve(HyperTimer::new(shardwheel::global().clone()), limit).await;
         assert_timed_out(client, server).await;
         assert!(start.elapsed() >= limit);
     });
+}
+
+#[tokio::test]
+async fn the_default_timer_follows_a_clock_that_is_paused_after_it_was_made() {
+    let (timer, limit) = (HyperTimer::default(), 3600 * SECOND);
+    tokio::time::pause();
+    // Far from the system's clock, so that mixing the two shows.
+    tokio::time::advance(limit).await;
+    let start = tokio::time::Instant::now();
+    let (_client, server) = serve(timer, limit).await;
+    let outcome = tokio::time::timeout(2 * limit, server).await.unwrap();
+    assert!(outcome.unwrap().unwrap_err().is_timeout());
+    assert_eq!(start.elapsed().as_secs(), limit.as_secs());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The timer, alone and under real hyper servers on loopback, with tokio's time driver off.
+//! The timer, alone and under real hyper servers on loopback.
 
 mod http1;
 mod http2;

@@ -75,7 +75,11 @@ fn on_both_runtimes(test: impl AsyncFn(Server)) {
         (Builder::new_current_thread(), 1),
         (Builder::new_multi_thread(), 2),
     ] {
-        let runtime = builder.worker_threads(threads).enable_io().build().unwrap();
+        let runtime = builder
+            .worker_threads(threads)
+            .enable_all()
+            .build()
+            .unwrap();
         let server = Server {
             runtime: runtime.handle().clone(),
             threads,

@@ -12,7 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
-/// Runs a test for at most a minute. On one thread, a server is never polled while the clock moves.
+/// Runs a test for at most a minute, with no time driver. On one thread, a server is never polled
+/// while the clock moves.
 pub fn run(test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()

@@ -24,7 +24,7 @@ impl Settings {
         Self {
             frame,
             total: None,
-            engine: EngineChoice::GLOBAL,
+            engine: EngineChoice::DEFAULT,
         }
     }
 

@@ -21,9 +21,7 @@
 //!     .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, seconds(30)));
 //! ```
 //!
-//! # Panics
-//! Each uses the [global](shardwheel::global) engine unless its `timer` method names another. A
-//! call panics if that engine cannot start.
+//! Each uses the [default timer](crate#the-default-timer) unless its `timer` method names another.
 
 mod body;
 mod error;

@@ -26,7 +26,7 @@ impl TimeoutLayer {
         Self {
             status,
             timeout,
-            engine: EngineChoice::GLOBAL,
+            engine: EngineChoice::DEFAULT,
         }
     }
 

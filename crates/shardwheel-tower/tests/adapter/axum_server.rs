@@ -34,7 +34,7 @@ async fn status_line(server: SocketAddr, path: &str) -> String {
 fn a_slow_handler_gets_the_timeout_and_a_quick_one_does_not() {
     let timeout = ServiceBuilder::new()
         .layer(HandleErrorLayer::new(status_of))
-        .layer(TimeoutLayer::new(Duration::from_millis(20)));
+        .layer(TimeoutLayer::new(Duration::from_millis(20)).timer(shardwheel::global().clone()));
     let app = Router::new()
         .route("/quick", get(|| async { "hello" }))
         .route("/slow", get(std::future::pending::<()>))
