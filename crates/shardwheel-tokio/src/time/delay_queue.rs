@@ -11,6 +11,13 @@ use super::{Duration, Instant, Sleep, after, sleep_until};
 
 const TICK: Duration = Duration::from_millis(1);
 
+/// The queue keeps room for this many values, so that small bursts allocate nothing.
+const KEEP: usize = 1024;
+
+/// How often one poll may ask the wheel for a value. A late poll finds its alarm ready at once, tick
+/// after tick, and each of those ticks may have thousands of values to sort.
+const MAX_ROUNDS: usize = 4;
+
 const STALE_KEY: &str = "invalid key: its value has come out of the queue or been removed";
 
 /// A queue that yields each value once its deadline has come, as tokio-util's does.
@@ -68,7 +75,7 @@ impl<T> DelayQueue<T> {
     pub fn with_capacity(capacity: usize) -> Self {
         let now = Instant::now();
         Self {
-            wheel: Wheel::for_queue(now.into_std(), TICK),
+            wheel: Wheel::shrinking(now.into_std(), TICK, KEEP),
             origin: now,
             reached: now,
             alarm: None,
@@ -127,7 +134,7 @@ impl<T> DelayQueue<T> {
 
     /// Takes a value out early. `None` if it has come out or been removed already.
     pub fn try_remove(&mut self, key: &Key) -> Option<Expired<T>> {
-        let removed = self.take(*key, |wheel| wheel.remove(*key))?;
+        let removed = self.take(*key)?;
         if self.is_empty() {
             self.drop_alarm();
         }
@@ -198,60 +205,47 @@ impl<T> DelayQueue<T> {
     ///
     /// The queue stays usable after `None`, and the next insertion wakes the task that saw it.
     ///
+    /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
+    /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
+    ///
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
-        loop {
-            if let Some(expired) = self.pop() {
-                return Poll::Ready(Some(expired));
+        for _ in 0..MAX_ROUNDS {
+            if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
+                return Poll::Ready(self.take(key));
             }
-            match &mut self.waiting {
-                Some(waker) => waker.clone_from(cx.waker()),
-                None => self.waiting = Some(cx.waker().clone()),
-            }
-            let Some(alarm) = self.set_alarm() else {
-                return Poll::Ready(None);
+            let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());
+            waiting.clone_from(cx.waker());
+            let Some(next) = self.wheel.next_wakeup().map(Instant::from_std) else {
+                self.alarm = None;
+                return if self.is_empty() {
+                    Poll::Ready(None)
+                } else {
+                    Poll::Pending
+                };
             };
-            ready!(Pin::new(&mut *alarm).poll(cx));
-            self.reached = alarm.deadline();
-            self.alarm = None;
+            if next <= self.reached {
+                break;
+            }
+            let alarm = self.alarm.get_or_insert_with(|| sleep_until(next));
+            if alarm.deadline() != next {
+                Pin::new(&mut *alarm).reset(next);
+            }
+            ready!(Pin::new(alarm).poll(cx));
+            (self.reached, self.alarm) = (next, None);
         }
+        // The wheel has more to sort. Other tasks run first.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
-    fn pop(&mut self) -> Option<Expired<T>> {
-        let reached = self.reached.into_std();
-        // Finding the earliest value may take a search, which a poll that finds nothing is spared.
-        if self.wheel.next_wakeup()? > reached {
-            return None;
-        }
-        self.take(self.wheel.peek()?, |wheel| wheel.pop_expired(reached))
-    }
-
-    /// Describes the value that `key` names, and that `take` takes out of the wheel.
-    fn take(
-        &mut self,
-        key: Key,
-        take: impl FnOnce(&mut Wheel<T>) -> Option<T>,
-    ) -> Option<Expired<T>> {
+    fn take(&mut self, key: Key) -> Option<Expired<T>> {
         Some(Expired {
             deadline: self.wheel.deadline(key)?.into(),
-            value: take(&mut self.wheel)?,
+            value: self.wheel.remove(key)?,
             key,
         })
-    }
-
-    /// The alarm, set for no later than the earliest value. `None` if the queue is empty.
-    fn set_alarm(&mut self) -> Option<&mut Sleep> {
-        if let Some(alarm) = &mut self.alarm {
-            // The value that it was set for may have been removed or put off.
-            let nothing_before = self.wheel.next_wakeup().map(Instant::from_std);
-            if let Some(later) = nothing_before.filter(|&at| at > alarm.deadline()) {
-                Pin::new(alarm).reset(later);
-            }
-        } else {
-            self.alarm = Some(sleep_until(self.deadline(&self.peek()?)));
-        }
-        self.alarm.as_mut()
     }
 
     /// The first tick at or after `when`.
@@ -261,7 +255,7 @@ impl<T> DelayQueue<T> {
         when.checked_add(rest).unwrap_or(when)
     }
 
-    /// Sees to it that a waiting task polls again by `due`.
+    /// Makes sure that a waiting task polls again by `due`.
     fn wake_by(&mut self, due: Instant) {
         match &mut self.alarm {
             Some(alarm) if alarm.deadline() <= due => {}

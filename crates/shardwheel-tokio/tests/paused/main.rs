@@ -1,6 +1,7 @@
 //! The crate on tokio's paused clock.
 
 mod clock;
+mod delay_queue;
 mod differential;
 mod like_tokio;
 mod streams;

@@ -1,6 +1,7 @@
 //! Values that come out when their deadlines come.
 
 use std::fmt;
+use std::mem::replace;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
@@ -9,6 +10,9 @@ use super::Sleep;
 use crate::clock::{Estimate, Nanos, Tick};
 use crate::timer::Timer;
 use crate::wheel::{Deadline, Key, Wheel};
+
+/// The queue keeps room for this many values, so that small bursts allocate nothing.
+const KEEP: usize = 1024;
 
 /// A value that has come out of a [`DelayQueue`], from [`DelayQueue::poll_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,26 +64,26 @@ impl<T> DelayQueue<T> {
     pub fn new(timer: &Timer) -> Self {
         let clock = &timer.shared.clock;
         let mut queue = Self {
-            wheel: Wheel::for_queue(clock.ticks.origin(), clock.ticks.length().duration()),
+            wheel: Wheel::shrinking(clock.ticks.origin(), clock.ticks.length().duration(), KEEP),
             sleep: timer.sleep(Duration::MAX),
             alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
             waiting: None,
             estimate: Estimate::default(),
         };
-        queue.wheel.pop_tick(queue.reached);
+        queue.wheel.peek_tick(queue.reached);
         queue
     }
 
     /// Adds `value`, to come out `delay` from now.
     pub fn insert(&mut self, value: T, delay: Duration) -> Key {
-        let deadline = self.expect_after(delay);
+        let deadline = self.prepare_after(delay);
         self.wheel.insert_deadline(value, deadline)
     }
 
     /// Adds `value`, to come out at `deadline`.
     pub fn insert_at(&mut self, value: T, deadline: Instant) -> Key {
-        let deadline = self.expect_at(deadline);
+        let deadline = self.prepare_at(deadline);
         self.wheel.insert_deadline(value, deadline)
     }
 
@@ -94,13 +98,13 @@ impl<T> DelayQueue<T> {
 
     /// Moves a value's deadline to `delay` from now. False if the key is stale.
     pub fn reset(&mut self, key: Key, delay: Duration) -> bool {
-        let deadline = self.expect_after(delay);
+        let deadline = self.prepare_after(delay);
         self.wheel.reset_deadline(key, deadline)
     }
 
     /// Moves a value's deadline to `deadline`. False if the key is stale.
     pub fn reset_at(&mut self, key: Key, deadline: Instant) -> bool {
-        let deadline = self.expect_at(deadline);
+        let deadline = self.prepare_at(deadline);
         self.wheel.reset_deadline(key, deadline)
     }
 
@@ -155,10 +159,13 @@ impl<T> DelayQueue<T> {
     ///
     /// The queue stays usable after `None`, and the next insertion wakes the task that saw it.
     ///
+    /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
+    /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
+    ///
     /// # Panics
     /// As [`Sleep`] does, if it has to wait after shutdown.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        self.poll_due(cx).map(|due| due.map(|(_, _, value)| value))
+        self.poll_key(cx).map(|key| self.wheel.remove(key?))
     }
 
     /// As [`Self::poll_expired`], with the value's key and deadline.
@@ -178,54 +185,64 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// As [`Sleep`] does, if it has to wait after shutdown.
     pub fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
-        let due = ready!(self.poll_due(cx));
-        Poll::Ready(due.map(|(key, deadline, value)| Expired {
-            key,
-            deadline: deadline.instant(self.wheel.ticks()),
-            value,
-        }))
+        self.poll_key(cx).map(|key| {
+            Some(Expired {
+                key: key?,
+                deadline: self.wheel.deadline(key?)?,
+                value: self.wheel.remove(key?)?,
+            })
+        })
     }
 
-    fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Key, Deadline, T)>> {
+    /// Waits for a value to be due, and gives its key.
+    fn poll_key(&mut self, cx: &mut Context<'_>) -> Poll<Option<Key>> {
+        let mut has_read_clock = false;
         loop {
-            if let Some(due) = self.wheel.pop_entry(self.reached) {
-                return Poll::Ready(Some(due));
+            if let Some(key) = self.wheel.peek_tick(self.reached) {
+                return Poll::Ready(Some(key));
+            }
+            let next = self.wheel.next_tick().unwrap_or(Tick::NEVER);
+            if next <= self.reached {
+                // The wheel has more to sort. Other tasks run first.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
             }
             let clock = &self.sleep.shared().clock;
-            let now = clock.ticks.floor(clock.now());
-            let has_moved = std::mem::replace(&mut self.reached, now) != now;
-            if let Some(due) = has_moved.then(|| self.wheel.pop_entry(now)).flatten() {
-                return Poll::Ready(Some(due));
+            if !replace(&mut has_read_clock, true) {
+                let now = clock.ticks.floor(clock.now());
+                if replace(&mut self.reached, now) != now {
+                    continue;
+                }
             }
             self.waiting
                 .get_or_insert_with(|| cx.waker().clone())
                 .clone_from(cx.waker());
-            let next = self.wheel.next_tick().unwrap_or(Tick::NEVER);
-            if std::mem::replace(&mut self.alarm, next) != next {
+            if replace(&mut self.alarm, next) != next {
                 self.sleep.reset_idle(clock.ticks.instant_of_tick(next));
             }
             if self.is_empty() {
                 return Poll::Ready(None);
             }
             ready!(Pin::new(&mut self.sleep).poll(cx));
+            has_read_clock = false;
         }
     }
 
-    fn expect_after(&mut self, delay: Duration) -> Deadline {
+    fn prepare_after(&mut self, delay: Duration) -> Deadline {
         let clock = &self.sleep.shared().clock;
         let deadline = match Nanos::of(delay) {
             Nanos::ZERO => Deadline::at_once(clock.now()),
             delay => Deadline::at(clock.upper_bound(&mut self.estimate) + delay),
         };
-        self.expect(deadline)
+        self.wake_by(deadline)
     }
 
-    fn expect_at(&mut self, deadline: Instant) -> Deadline {
-        self.expect(Deadline::at(self.wheel.ticks().time_of(deadline)))
+    fn prepare_at(&mut self, deadline: Instant) -> Deadline {
+        self.wake_by(Deadline::at(self.wheel.ticks().time_of(deadline)))
     }
 
-    /// Sees to it that a waiting task polls again by `deadline`, which it returns.
-    fn expect(&mut self, deadline: Deadline) -> Deadline {
+    /// Makes sure that a waiting task polls again by `deadline`, which it returns.
+    fn wake_by(&mut self, deadline: Deadline) -> Deadline {
         let tick = deadline.tick(self.wheel.ticks());
         if self.is_empty() {
             self.wake();

@@ -5,16 +5,22 @@
 //! that reaches it, and the levels reach further as time passes. A cascade keeps this true by moving
 //! a slot's *last* value to the *front* of a slot exactly one level down.
 
-use std::fmt;
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 use super::deadline::Deadline;
+use super::heap::Heap;
 use super::list::List;
-use super::nodes::{Key, Links, NONE, Nodes, Place, Taken};
-use super::overdue::Overdue;
-use super::rings::{Contents, Rings, Slot, SlotId};
-use super::searches::Searches;
+use super::nodes::{Key, Links, NONE, Nodes, Place, UNLINKED};
+use super::rings::{CASCADE_STEP, Rings, Slot, SlotId};
 use crate::clock::{Nanos, Tick, Ticks};
+use crate::sync::{Gauge, Relaxed};
+
+/// The most values that one search for an expired value moves down: about a millisecond of work.
+const MAX_MOVES: u32 = 16 * CASCADE_STEP;
+
+/// A `peek` that reads no more values than this is cheap enough to repeat.
+const SHORT_SEARCH: u32 = if cfg!(test) { 2 } else { 32 };
 
 /// A hierarchical timing wheel for an event loop of your own, with no threads and no clock.
 ///
@@ -39,9 +45,11 @@ pub struct Wheel<T> {
     ticks: Ticks,
     nodes: Nodes<T>,
     rings: Rings<List>,
-    overdue: Overdue,
-    never: List,
-    searches: Searches,
+    heap: Heap,
+    /// The tick that `peek` found by a long search, or zero. `peek` cannot change the wheel, so the
+    /// next change moves the cursor there, which spares later searches. It is atomic only to keep
+    /// the wheel `Sync`.
+    peeked: Gauge,
     /// The slot of the cursor's tick, once every value of that tick has come down into it.
     due: Option<SlotId>,
     /// The last tick whose share of cascading has been done.
@@ -56,35 +64,25 @@ impl<T> Wheel<T> {
     #[must_use]
     #[track_caller]
     pub fn new(origin: Instant, tick: Duration) -> Self {
-        assert!(!tick.is_zero(), "a wheel's tick must not be zero");
-        Self::keeping(Ticks::new(origin, tick), 64, usize::MAX)
+        Self::shrinking(origin, tick, usize::MAX)
     }
 
-    /// The wheel of a delay queue. It gives memory back as it empties, but keeps room for small
-    /// bursts, so that they allocate nothing.
+    /// As [`Self::new`], but the wheel frees memory as it empties, a little with each value that
+    /// leaves. It keeps room for `keep` values, so that bursts of that size allocate nothing.
     ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
+    /// # Panics
+    /// If `tick` is zero.
     #[must_use]
-    pub fn for_queue(origin: Instant, tick: Duration) -> Self {
-        Self::keeping(Ticks::new(origin, tick), 64, 1024)
-    }
-
-    /// A wheel that gives memory back after a spike. It keeps room for a large batch, so that
-    /// filling and emptying it over and over allocates nothing.
-    pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
-        Self::keeping(ticks, size, 16_384)
-    }
-
-    /// A wheel of `size` slots per level, which as it empties frees all but room for `keep` values.
-    fn keeping(ticks: Ticks, size: usize, keep: usize) -> Self {
+    #[track_caller]
+    pub fn shrinking(origin: Instant, tick: Duration, keep: usize) -> Self {
+        assert!(!tick.is_zero(), "a wheel's tick must not be zero");
+        let ticks = Ticks::new(origin, tick);
         Self {
             ticks,
             nodes: Nodes::new(keep),
-            rings: Rings::new(size, ticks.length().0),
-            overdue: Overdue::new(keep),
-            never: List::default(),
-            searches: Searches::default(),
+            rings: Rings::new(64, ticks.length().0),
+            heap: Heap::new(keep),
+            peeked: Gauge::new(0),
             due: None,
             cascaded: Tick::NEVER.0,
         }
@@ -102,10 +100,9 @@ impl<T> Wheel<T> {
     /// Takes a value out before it expires. `None` if the key is stale.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.sort_if_wanted();
-        let taken = self.nodes.remove(key)?;
-        self.unfile(taken.links);
-        Some(taken.value)
+        self.advance_to_peeked();
+        self.nodes.get(key)?;
+        self.remove_index(key.index())
     }
 
     /// Moves a value's deadline to `at`. False if the key is stale.
@@ -119,8 +116,17 @@ impl<T> Wheel<T> {
     /// Call it until it returns `None`. After that, [`Self::next_wakeup`] is later than `now`.
     #[inline]
     pub fn pop_expired(&mut self, now: Instant) -> Option<T> {
-        let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
-        self.pop_tick(self.ticks.floor(now.min(Nanos::HORIZON)))
+        self.pop_tick(self.tick_at(now)?)
+    }
+
+    /// The key of the value that [`Self::pop_expired`] would take, after a bounded amount of work.
+    ///
+    /// A wheel that is polled long after [`Self::next_wakeup`] may have millions of values to sort
+    /// before it knows the first. `pop_expired` sorts them all in one call. This sorts a few
+    /// thousand and returns `None`, so call it again while `next_wakeup` is not after `now`.
+    #[inline]
+    pub fn peek_expired(&mut self, now: Instant) -> Option<Key> {
+        self.peek_tick(self.tick_at(now)?)
     }
 
     /// When to call [`Self::pop_expired`] next, or `None` if nothing will ever expire.
@@ -136,8 +142,9 @@ impl<T> Wheel<T> {
     /// The key of the value that will come out next, due or not. `None` if the wheel is empty.
     ///
     /// It takes constant time if deadlines were given in order, as with one fixed delay. Otherwise
-    /// it may search the values that are due at about the same time as the first. If that happens
-    /// often, the wheel's next change sorts them.
+    /// it may search the values that are due at about the same time as the first. The wheel's next
+    /// change then sorts those, at about the same cost, so that they are not searched again. From
+    /// then on, a value that is due before them takes logarithmic time.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -153,8 +160,8 @@ impl<T> Wheel<T> {
     /// ```
     #[must_use]
     pub fn peek(&self) -> Option<Key> {
-        let first = self.overdue.first().or_else(|| self.first_in_a_slot());
-        (self.nodes).key(first.map_or(self.never.head, |(_, index)| index))
+        let first = self.overdue().or_else(|| self.first_in_a_slot());
+        self.nodes.key(first.or(self.heap.first())?.1)
     }
 
     /// The value that `key` names. `None` if the key is stale.
@@ -188,8 +195,8 @@ impl<T> Wheel<T> {
     pub fn clear(&mut self) {
         self.due = None;
         self.rings.clear();
-        self.overdue.clear();
-        self.never = List::default();
+        self.heap.clear();
+        self.peeked = Gauge::new(0);
         self.nodes.clear();
     }
 
@@ -198,7 +205,7 @@ impl<T> Wheel<T> {
         // Rings that are built afresh may give this slot's id to a later tick.
         self.due = None;
         self.rings.shrink_to_fit();
-        self.overdue.shrink_to_fit();
+        self.heap.shrink_to_fit();
         self.nodes.shrink_to_fit();
     }
 
@@ -208,64 +215,69 @@ impl<T> Wheel<T> {
     }
 
     #[inline]
-    pub(crate) fn insert_tick(&mut self, value: T, tick: Tick) -> Key {
-        self.insert(value, Deadline::at(self.ticks.start(tick)), tick)
+    fn tick_at(&self, now: Instant) -> Option<Tick> {
+        let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
+        Some(self.ticks.floor(now.min(Nanos::HORIZON)))
     }
 
     #[inline(always)]
     pub(crate) fn insert_deadline(&mut self, value: T, deadline: Deadline) -> Key {
-        self.insert(value, deadline, deadline.tick(&self.ticks))
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, value: T, deadline: Deadline, tick: Tick) -> Key {
-        self.sort_if_wanted();
+        self.advance_to_peeked();
         let index = self.nodes.reserve();
-        let links = self.file(index, tick);
-        self.nodes.insert(value, deadline, links)
+        let filed = self.file(index, deadline);
+        self.nodes.insert(value, deadline, filed)
     }
 
     /// Takes out whichever value now has this [`Key::index`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove_index(&mut self, index: u32) -> Option<T> {
-        self.take(index).map(|taken| taken.value)
+        let (value, place, links) = self.nodes.remove(index)?;
+        self.unfile(place, links);
+        Some(value)
     }
 
     #[inline]
     pub(crate) fn reset_deadline(&mut self, key: Key, deadline: Deadline) -> bool {
-        self.sort_if_wanted();
+        self.advance_to_peeked();
         let Some(node) = self.nodes.get(key) else {
             return false;
         };
-        self.unfile(node.links);
-        let links = self.file(key.index(), deadline.tick(&self.ticks));
+        self.unfile(node.place, node.links);
+        let (place, links) = self.file(key.index(), deadline);
         let node = &mut self.nodes[key.index()];
-        (node.deadline, node.links) = (deadline, links);
+        (node.deadline, node.place, node.links) = (deadline, place, links);
         true
     }
 
     #[inline]
     pub(crate) fn pop_tick(&mut self, now: Tick) -> Option<T> {
-        self.pop_entry(now).map(|(_, _, value)| value)
+        let index = self.first_expired(now, u32::MAX)?;
+        self.remove_index(index)
     }
 
-    /// Takes out the first value, with its key and deadline, if it is due by tick `now`.
     #[inline]
-    pub(crate) fn pop_entry(&mut self, Tick(now): Tick) -> Option<(Key, Deadline, T)> {
-        let (tick, index) = match self.overdue.first().or_else(|| self.first_due()) {
-            Some(first) => first,
-            None => self.advance(now)?,
-        };
-        if tick > now {
-            return None;
-        }
-        let taken = self.take(index)?;
-        Some((taken.key, taken.deadline, taken.value))
+    pub(crate) fn peek_tick(&mut self, now: Tick) -> Option<Key> {
+        let index = self.first_expired(now, MAX_MOVES)?;
+        self.nodes.key(index)
     }
 
     pub(crate) fn next_tick(&self) -> Option<Tick> {
-        let overdue = self.overdue.first().map(|(tick, _)| tick);
+        let overdue = self.overdue().map(|(tick, _)| tick);
         overdue.or_else(|| self.rings.next_wakeup()).map(Tick)
+    }
+
+    /// The index of the first value, if it is due by `now` and is found within `moves` moves.
+    #[inline]
+    fn first_expired(&mut self, Tick(now): Tick, moves: u32) -> Option<u32> {
+        let first = self.overdue().or_else(|| self.first_due());
+        let (tick, index) = first.or_else(|| self.advance(now, moves))?;
+        (tick <= now).then_some(index)
+    }
+
+    /// The tick and index of the first value that is behind the cursor, and so before any slot's.
+    #[inline]
+    fn overdue(&self) -> Option<(u64, u32)> {
+        self.heap.first().filter(|&(tick, _)| tick != Tick::NEVER.0)
     }
 
     /// The tick and index of the first value in the slot that is being emptied.
@@ -276,117 +288,114 @@ impl<T> Wheel<T> {
     }
 
     /// Moves the cursor to the first value that is due by `now`, and returns its tick and index.
-    /// If there is none, it moves to `now` and does that tick's share of cascading.
+    /// If there is none, it moves to `now` and does that tick's share of cascading. It stops short
+    /// once it has moved `moves` values down.
     #[inline(never)]
-    fn advance(&mut self, now: u64) -> Option<(u64, u32)> {
+    fn advance(&mut self, now: u64, mut moves: u32) -> Option<(u64, u32)> {
         self.due = None;
         while let Some(slot) = self.rings.advance(now) {
             if slot.level() == 0 {
                 self.due = Some(slot);
                 return self.first_due();
             }
-            self.move_down(slot, u32::MAX);
+            if moves == 0 {
+                return None;
+            }
+            moves -= self.move_down(slot, moves);
         }
         if self.cascaded != self.rings.cursor() {
             let (slot, share) = self.rings.cascade()?;
             self.cascaded = self.rings.cursor();
-            self.move_down(slot, share);
+            self.move_down(slot, share.min(moves));
         }
         None
     }
 
-    fn move_down(&mut self, from: SlotId, most: u32) {
-        for _ in 0..most {
+    /// Moves up to `most` of a slot's values one level down, and returns how many it moved.
+    fn move_down(&mut self, from: SlotId, most: u32) -> u32 {
+        for moved in 0..most {
             let Some(list) = self.rings.leave(from) else {
-                return;
+                return moved;
             };
             let index = list.tail;
             let node = &self.nodes[index];
             let (Tick(tick), links) = (node.deadline.tick(&self.ticks), node.links);
             list.remove(&mut self.nodes, links);
             let (id, Slot { contents, earliest }) = self.rings.enter_below(from, tick);
-            let links =
-                contents.push_front(&mut self.nodes, index, [tick, *earliest], Place::Slot(id));
-            self.nodes[index].links = links;
+            let links = contents.push_front(&mut self.nodes, index, [tick, *earliest]);
+            let node = &mut self.nodes[index];
+            (node.place, node.links) = (Place::Slot(id), links);
         }
+        most
     }
 
     /// The tick and index of the first value of all the slots.
     fn first_in_a_slot(&self) -> Option<(u64, u32)> {
-        let mut first = (Tick::NEVER.0, NONE);
-        for (id, Slot { contents, earliest }) in self.rings.first_slots() {
-            if *earliest > first.0 {
-                continue;
+        let (mut first, mut is_long) = ((Tick::NEVER.0, NONE), false);
+        for Slot { contents, earliest } in self.rings.first_slots() {
+            if *earliest <= first.0 {
+                is_long |= contents.search_len() > SHORT_SEARCH;
+                let found = contents.earliest(&self.nodes, &self.ticks);
+                // On a tie the higher level wins, since its values are the older.
+                first = found.filter(|it| it.0 <= first.0).unwrap_or(first);
             }
-            self.searches.note(id, contents.unsorted(), contents.len());
-            let least = contents.earliest(&self.nodes, &self.ticks);
-            // On a tie the higher level wins, since its values are the older.
-            first = least.filter(|it| it.0 <= first.0).unwrap_or(first);
+        }
+        if is_long {
+            self.peeked.store(first.0, Relaxed);
         }
         (first.1 != NONE).then_some(first)
     }
 
     #[inline(always)]
-    fn sort_if_wanted(&mut self) {
-        if let Some(slot) = self.searches.take_wanted() {
-            self.sort(slot);
+    fn advance_to_peeked(&mut self) {
+        if *self.peeked.get_mut() != 0 {
+            let tick = mem::take(self.peeked.get_mut());
+            self.advance(tick, u32::MAX);
         }
     }
 
-    #[cold]
-    fn sort(&mut self, slot: SlotId) {
-        if let Some(list) = self.rings.rearrange(slot) {
-            list.sort(&mut self.nodes, &self.ticks);
-        }
-    }
-
+    /// Makes a place for the node at `index`, and returns it with the links that the node needs.
     #[inline(always)]
-    fn take(&mut self, index: u32) -> Option<Taken<T>> {
-        let taken = self.nodes.remove_index(index)?;
-        self.unfile(taken.links);
-        Some(taken)
-    }
-
-    /// Makes a place for the node at `index`, and returns the links that it must be given.
-    #[inline(always)]
-    fn file(&mut self, index: u32, Tick(tick): Tick) -> Links {
+    fn file(&mut self, index: u32, deadline: Deadline) -> (Place, Links) {
+        let Tick(tick) = deadline.tick(&self.ticks);
         if tick < self.rings.cursor() || tick == Tick::NEVER.0 {
-            // An overdue node is in no list, and its neighbours are never read.
-            let (prev, next) = (self.never.tail, NONE);
-            let place = self.file_without_a_slot(index, tick);
-            return Links { place, prev, next };
+            return (self.heap.insert(&mut self.nodes, index, tick), UNLINKED);
         }
         let (id, slot) = self.rings.enter_again(tick);
-        (slot.contents).push_back(&mut self.nodes, index, tick, Place::Slot(id))
-    }
-
-    /// It returns only what fits in registers. Whole links would come back through memory, and
-    /// stall the usual path too, where they are written in parts and read as one.
-    #[inline(never)]
-    fn file_without_a_slot(&mut self, index: u32, tick: u64) -> Place {
-        if tick == Tick::NEVER.0 {
-            let links = (self.never).push_back(&mut self.nodes, index, tick, Place::Never);
-            return links.place;
-        }
-        self.overdue.insert(&mut self.nodes, index, tick)
+        let links = slot.contents.push_back(&mut self.nodes, index, tick);
+        (Place::Slot(id), links)
     }
 
     /// Takes the node that had these links out of its place.
     #[inline(always)]
-    fn unfile(&mut self, links: Links) {
-        let Place::Slot(id) = links.place else {
-            return self.unfile_without_a_slot(links.place, links.prev, links.next);
-        };
-        let list = self.rings.leave(id).expect("the slot holds this node");
-        list.remove(&mut self.nodes, links);
+    fn unfile(&mut self, place: Place, links: Links) {
+        match place {
+            Place::Heap(position) => self.heap.remove(&mut self.nodes, position),
+            Place::Slot(id) => {
+                let list = self.rings.leave(id).expect("the slot holds this node");
+                list.remove(&mut self.nodes, links);
+            }
+        }
+    }
+}
+
+/// What only a port's keeper needs.
+impl<T> Wheel<T> {
+    pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
+        let wheel = Self::shrinking(ticks.origin(), ticks.length().duration(), 16_384);
+        let rings = Rings::new(size, ticks.length().0);
+        Self { rings, ..wheel }
     }
 
-    #[inline(never)]
-    fn unfile_without_a_slot(&mut self, place: Place, prev: u32, next: u32) {
-        match place {
-            Place::Overdue(position) => self.overdue.remove(&mut self.nodes, position),
-            _ => (self.never).remove(&mut self.nodes, Links { place, prev, next }),
-        }
+    #[inline]
+    pub(crate) fn insert_tick(&mut self, value: T, tick: Tick) -> Key {
+        self.insert_deadline(value, Deadline::at(self.ticks.start(tick)))
+    }
+
+    #[inline]
+    pub(crate) fn pop_entry(&mut self, now: Tick) -> Option<(u32, Deadline, T)> {
+        let index = self.first_expired(now, u32::MAX)?;
+        Some((index, self.nodes[index].deadline, self.remove_index(index)?))
     }
 }
 

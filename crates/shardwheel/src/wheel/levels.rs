@@ -1,4 +1,4 @@
-//! The workers' wheel: 32-bit keys, filed by tick.
+//! The shards' wheel: 32-bit keys, filed by tick.
 //!
 //! This type does not know a key's deadline. It hands back each key whose slot is reached, and the
 //! owner fires the timer or files it again. Cascading and moved deadlines are thus one mechanism.
@@ -7,7 +7,7 @@ use super::queue::{Arena, Queue};
 use super::rings::{Contents, Rings, SlotId};
 
 impl Contents for Queue {
-    /// What is due goes out before a long slot is sorted.
+    /// Keys that are due come out before a long slot cascades.
     const HIGHEST_FIRST: bool = false;
 
     #[inline]

@@ -5,9 +5,11 @@
 
 use std::iter;
 
-use super::nodes::{Links, NONE, Nodes, Place};
+use super::nodes::{Links, NONE, Nodes};
 use super::rings::Contents;
 use crate::clock::Ticks;
+
+const UNSORTED: u64 = u64::MAX;
 
 fn some(index: u32) -> Option<u32> {
     (index != NONE).then_some(index)
@@ -18,9 +20,7 @@ pub(super) struct List {
     pub(super) head: u32,
     pub(super) tail: u32,
     len: u32,
-    /// The nodes are in tick order, but for at most this many at the back.
-    unsorted: u32,
-    /// A tick that no node's exceeds. It is the greatest possible once any are unsorted.
+    /// While the nodes are in tick order, a tick that no node's exceeds. Otherwise [`UNSORTED`].
     latest: u64,
 }
 
@@ -30,7 +30,6 @@ impl Default for List {
             head: NONE,
             tail: NONE,
             len: 0,
-            unsorted: 0,
             latest: 0,
         }
     }
@@ -47,56 +46,31 @@ impl Contents for List {
 }
 
 impl List {
-    /// How many nodes at the back may be out of tick order. With one constant delay, none are.
-    pub(super) fn unsorted(&self) -> u32 {
-        self.unsorted.min(self.len)
+    /// How many nodes [`Self::earliest`] reads. With one fixed delay it is the first alone.
+    pub(super) fn search_len(&self) -> u32 {
+        if self.latest == UNSORTED { self.len } else { 1 }
     }
 
-    /// The tick and index of the first node of the earliest tick. It reads every unsorted node.
+    /// The tick and index of the first node of the earliest tick.
     pub(super) fn earliest<T>(&self, nodes: &Nodes<T>, ticks: &Ticks) -> Option<(u64, u32)> {
-        let backwards = iter::successors(some(self.tail), |&it| some(nodes[it].links.prev));
-        let candidates = backwards
-            .take(self.unsorted() as usize)
-            .chain(some(self.head));
+        let candidates = self.iter(nodes).take(self.search_len() as usize);
         let candidates = candidates.map(|index| (nodes[index].deadline.tick(ticks).0, index));
-        candidates.reduce(|behind, ahead| if ahead.0 <= behind.0 { ahead } else { behind })
-    }
-
-    /// Puts the nodes in tick order, and leaves those of one tick in the order that they had.
-    pub(super) fn sort<T>(&mut self, nodes: &mut Nodes<T>, ticks: &Ticks) {
-        let with_tick = |index| (nodes[index].deadline.tick(ticks).0, index);
-        let mut order = Vec::from_iter(self.iter(nodes).map(with_tick));
-        order.sort_by_key(|&(tick, _)| tick);
-        *self = Self::default();
-        for (tick, index) in order {
-            let place = nodes[index].links.place;
-            nodes[index].links = self.push_back(nodes, index, tick, place);
-        }
+        candidates.min_by_key(|&(tick, _)| tick)
     }
 
     /// Appends the node at `index`, and returns the links that it must be given.
     #[inline(always)]
-    pub(super) fn push_back<T>(
-        &mut self,
-        nodes: &mut Nodes<T>,
-        index: u32,
-        tick: u64,
-        place: Place,
-    ) -> Links {
+    pub(super) fn push_back<T>(&mut self, nodes: &mut Nodes<T>, index: u32, tick: u64) -> Links {
         let (prev, next) = (self.tail, NONE);
         if prev == NONE {
-            (self.head, self.unsorted, self.latest) = (index, 0, tick);
+            (self.head, self.latest) = (index, tick);
         } else {
             nodes[prev].links.next = index;
-            if tick < self.latest {
-                (self.unsorted, self.latest) = (self.unsorted.saturating_add(1), u64::MAX);
-            } else {
-                self.latest = tick;
-            }
+            self.latest = if tick < self.latest { UNSORTED } else { tick };
         }
         self.tail = index;
         self.len += 1;
-        Links { place, prev, next }
+        Links { prev, next }
     }
 
     /// As [`Self::push_back`], at the front. No tick in the list is before `earliest`.
@@ -106,25 +80,24 @@ impl List {
         nodes: &mut Nodes<T>,
         index: u32,
         [tick, earliest]: [u64; 2],
-        place: Place,
     ) -> Links {
         let (prev, next) = (NONE, self.head);
         if next == NONE {
-            (self.tail, self.unsorted, self.latest) = (index, 0, tick);
+            (self.tail, self.latest) = (index, tick);
         } else {
             nodes[next].links.prev = index;
             if tick > earliest {
-                (self.unsorted, self.latest) = (u32::MAX, u64::MAX);
+                self.latest = UNSORTED;
             }
         }
         self.head = index;
         self.len += 1;
-        Links { place, prev, next }
+        Links { prev, next }
     }
 
     /// Closes the gap that the node with these links leaves.
     #[inline(always)]
-    pub(super) fn remove<T>(&mut self, nodes: &mut Nodes<T>, Links { prev, next, .. }: Links) {
+    pub(super) fn remove<T>(&mut self, nodes: &mut Nodes<T>, Links { prev, next }: Links) {
         match prev {
             NONE => self.head = next,
             _ => nodes[prev].links.next = next,

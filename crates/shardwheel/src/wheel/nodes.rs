@@ -6,7 +6,7 @@
 //! When few nodes are in use, each removal also takes a few nodes off the end of the array. A node
 //! that still has a value becomes a *stray*: it moves to a sorted map, under the same index. Only an
 //! index past the end is looked up there, so other values pay nothing, and a long-lived value keeps
-//! no memory but its own. Strays move back when the array grows to reach them.
+//! no memory but its own. Strays move back, a few at a time, when the array grows to reach them.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -25,12 +25,10 @@ const CHUNK: usize = if cfg!(test) { 16 } else { 4096 };
 /// as several removals, so it should be the fate of few values.
 const SPARSE: usize = 16;
 
-/// The most nodes that one removal takes off the array: some microseconds of work. Being several
-/// times [`SPARSE`], it finishes the job well before the last value has gone.
-const SHRINK_STEP: usize = 8 * SPARSE;
-
-/// The threshold while a shrink is under way, which every removal is below.
-const SHRINKING: usize = usize::MAX;
+/// The most nodes that one removal takes off the array, or one insertion moves back: some
+/// microseconds of work. Being several times [`SPARSE`], it finishes a shrink well before the last
+/// value has gone.
+const RESIZE_STEP: usize = 8 * SPARSE;
 
 /// The index of no node.
 pub(super) const NONE: u32 = u32::MAX;
@@ -52,12 +50,6 @@ pub struct Key {
 struct Serial(NonZeroU64);
 
 impl Key {
-    #[inline]
-    fn new(index: u32, serial: NonZeroU64) -> Self {
-        let serial = Serial(serial);
-        Self { index, serial }
-    }
-
     /// The part of the key that is enough for an owner who knows that the value is still there.
     #[inline]
     pub(crate) fn index(self) -> u32 {
@@ -69,45 +61,35 @@ impl Key {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Place {
     Slot(SlotId),
-    /// At this position in the heap of overdue values.
-    Overdue(u32),
-    /// In the list of values whose deadline means never.
-    Never,
+    /// At this position in the heap.
+    Heap(u32),
 }
 
-/// A node's place, and its neighbours in a list. A vacant node's are other vacant nodes.
+/// A node's neighbours in its slot. A vacant node's are other vacant nodes.
 #[derive(Clone, Copy)]
 pub(super) struct Links {
-    pub(super) place: Place,
     pub(super) prev: u32,
     pub(super) next: u32,
 }
 
+pub(super) const UNLINKED: Links = Links {
+    prev: NONE,
+    next: NONE,
+};
+
 pub(super) struct Node<T> {
-    /// The value, with its key's serial.
-    held: Option<(NonZeroU64, T)>,
+    /// The value, with its key's serial. `None` in a vacant node.
+    held: Option<(Serial, T)>,
     pub(super) deadline: Deadline,
+    pub(super) place: Place,
     pub(super) links: Links,
 }
 
 impl<T> Node<T> {
     #[inline]
-    fn matches(&self, key: Key) -> bool {
-        matches!(self.held, Some((serial, _)) if serial == { key.serial.0 })
-    }
-
-    #[inline]
     pub(super) fn value(&self) -> Option<&T> {
         self.held.as_ref().map(|(_, value)| value)
     }
-}
-
-/// What is left of a node that has been vacated. It has yet to be taken out of its place.
-pub(super) struct Taken<T> {
-    pub(super) key: Key,
-    pub(super) value: T,
-    pub(super) deadline: Deadline,
-    pub(super) links: Links,
 }
 
 pub(super) struct Nodes<T> {
@@ -121,8 +103,6 @@ pub(super) struct Nodes<T> {
     next_serial: NonZeroU64,
     /// The array shrinks by itself only as far as this length.
     keep: usize,
-    /// A removal that leaves fewer values than this shrinks the array.
-    shrink_below: usize,
 }
 
 /// The map of strays would also ask for `T: RefUnwindSafe`, though it owns its values as a `Vec` does.
@@ -138,7 +118,6 @@ impl<T> Nodes<T> {
             len: 0,
             next_serial: NonZeroU64::MIN,
             keep,
-            shrink_below: 0,
         }
     }
 
@@ -169,13 +148,15 @@ impl<T> Nodes<T> {
     /// The node that `key` names, unless the key is stale.
     #[inline]
     pub(super) fn get(&self, key: Key) -> Option<&Node<T>> {
-        self.at(key.index).filter(|node| node.matches(key))
+        let is_named = |node: &&Node<T>| matches!(node.held, Some((it, _)) if it == key.serial);
+        self.at(key.index).filter(is_named)
     }
 
     /// The key of the value at `index`, if there is one.
+    #[inline]
     pub(super) fn key(&self, index: u32) -> Option<Key> {
         let &(serial, _) = self.at(index)?.held.as_ref()?;
-        Some(Key::new(index, serial))
+        Some(Key { index, serial })
     }
 
     /// The index that the next [`Self::insert`] will use. It must be called before each one.
@@ -188,39 +169,24 @@ impl<T> Nodes<T> {
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, value: T, deadline: Deadline, links: Links) -> Key {
-        let (index, serial) = (self.vacant, self.next_serial);
-        self.next_serial = serial.checked_add(1).expect("serials last for centuries");
+    pub(super) fn insert(&mut self, value: T, deadline: Deadline, at: (Place, Links)) -> Key {
+        let (index, serial) = (self.vacant, Serial(self.next_serial));
+        self.next_serial = (self.next_serial.checked_add(1)).expect("serials last for centuries");
         self.len += 1;
         let node = &mut self[index];
         let next_vacant = node.links.next;
-        *node = Node {
-            held: Some((serial, value)),
-            deadline,
-            links,
-        };
+        (node.held, node.deadline) = (Some((serial, value)), deadline);
+        (node.place, node.links) = at;
         self.vacant = next_vacant;
-        Key::new(index, serial)
+        Key { index, serial }
     }
 
-    /// Takes the value that `key` names, unless the key is stale.
+    /// Takes the value at `index`, if there is one. The caller takes it out of its place.
     #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key) -> Option<Taken<T>> {
-        self.remove_if(key.index, |node| node.matches(key))
-    }
-
-    /// Takes the value at `index`, if there is one.
-    #[inline(always)]
-    pub(super) fn remove_index(&mut self, index: u32) -> Option<Taken<T>> {
-        self.remove_if(index, |_| true)
-    }
-
-    #[inline(always)]
-    fn remove_if(&mut self, index: u32, wanted: impl Fn(&Node<T>) -> bool) -> Option<Taken<T>> {
+    pub(super) fn remove(&mut self, index: u32) -> Option<(T, Place, Links)> {
         let first_vacant = self.vacant;
-        let node = self.at_mut(index).filter(|node| wanted(node))?;
-        let (serial, value) = node.held.take()?;
-        let (deadline, links) = (node.deadline, node.links);
+        let node = self.at_mut(index)?;
+        let removed = (node.held.take()?.1, node.place, node.links);
         node.links.next = first_vacant;
         if (index as usize) < self.end {
             self.vacant = index;
@@ -228,49 +194,41 @@ impl<T> Nodes<T> {
                 self[first_vacant].links.prev = index;
             }
         } else {
-            self.forget_stray(index);
+            self.strays.remove(&index);
         }
         self.len -= 1;
-        if self.len < self.shrink_below {
+        if self.end > self.keep && self.is_emptier_than(SPARSE) {
             self.shrink_a_step();
         }
-        Some(Taken {
-            key: Key::new(index, serial),
-            value,
-            deadline,
-            links,
-        })
+        Some(removed)
     }
 
-    #[cold]
-    fn forget_stray(&mut self, index: u32) {
-        self.strays.remove(&index);
-        if self.shrink_below != SHRINKING {
-            self.wait_until_sparse();
-        }
-    }
-
-    /// Adds one vacant node to an array that has none, after any strays whose place comes first.
+    /// Adds one vacant node when there is none, after any strays whose place comes first.
     #[inline(never)]
     fn grow(&mut self) {
-        assert!(
-            self.end + self.strays.len() < NONE as usize,
-            "a wheel holds at most four billion timers"
-        );
-        while let Some(stray) = self.strays.remove(&(self.end as u32)) {
-            self.push(stray);
+        for _ in 0..RESIZE_STEP {
+            match self.strays.remove(&(self.end as u32)) {
+                Some(stray) => self.push(stray),
+                None => break,
+            }
         }
-        self.vacant = self.end as u32;
-        self.push(Node {
+        let node = Node {
             held: None,
             deadline: Deadline::default(),
-            links: Links {
-                place: Place::Never,
-                prev: NONE,
-                next: NONE,
-            },
-        });
-        self.wait_until_sparse();
+            place: Place::Heap(NONE),
+            links: UNLINKED,
+        };
+        // While strays still block the array's end, the new node is one more, after the last.
+        let is_blocked = self.strays.contains_key(&(self.end as u32));
+        let last_stray = self.strays.keys().next_back().filter(|_| is_blocked);
+        let index = last_stray.map_or(self.end as u32, |last| last + 1);
+        assert!(index != NONE, "a wheel holds at most four billion timers");
+        self.vacant = index;
+        if is_blocked {
+            self.strays.insert(index, node);
+        } else {
+            self.push(node);
+        }
     }
 
     #[inline]
@@ -291,7 +249,7 @@ impl<T> Nodes<T> {
         let index = self.end as u32;
         let node = self.chunks[self.end / CHUNK].pop();
         let node = node.expect("the chunks hold `end` nodes");
-        let Links { prev, next, .. } = node.links;
+        let Links { prev, next } = node.links;
         if node.held.is_some() {
             self.strays.insert(index, node);
         } else if index == self.vacant {
@@ -304,48 +262,35 @@ impl<T> Nodes<T> {
         }
     }
 
-    fn wait_until_sparse(&mut self) {
-        let sparse = self.strays.len() + self.end / SPARSE;
-        self.shrink_below = if self.end > self.keep { sparse } else { 0 };
+    /// Whether fewer than one in `ratio` of the array's nodes are in use.
+    #[inline]
+    fn is_emptier_than(&self, ratio: usize) -> bool {
+        ratio * (self.len - self.strays.len()) < self.end
     }
 
-    fn is_half_full(&self) -> bool {
-        self.end <= 2 * (self.len - self.strays.len())
-    }
-
-    /// Works towards an array that is half full, or no longer than `keep`.
     #[cold]
     fn shrink_a_step(&mut self) {
-        for _ in 0..SHRINK_STEP {
-            if self.end <= self.keep || self.is_half_full() {
-                return self.finish_shrinking();
-            }
+        for _ in 0..RESIZE_STEP.min(self.end - self.keep) {
             self.pop();
         }
-        self.free_empty_chunks();
-        self.shrink_below = SHRINKING;
+        self.free_spare_room();
     }
 
-    fn free_empty_chunks(&mut self) {
+    fn free_spare_room(&mut self) {
         let in_use = self.end.div_ceil(CHUNK);
         self.chunks.drain(in_use..).for_each(os::free);
-    }
-
-    fn finish_shrinking(&mut self) {
-        self.free_empty_chunks();
         if let [only] = &mut self.chunks[..] {
-            only.shrink_to_fit();
+            only.shrink_to(self.end.next_power_of_two());
         }
-        self.wait_until_sparse();
     }
 
     /// Shrinks the array at once, until it is half full and ends with a value.
     pub(super) fn shrink_to_fit(&mut self) {
         let ends_vacant = |it: &Self| it.end != 0 && it[it.end as u32 - 1].held.is_none();
-        while !self.is_half_full() || ends_vacant(self) {
+        while self.is_emptier_than(2) || ends_vacant(self) {
             self.pop();
         }
-        self.finish_shrinking();
+        self.free_spare_room();
         self.chunks.shrink_to_fit();
     }
 
@@ -359,7 +304,7 @@ impl<T> Nodes<T> {
         old.chunks.iter_mut().for_each(Vec::clear);
         self.chunks = old.chunks;
         if old.end > self.keep {
-            self.free_empty_chunks();
+            self.free_spare_room();
         }
     }
 

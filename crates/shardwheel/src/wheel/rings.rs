@@ -48,7 +48,7 @@ pub(super) trait Contents: Clone + Default {
 #[derive(Clone, Default)]
 pub(super) struct Slot<C> {
     pub(super) contents: C,
-    /// The least tick filed here since the slot was last empty.
+    /// The earliest tick filed here since the slot was last empty.
     pub(super) earliest: u64,
 }
 
@@ -247,14 +247,8 @@ impl<C: Contents> Rings<C> {
     }
 
     /// The first occupied slot of each level that has one, from the lowest level up.
-    pub(super) fn first_slots(&self) -> impl Iterator<Item = (SlotId, &Slot<C>)> {
-        let ids = (self.first_occupied()).filter_map(|(level, number)| self.id(level, number));
-        ids.filter_map(|id| Some((id, self.slot(id)?)))
-    }
-
-    /// The contents of a slot, for the caller to put in another order.
-    pub(super) fn rearrange(&mut self, id: SlotId) -> Option<&mut C> {
-        Some(&mut self.slots.get_mut(id.index())?.contents)
+    pub(super) fn first_slots(&self) -> impl Iterator<Item = &Slot<C>> {
+        (self.first_occupied()).filter_map(|(level, number)| self.slot(self.id(level, number)?))
     }
 
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.

@@ -154,6 +154,44 @@ fn many_values_cost_the_engine_one_timer() {
     assert_eq!(it.run(101_000).len(), 100_000);
 }
 
+/// Inserts 100,000 values that are due in no order within one second, an hour from now.
+fn insert_leases(it: &mut Consumer) {
+    let mut random = Random(3);
+    for _ in 0..100_000 {
+        let delay = random.below(1000);
+        it.queue.insert(delay.div_ceil(10), HOUR + ms(delay));
+    }
+}
+
+#[test]
+fn a_late_poll_sorts_a_few_thousand_values_and_then_yields() {
+    let mut it = Consumer::new();
+    insert_leases(&mut it);
+    it.sim.advance(2 * HOUR);
+    let (mut yields, mut out) = (0, Vec::new());
+    while !it.queue.is_empty() {
+        out.extend(it.drain());
+        yields += it.waiter.wakes.take().len();
+    }
+    assert!(out.len() == 100_000 && out.is_sorted());
+    assert!(yields >= 100_000 / 8192, "{yields}");
+}
+
+#[test]
+fn a_punctual_task_has_its_values_sorted_ahead_of_time() {
+    let mut it = Consumer::new();
+    insert_leases(&mut it);
+    assert_eq!((it.drain(), it.run(3_500_000)), (vec![], vec![]));
+    for _ in 1..10_000 {
+        assert_eq!(it.run(10), []);
+    }
+    for tick in 0..=100 {
+        let values = it.run(10);
+        assert!(!values.is_empty() && values.iter().all(|&it| it == tick));
+    }
+    assert!(it.queue.is_empty());
+}
+
 #[test]
 fn shutdown_wakes_the_waiting_task_whose_poll_then_panics() {
     let mut it = Consumer::new();

@@ -5,13 +5,27 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
-use crate::wheel::CASCADE_STEP;
+use crate::wheel::rings::Contents;
 use crate::wheel::steps::{Step, step};
 
 /// It keeps room for few values, so that shrinking is tried too.
 fn wheel_of<T>(size: usize, tick_nanos: u64) -> Wheel<T> {
-    let ticks = Ticks::new(Instant::now(), Duration::from_nanos(tick_nanos));
-    Wheel::keeping(ticks, size, 16)
+    let mut wheel = Wheel::shrinking(Instant::now(), Duration::from_nanos(tick_nanos), 16);
+    wheel.rings = Rings::new(size, tick_nanos);
+    wheel
+}
+
+fn insert<T>(wheel: &mut Wheel<T>, value: T, tick: u64) -> Key {
+    wheel.insert_at(value, wheel.ticks.instant_of_tick(Tick(tick)))
+}
+
+/// The sum of the values' levels. Each move down takes one off it.
+fn height<T>(wheel: &Wheel<T>, keys: &[Key]) -> usize {
+    let level = |key: &Key| match wheel.nodes.get(*key)?.place {
+        Place::Slot(id) => Some(id.level()),
+        Place::Heap(_) => None,
+    };
+    keys.iter().filter_map(level).sum()
 }
 
 fn check<T>(wheel: &Wheel<T>) {
@@ -19,20 +33,18 @@ fn check<T>(wheel: &Wheel<T>) {
         let (mut prev, mut ticks) = (NONE, Vec::new());
         for index in list.iter(&wheel.nodes) {
             let node = &wheel.nodes[index];
-            assert_eq!((node.links.place, node.links.prev), (place, prev));
+            assert_eq!((node.place, node.links.prev), (place, prev));
             ticks.push(node.deadline.tick(&wheel.ticks).0);
             prev = index;
         }
         assert_eq!((list.tail, list.len() as usize), (prev, ticks.len()));
-        assert!(ticks[..ticks.len() - list.unsorted() as usize].is_sorted());
+        assert!(list.search_len() > 1 || ticks.is_sorted());
         ticks
     };
     let in_slots = wheel
         .rings
         .check(|id, list| ticks_in(Place::Slot(id), list));
-    let never = ticks_in(Place::Never, &wheel.never).len();
-    let overdue = wheel.overdue.check(&wheel.nodes);
-    assert_eq!(in_slots + never + overdue, wheel.len());
+    assert_eq!(in_slots + wheel.heap.check(&wheel.nodes), wheel.len());
     wheel.nodes.check();
 }
 
@@ -44,6 +56,9 @@ enum Extra {
     InsertNever,
     RemoveAllBut(usize),
     PopOne,
+    /// Looks for an expired value, which may leave a slot partly moved down.
+    PeekExpired(u64),
+    Peek,
     ShrinkToFit,
     Clear,
 }
@@ -55,6 +70,8 @@ fn extra() -> impl Strategy<Value = Extra> {
         3 => Just(Extra::InsertNever),
         4 => (2..40usize).prop_map(Extra::RemoveAllBut),
         8 => Just(Extra::PopOne),
+        12 => (0..600u64).prop_map(Extra::PeekExpired),
+        4 => Just(Extra::Peek),
         4 => Just(Extra::ShrinkToFit),
         1 => Just(Extra::Clear),
     ]
@@ -101,7 +118,7 @@ impl Model {
         due.is_some_and(|id| self.live.remove(&id).is_some())
     }
 
-    fn check(&self) {
+    fn check(&mut self, forgets_peek: bool) {
         let Self { wheel, live, .. } = self;
         check(wheel);
         assert_eq!(
@@ -112,6 +129,10 @@ impl Model {
         let earliest = self.first().filter(|it| it.1 != NEVER);
         assert_eq!(wheel.next_wakeup().is_some(), earliest.is_some());
         assert!(wheel.next_wakeup() <= earliest.map(|it| self.instant(it.1)));
+        // A peek at every step would keep the cursor ahead, and most values out of the slots.
+        if forgets_peek {
+            self.wheel.peeked = Gauge::new(0);
+        }
     }
 }
 
@@ -150,7 +171,14 @@ proptest! {
                 }
             }
             match extra {
-                Extra::Nothing => {}
+                Extra::Nothing | Extra::Peek => {}
+                Extra::PeekExpired(later) => {
+                    now += later;
+                    let due = it.first().filter(|it| it.1 <= now).map(|(id, _)| it.keys[id]);
+                    let found = it.wheel.peek_expired(it.instant(now));
+                    let has_more = it.wheel.next_tick().is_some_and(|tick| tick.0 <= now);
+                    prop_assert!(found == due || (found.is_none() && has_more));
+                }
                 Extra::Tie(which) => {
                     let other = it.live.values().nth(which % it.live.len().max(1));
                     it.insert(other.map_or(now, |&(tick, _)| tick));
@@ -173,7 +201,7 @@ proptest! {
                     it.live.clear();
                 }
             }
-            it.check();
+            it.check(!matches!(extra, Extra::Peek));
         }
         for (id, &key) in it.keys.iter().enumerate() {
             let deadline = it.live.get(&id).map(|&(tick, _)| it.instant(tick));
@@ -187,14 +215,14 @@ proptest! {
 fn a_long_slot_moves_down_a_step_at_a_time_and_later_ties_stay_behind_it() {
     // A tick of 1 µs is paced at two values, so twenty need ten ticks.
     let mut wheel = wheel_of(64, 1_000);
-    let keys = Vec::from_iter((0..20).map(|value| wheel.insert_tick(value, Tick(650))));
+    let keys = Vec::from_iter((0..20).map(|value| insert(&mut wheel, value, 650)));
     for (steps, now) in (1..).zip([630, 632, 634, 636]) {
         assert_eq!(wheel.next_tick(), Some(Tick(now)));
         assert_eq!(wheel.pop_tick(Tick(now)), None);
-        let is_down = |key: &&Key| matches!(wheel.nodes[key.index()].links.place, Place::Slot(id) if id.level() == 0);
+        let is_down = |key: &&Key| matches!(wheel.nodes[key.index()].place, Place::Slot(id) if id.level() == 0);
         let down = keys.iter().filter(is_down).count();
         assert_eq!(down, steps * CASCADE_STEP as usize);
-        wheel.insert_tick(19 + steps, Tick(650));
+        insert(&mut wheel, 19 + steps, 650);
         assert_eq!(wheel.peek(), Some(keys[0]));
     }
     assert!(std::iter::from_fn(|| wheel.pop_tick(Tick(650))).eq(0..24));
@@ -203,7 +231,7 @@ fn a_long_slot_moves_down_a_step_at_a_time_and_later_ties_stay_behind_it() {
 #[test]
 fn the_array_shrinks_a_step_at_a_time_round_a_survivor_that_keeps_its_index() {
     let mut wheel = wheel_of(8, 1);
-    let mut keys = Vec::from_iter((0..2_000).map(|value| wheel.insert_tick(value, Tick(9))));
+    let mut keys = Vec::from_iter((0..2_000).map(|value| insert(&mut wheel, value, 9)));
     let (survivor, mut end) = (keys.pop().unwrap(), 2_000);
     for key in keys {
         wheel.remove_index(key.index()).unwrap();
@@ -212,7 +240,7 @@ fn the_array_shrinks_a_step_at_a_time_round_a_survivor_that_keeps_its_index() {
     }
     assert!(matches!(wheel.nodes.check(), (..=32, 1)));
     for value in 0..2_000 {
-        assert_ne!(wheel.insert_tick(value, Tick(9)).index(), survivor.index());
+        assert_ne!(insert(&mut wheel, value, 9).index(), survivor.index());
     }
     assert_eq!(wheel.nodes.check(), (2_001, 0));
     assert_eq!(wheel.peek(), Some(survivor));
@@ -226,13 +254,13 @@ fn peeking_at_every_step_does_not_search_a_long_slot_every_time() {
     let (mut steps, mut out) = (0, Vec::new());
     let mut peek = |wheel: &Wheel<_>| {
         let slots = wheel.rings.first_slots();
-        steps += slots.map(|it| it.1.contents.unsorted()).sum::<u32>();
+        steps += slots.map(|it| it.contents.search_len()).sum::<u32>();
         wheel.peek()
     };
     // All of these ticks are in one slot.
     for number in 0..5_000 {
         let tick = random.u64(8192..12_288);
-        wheel.insert_tick((tick, number), Tick(tick));
+        insert(&mut wheel, (tick, number), tick);
         peek(&wheel);
     }
     while let Some(key) = peek(&wheel) {
@@ -244,12 +272,44 @@ fn peeking_at_every_step_does_not_search_a_long_slot_every_time() {
 }
 
 #[test]
+fn a_late_search_moves_a_bounded_number_of_values_in_each_call() {
+    let (mut wheel, mut random) = (wheel_of(64, 1), fastrand::Rng::with_seed(1));
+    let keys = Vec::from_iter((0..2_000).map(|_| insert(&mut wheel, (), random.u64(8192..12_288))));
+    let (mut before, mut calls) = (height(&wheel, &keys), 0);
+    while wheel.peek_tick(Tick(20_000)).is_none() {
+        let after = height(&wheel, &keys);
+        assert_eq!(before - after, MAX_MOVES as usize);
+        (before, calls) = (after, calls + 1);
+    }
+    assert!(calls >= 2_000 / MAX_MOVES);
+}
+
+#[test]
+fn a_long_run_of_strays_moves_back_a_step_at_a_time() {
+    let mut wheel = wheel_of(8, 1);
+    let mut keys = Vec::from_iter((0..8_000).map(|value| insert(&mut wheel, value, 9)));
+    keys.drain(..7_550).for_each(|key| _ = wheel.remove(key));
+    let (mut end, strays) = wheel.nodes.check();
+    assert_eq!(strays, 450);
+    for value in 8_000..16_000 {
+        insert(&mut wheel, value, 9);
+        // Checking is slow, and the array grows by one node at a time until it meets the run.
+        if value >= 15_500 {
+            let before = mem::replace(&mut end, wheel.nodes.check().0);
+            assert!(value == 15_500 || end - before <= 129);
+        }
+    }
+    assert_eq!(wheel.nodes.check(), (8_450, 0));
+    assert!(std::iter::from_fn(|| wheel.pop_tick(Tick(9))).eq(7_550..16_000));
+}
+
+#[test]
 fn an_earlier_now_expires_nothing_early() {
     let mut wheel = wheel_of(8, 1);
     assert_eq!(wheel.pop_tick(Tick(100)), None);
-    wheel.insert_tick('a', Tick(50));
-    wheel.insert_tick('b', Tick(100));
-    assert_eq!(wheel.overdue.check(&wheel.nodes), 1);
+    insert(&mut wheel, 'a', 50);
+    insert(&mut wheel, 'b', 100);
+    assert_eq!(wheel.heap.check(&wheel.nodes), 1);
     assert_eq!(format!("{wheel:?}"), "Wheel { tick: 1ns, len: 2, .. }");
     assert_eq!(wheel.pop_tick(Tick(49)), None);
     assert_eq!(

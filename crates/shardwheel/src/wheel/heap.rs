@@ -1,4 +1,4 @@
-//! Values that were filed for a tick which the wheel had already passed, and so have no slot.
+//! Values whose tick has no slot: it was behind the cursor when they were filed, or it means never.
 //!
 //! They are in a binary heap, by tick and then by arrival. Each node knows its position, so that it
 //! can be removed from the middle. A sorted map would do the same, but allocates as it churns.
@@ -12,17 +12,17 @@ struct Item {
     index: u32,
 }
 
-pub(super) struct Overdue {
-    heap: Vec<Item>,
+pub(super) struct Heap {
+    items: Vec<Item>,
     arrivals: u64,
     /// The heap shrinks by itself only as far as this capacity.
     keep: usize,
 }
 
-impl Overdue {
+impl Heap {
     pub(super) fn new(keep: usize) -> Self {
         Self {
-            heap: Vec::new(),
+            items: Vec::new(),
             arrivals: 0,
             keep,
         }
@@ -31,10 +31,11 @@ impl Overdue {
     /// The tick and index of the first value.
     #[inline]
     pub(super) fn first(&self) -> Option<(u64, u32)> {
-        self.heap.first().map(|item| (item.tick, item.index))
+        self.items.first().map(|item| (item.tick, item.index))
     }
 
     /// Adds the node at `index`, and returns its place.
+    #[inline(never)]
     pub(super) fn insert<T>(&mut self, nodes: &mut Nodes<T>, index: u32, tick: u64) -> Place {
         self.arrivals += 1;
         let item = Item {
@@ -42,14 +43,15 @@ impl Overdue {
             arrival: self.arrivals,
             index,
         };
-        self.heap.push(item);
-        self.sift(nodes, self.heap.len() - 1, item)
+        self.items.push(item);
+        self.sift(nodes, self.items.len() - 1, item)
     }
 
+    #[inline(never)]
     pub(super) fn remove<T>(&mut self, nodes: &mut Nodes<T>, position: u32) {
         let position = position as usize;
-        self.heap.swap_remove(position);
-        if let Some(&moved) = self.heap.get(position) {
+        self.items.swap_remove(position);
+        if let Some(&moved) = self.items.get(position) {
             self.sift(nodes, position, moved);
         }
         self.shrink_if_sparse();
@@ -59,9 +61,9 @@ impl Overdue {
     fn sift<T>(&mut self, nodes: &mut Nodes<T>, mut hole: usize, item: Item) -> Place {
         let mut put = |heap: &mut [Item], position: usize, item: Item| {
             heap[position] = item;
-            nodes[item.index].links.place = Place::Overdue(position as u32);
+            nodes[item.index].place = Place::Heap(position as u32);
         };
-        let heap = &mut self.heap[..];
+        let heap = &mut self.items[..];
         loop {
             let (parent, left) = (hole.saturating_sub(1) / 2, 2 * hole + 1);
             let child = left + usize::from(heap.get(left + 1).is_some_and(|it| *it < heap[left]));
@@ -71,7 +73,7 @@ impl Overdue {
                 child
             } else {
                 put(heap, hole, item);
-                return Place::Overdue(hole as u32);
+                return Place::Heap(hole as u32);
             };
             put(heap, hole, heap[next]);
             hole = next;
@@ -79,28 +81,28 @@ impl Overdue {
     }
 
     fn shrink_if_sparse(&mut self) {
-        if self.heap.len() < self.heap.capacity() / 4 {
-            self.heap.shrink_to(self.keep.max(2 * self.heap.len()));
+        if self.items.len() < self.items.capacity() / 4 {
+            self.items.shrink_to(self.keep.max(2 * self.items.len()));
         }
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
-        self.heap.shrink_to_fit();
+        self.items.shrink_to_fit();
     }
 
     pub(super) fn clear(&mut self) {
-        self.heap.clear();
+        self.items.clear();
         self.shrink_if_sparse();
     }
 
     /// Checks every invariant, and returns how many values there are.
     #[cfg(test)]
     pub(super) fn check<T>(&self, nodes: &Nodes<T>) -> usize {
-        for (position, item) in self.heap.iter().enumerate() {
-            let place = Place::Overdue(position as u32);
-            assert_eq!(nodes[item.index].links.place, place);
-            assert!(self.heap[position.saturating_sub(1) / 2] <= *item);
+        for (position, item) in self.items.iter().enumerate() {
+            let place = Place::Heap(position as u32);
+            assert_eq!(nodes[item.index].place, place);
+            assert!(self.items[position.saturating_sub(1) / 2] <= *item);
         }
-        self.heap.len()
+        self.items.len()
     }
 }
