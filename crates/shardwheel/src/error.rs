@@ -53,6 +53,9 @@ pub enum ScheduleErrorKind {
     Full,
     /// The [`Repeat`](crate::Repeat) has a zero period or zero `times`.
     InvalidRepeat,
+    /// The system refuses the [`global`](crate::global) engine its threads. A later call tries
+    /// again.
+    NoThread,
 }
 
 impl fmt::Display for ScheduleErrorKind {
@@ -61,6 +64,7 @@ impl fmt::Display for ScheduleErrorKind {
             Self::ShutDown => "the timer engine has shut down",
             Self::Full => "the timer engine is full",
             Self::InvalidRepeat => "the repeat is invalid",
+            Self::NoThread => "the timer engine could not spawn a thread",
         })
     }
 }
@@ -95,6 +99,7 @@ impl<F> ScheduleError<F> {
     #[must_use]
     pub fn kind(&self) -> ScheduleErrorKind {
         match self.refusal {
+            Refusal::Stopped(ShutDown(Cause::NoThread { .. })) => ScheduleErrorKind::NoThread,
             Refusal::Stopped(_) => ScheduleErrorKind::ShutDown,
             Refusal::Full { .. } => ScheduleErrorKind::Full,
             Refusal::InvalidRepeat(_) => ScheduleErrorKind::InvalidRepeat,
@@ -134,31 +139,46 @@ impl<F> From<ScheduleError<F>> for io::Error {
     /// Drops the task, and keeps the reason as a `ScheduleError<()>`.
     ///
     /// A full engine is [`QuotaExceeded`](io::ErrorKind::QuotaExceeded), an invalid repeat
-    /// [`InvalidInput`](io::ErrorKind::InvalidInput), and shutdown [`Other`](io::ErrorKind::Other).
+    /// [`InvalidInput`](io::ErrorKind::InvalidInput), and the rest [`Other`](io::ErrorKind::Other).
     fn from(error: ScheduleError<F>) -> Self {
         let kind = match error.kind() {
             ScheduleErrorKind::Full => io::ErrorKind::QuotaExceeded,
             ScheduleErrorKind::InvalidRepeat => io::ErrorKind::InvalidInput,
-            ScheduleErrorKind::ShutDown => io::ErrorKind::Other,
+            ScheduleErrorKind::ShutDown | ScheduleErrorKind::NoThread => io::ErrorKind::Other,
         };
         Self::new(kind, ScheduleError::new(error.refusal, ()))
     }
 }
 
-/// The engine has shut down, so a [`Sleep`](crate::Sleep) will never complete.
+/// The engine has shut down or has no threads, so a [`Sleep`](crate::Sleep) cannot complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ShutDown {
-    pub(crate) by_fork: bool,
+pub struct ShutDown(pub(crate) Cause);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Shutdown,
+    Fork,
+    NoThread { os_error: i32 },
 }
 
 impl fmt::Display for ShutDown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.by_fork {
-            "the timer engine is shut down in this process: its threads did not survive a fork; \
-             build a new engine in the child"
-        } else {
-            "the timer engine has shut down, and no timer fires after shutdown"
-        })
+        match self.0 {
+            Cause::Shutdown => {
+                f.write_str("the timer engine has shut down, and no timer fires after shutdown")
+            }
+            Cause::Fork => f.write_str(
+                "the timer engine is shut down in this process: its threads did not survive a \
+                 fork; build a new engine in the child",
+            ),
+            Cause::NoThread { os_error } => {
+                let error = io::Error::from_raw_os_error(os_error);
+                write!(
+                    f,
+                    "the global timer engine could not spawn a thread: {error}"
+                )
+            }
+        }
     }
 }
 

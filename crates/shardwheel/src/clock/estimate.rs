@@ -321,7 +321,7 @@ mod tests {
     fn the_real_counter_is_never_low_across_sleeps_and_migrations() {
         let origin = std::time::Instant::now();
         let now = || Nanos::of(origin.elapsed());
-        let cores = os::allowed_cores().unwrap_or_default();
+        let cores = os::allowed_cores();
         let trusted = os::counter_is_trusted();
         let cycles = || if trusted { os::cycles() } else { 0 };
         let unslewed = || os::unslewed_time().map(Nanos::of);

@@ -6,9 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::placement::{Pinning, Placement};
-use super::threaded::Priority;
-use super::warnings::Warning;
+use super::placement::Pinning;
 use super::{Engine, ManualEngine};
 use crate::clock::Clock;
 use crate::error::BuildError;
@@ -38,7 +36,7 @@ const DEFAULT_THREADS: RangeInclusive<usize> = 1..=512;
 pub struct Builder {
     pub(super) tick: Duration,
     pub(super) wheel_size: usize,
-    shards: Option<usize>,
+    pub(super) shards: Option<usize>,
     pub(super) pinning: Pinning,
     pub(super) max_pending: Option<usize>,
     pub(super) executor_threads: Option<RangeInclusive<usize>>,
@@ -149,7 +147,8 @@ impl Builder {
     /// Like a task, it runs with the signal mask of the building thread.
     ///
     /// It may change the thread's priority, policy or affinity. A worker is already pinned, so a
-    /// thread that the hook spawns there inherits that one core.
+    /// thread that the hook spawns there inherits that one core. Pool threads inherit from the
+    /// supervisor.
     pub fn on_thread_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             on_thread_start: Some(Arc::new(hook)),
@@ -174,14 +173,8 @@ impl Builder {
     /// If a setting is out of range, or the system refuses a worker, the supervisor or a requested
     /// core. No thread is left behind.
     pub fn build(self) -> Result<Engine, BuildError> {
-        let (engine, warnings) = self.start(Priority::Builder)?;
-        warnings.into_iter().for_each(Warning::log);
-        Ok(engine)
-    }
-
-    pub(super) fn start(self, priority: Priority) -> Result<(Engine, Vec<Warning>), BuildError> {
-        let placement = Placement::plan(&self.checked()?.pinning, self.shards)?;
-        Engine::start(self, placement, priority)
+        self.checked()?;
+        Engine::start(self)
     }
 
     /// The least and most threads of the pool, and how many of them start with the engine.

@@ -5,8 +5,6 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use super::threaded::Priority;
-use super::warnings::Warning;
 use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
 use crate::os;
 use crate::sync::{Gauge, PerProcess};
@@ -17,7 +15,11 @@ static GLOBAL: PerProcess<Engine> = PerProcess::new();
 /// The timer of the process's shared engine, which starts on first use and never stops.
 ///
 /// It has the default settings, unless [`set_global`] came first, and the priority of the
-/// process's main thread. The child of a `fork` starts again with no global engine.
+/// process's main thread, unless that is real-time. The child of a `fork` starts again with no
+/// global engine.
+///
+/// At a limit on threads it goes on with the workers that it gets. With none, it refuses timers as
+/// [`NoThread`](crate::ScheduleErrorKind::NoThread), and tries again for each.
 ///
 /// ```
 /// use std::time::Duration;
@@ -26,28 +28,24 @@ static GLOBAL: PerProcess<Engine> = PerProcess::new();
 /// assert!(timeout.cancel());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-///
-/// # Panics
-/// If the engine cannot start, because the system refuses a thread. So do the free functions that
-/// use it, such as [`sleep`].
 #[must_use]
 #[inline]
 pub fn global() -> &'static Timer {
-    GLOBAL.get().unwrap_or_else(start).timer()
+    let timer = global_without_threads();
+    // A refusal is reported when a timer is armed.
+    let _ = timer.shared.start_workers();
+    timer
+}
+
+/// As [`global`], but its threads wait for `Shared::start_workers`, or for a timer on its shards.
+#[inline]
+pub(crate) fn global_without_threads() -> &'static Timer {
+    GLOBAL.get().unwrap_or_else(build).timer()
 }
 
 #[cold]
-fn start() -> &'static Engine {
-    let mut warnings = Vec::new();
-    let engine = get_or_init(|| {
-        let started = Engine::builder().start(Priority::Process);
-        let engine;
-        (engine, warnings) =
-            started.unwrap_or_else(|error| panic!("no global timer engine: {error}"));
-        engine
-    });
-    warnings.into_iter().for_each(Warning::log);
-    engine
+fn build() -> &'static Engine {
+    get_or_init(|| Engine::without_threads(Engine::builder(), Some(|| _ = build().launch())))
 }
 
 fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
@@ -152,9 +150,6 @@ pub fn interval_at(start: Instant, period: Duration) -> Interval {
 
 impl<T> Default for DelayQueue<T> {
     /// An empty queue on the [`global`] engine.
-    ///
-    /// # Panics
-    /// If that engine cannot start.
     fn default() -> Self {
         Self::new(global())
     }

@@ -3,26 +3,26 @@
 use std::thread;
 
 use crate::error::BuildError;
-use crate::os::{self, Sandbox, SignalGate};
+use crate::os;
 use crate::raw::MAX_SHARDS;
 
 /// Where an engine's workers run. Pool threads always run on every core that the process may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pinning {
-    /// One worker is pinned to each core that the process, meaning its main thread, may use.
+    /// One worker is pinned to each core that the main thread or the building thread may use.
     ///
-    /// Under a CPU quota smaller than that, there are fewer workers and they are not pinned. If
-    /// the system refuses to pin, or a seccomp filter might kill the process for asking, they run
-    /// unpinned, and that is logged once.
+    /// Under a CPU quota smaller than that, there are fewer workers and they are not pinned. Nor
+    /// are they under a seccomp filter, as in most containers, since it might kill the process
+    /// for asking.
     #[default]
     Auto,
     /// No worker is pinned, and no thread asks for a shorter scheduler slice.
     Off,
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
     ///
-    /// It also asks under a seccomp filter that the program put on itself, which must allow
-    /// `sched_setaffinity`, `sched_getattr`, `sched_setattr` and `prctl`.
+    /// It also asks under a seccomp filter, which must allow `sched_setaffinity`,
+    /// `sched_getattr`, `sched_setattr` and `prctl`, as Docker's does.
     Cores(Vec<usize>),
 }
 
@@ -34,7 +34,7 @@ impl Pinning {
         if !(1..=MAX_SHARDS).contains(&cores.len()) {
             return Err(self.error("the list must not be empty, and may have up to 1024 cores"));
         }
-        let allowed = os::allowed_cores().unwrap_or_default();
+        let allowed = os::allowed_cores();
         match cores.iter().find(|core| !allowed.contains(core)) {
             Some(core) => Err(self.error(format!(
                 "core {core} is not among the process's, {allowed:?}"
@@ -56,39 +56,27 @@ pub(super) struct Placement {
     pub(super) usable: usize,
     /// For each shard, the core whose callers it serves.
     pub(super) homes: Vec<Option<usize>>,
+    /// Whether each worker is to be pinned to its home, where that is safe.
     pub(super) pinned: bool,
-    pub(super) sandbox: Sandbox,
+    /// Whether the engine may call the scheduler: there is no seccomp filter, or the user has
+    /// vouched for it by listing cores.
+    pub(super) may_schedule: bool,
 }
 
 impl Placement {
-    pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Result<Self, BuildError> {
-        let allowed = os::allowed_cores().unwrap_or_default();
-        let here = parallelism();
-        let is_narrowed = here < allowed.len();
-        // With pinning off, the only reason to call the scheduler is to widen this thread's mask.
-        let sandbox = match (
-            pinning,
-            Sandbox::detect(*pinning != Pinning::Off || is_narrowed),
-        ) {
-            (Pinning::Cores(cores), Sandbox::Fatal) => {
-                return Err(pinning.error(format!(
-                    "pinning a thread to core {} is refused: a seccomp filter would kill the process",
-                    cores[0]
-                )));
-            }
-            // Whoever lists cores vouches for the filter.
-            (Pinning::Cores(_), Sandbox::Unknown) => Sandbox::Vouched,
-            (_, sandbox) => sandbox,
-        };
-        let usable = if allowed.is_empty() {
-            here
-        } else if is_narrowed && sandbox.allows_scheduling() && cfg!(target_os = "linux") {
-            // Elsewhere a thread cannot be unpinned.
-            unpinned_parallelism()?.min(allowed.len())
-        } else {
-            here.min(allowed.len())
-        };
-        Ok(Self::choose(pinning, shards, allowed, usable, sandbox))
+    pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Self {
+        let may_schedule = matches!(pinning, Pinning::Cores(_)) || !os::seccomp::is_filtered();
+        let own = os::cores_of(None);
+        let allowed = may_schedule.then(os::allowed_cores);
+        let allowed = allowed.unwrap_or_else(|| own.clone());
+        // The standard library gives the lesser of the CPU quota and this thread's cores, so it
+        // shows the quota only while this thread may use them all.
+        let is_widened = own != allowed && os::set_cores(None, &allowed);
+        let usable = thread::available_parallelism().map_or(1, usize::from);
+        if is_widened {
+            os::set_cores(None, &own);
+        }
+        Self::choose(pinning, shards, allowed, usable, may_schedule)
     }
 
     fn choose(
@@ -96,13 +84,15 @@ impl Placement {
         shards: Option<usize>,
         allowed: Vec<usize>,
         usable: usize,
-        sandbox: Sandbox,
+        may_schedule: bool,
     ) -> Self {
+        let usable = usable.min(if allowed.is_empty() {
+            usable
+        } else {
+            allowed.len()
+        });
         let (cores, default_shards, pinned) = match pinning {
-            Pinning::Auto => {
-                let pinned = usable == allowed.len() && sandbox.allows_scheduling();
-                (&allowed, usable, pinned)
-            }
+            Pinning::Auto => (&allowed, usable, usable == allowed.len()),
             Pinning::Off => (&allowed, usable, false),
             Pinning::Cores(cores) => (cores, cores.len(), true),
         };
@@ -113,26 +103,9 @@ impl Placement {
             allowed,
             usable,
             pinned,
-            sandbox,
+            may_schedule,
         }
     }
-}
-
-/// The cores in this thread's mask, or the process's CPU quota if that is less.
-fn parallelism() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Only an unpinned thread can tell a quota from a narrow mask of its own.
-fn unpinned_parallelism() -> Result<usize, BuildError> {
-    let signals = SignalGate::closed();
-    let probe = thread::Builder::new().spawn(|| {
-        os::unpin();
-        parallelism()
-    });
-    signals.open();
-    let probe = probe.map_err(|error| BuildError::spawn("probe", error))?;
-    Ok(probe.join().unwrap_or_else(|_| parallelism()))
 }
 
 #[cfg(test)]
@@ -140,8 +113,7 @@ mod tests {
     use super::*;
 
     fn choose(pinning: Pinning, shards: Option<usize>, usable: usize) -> (Vec<usize>, bool) {
-        let placement =
-            Placement::choose(&pinning, shards, vec![2, 3, 6, 7], usable, Sandbox::None);
+        let placement = Placement::choose(&pinning, shards, vec![2, 3, 6, 7], usable, true);
         (
             placement.homes.into_iter().flatten().collect(),
             placement.pinned,
@@ -173,7 +145,7 @@ mod tests {
 
     #[test]
     fn unknown_cores_give_unpinned_workers() {
-        let placement = Placement::choose(&Pinning::Auto, None, Vec::new(), 3, Sandbox::None);
+        let placement = Placement::choose(&Pinning::Auto, None, Vec::new(), 3, true);
         assert_eq!((placement.homes, placement.pinned), (vec![None; 3], false));
     }
 }

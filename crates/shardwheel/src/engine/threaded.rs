@@ -1,21 +1,19 @@
-//! The engine that has threads: starting them, and stopping them.
+//! The engine that has threads: building it, and stopping it.
 
 use std::fmt;
-use std::io;
-use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use super::placement::{Pinning, Placement};
+use super::launch::Crew;
+use super::placement::Placement;
 use super::report::shut_down_unreported;
 use super::warnings::Warning;
-use super::worker::Worker;
 use super::{Builder, ShutdownReport};
 use crate::clock::Clock;
 use crate::error::BuildError;
-use crate::executor::{Pool, Runner, Setup, Spawner, Supervisor, Thread};
-use crate::os::{self, SignalGate};
+use crate::executor::{Pool, Thread};
+use crate::os;
 use crate::raw::{Driver, Panic, Routes, Shared, Threads};
-use crate::sync::{Arc, Gauge, Relaxed};
+use crate::sync::{Arc, Gauge, Mutex, Relaxed, lock};
 use crate::timer::Timer;
 
 /// More live engines than this is almost surely an engine per connection.
@@ -39,24 +37,8 @@ static LIVE_ENGINES: Gauge = Gauge::new(0);
 pub struct Engine {
     timer: Timer,
     pool: Arc<Pool>,
-    /// The supervisor, and then the workers. Absent after shutdown.
-    threads: Option<Vec<Thread>>,
-}
-
-/// Whose scheduling policy and priority an engine's threads get.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Priority {
-    /// The building thread's, as any thread that it starts would.
-    Builder,
-    /// The main thread's. Which thread first uses the global engine is an accident.
-    Process,
-}
-
-/// What the threads that start with an engine are given.
-struct Launch {
-    spawner: Spawner,
-    priority: Priority,
-    warnings: Sender<Warning>,
+    /// Absent after shutdown.
+    crew: Option<Box<Mutex<Crew>>>,
 }
 
 impl Engine {
@@ -104,162 +86,59 @@ impl Engine {
         self.stop(Instant::now().checked_add(wait))
     }
 
-    pub(super) fn start(
-        settings: Builder,
-        placement: Placement,
-        priority: Priority,
-    ) -> Result<(Self, Vec<Warning>), BuildError> {
+    /// An engine with all its threads, or an error and none.
+    pub(super) fn start(settings: Builder) -> Result<Self, BuildError> {
+        // Dropping it stops the threads started so far.
+        let engine = Self::without_threads(settings, None);
+        engine.launch().map(|()| engine)
+    }
+
+    /// Only the global engine has a `start`, which is to call [`Self::launch`].
+    pub(super) fn without_threads(settings: Builder, start: Option<fn()>) -> Self {
         os::fork::watch();
+        let placement = Placement::plan(&settings.pinning, settings.shards);
         let (shared, drivers) = Driver::for_each_shard(
             Shared::new(
                 Clock::system(settings.tick),
-                Routes::new(&placement.homes, &placement.allowed),
+                Routes::new(&placement.homes, &placement.allowed).for_workers(start),
                 settings.wheel_size,
                 settings.max_pending,
             )
             .with_on_panic(settings.on_panic.as_ref()),
         );
-        let (pool_threads, first_threads) = settings.pool_threads();
-        let pool = Pool::new(&shared, pool_threads, settings.executor, settings.on_panic);
-        let (sender, warnings) = mpsc::channel();
-        let launch = Launch {
-            spawner: Spawner {
-                prefix: settings.thread_name.into(),
-                on_start: settings.on_thread_start,
-                signals: SignalGate::for_new_threads(),
-                sandbox: placement.sandbox,
-                short_slices: settings.pinning != Pinning::Off,
-            },
-            priority,
-            warnings: sender,
-        };
-
-        // From here on, an early return drops the engine, which stops the threads started so far.
-        let mut engine = Self {
+        let (executor, on_panic) = (settings.executor.clone(), settings.on_panic.clone());
+        let pool = Pool::new(&shared, settings.pool_threads().0, executor, on_panic);
+        let crew = Crew::new(settings, placement, drivers, start.is_some());
+        LIVE_ENGINES.fetch_add(1, Relaxed);
+        Self {
             timer: Timer::new(shared),
             pool: Arc::new(pool),
-            threads: Some(Vec::new()),
-        };
-        let live = LIVE_ENGINES.fetch_add(1, Relaxed) + 1;
-        engine.spawn_supervisor(&launch, placement.usable)?;
-        for (index, (driver, home)) in drivers.into_iter().zip(&placement.homes).enumerate() {
-            let core = home.filter(|_| placement.pinned);
-            engine.spawn_worker(&launch, index, driver, core)?;
+            crew: Some(Box::new(Mutex::new(crew))),
         }
-        let no_thread = engine.spawn_pool(&launch.spawner, first_threads).err();
-        engine
-            .threads
-            .iter()
-            .flatten()
-            .for_each(|it| it.wait_until_set_up());
+    }
 
-        let mut warnings = Vec::from_iter(warnings.try_iter());
-        warnings.extend(no_thread.map(Warning::NoThread));
+    /// Starts the threads, unless another thread has meanwhile.
+    pub(super) fn launch(&self) -> Result<(), BuildError> {
+        let crew = self.crew.as_ref().expect("the engine has not shut down");
+        let mut warnings = lock(crew).launch(&self.timer.shared, &self.pool)?;
+        let live = LIVE_ENGINES.load(Relaxed);
         warnings.extend((live > MANY_ENGINES).then_some(Warning::ManyEngines(live)));
-        warnings.extend(engine.check_pins(&settings.pinning, &placement)?);
-        Ok((engine, warnings))
-    }
-
-    /// Compares where the workers are with what was asked for.
-    fn check_pins(&self, asked: &Pinning, plan: &Placement) -> Result<Option<Warning>, BuildError> {
-        let shards = self.timer.stats().shards.into_iter().zip(&plan.homes);
-        let mut unpinned = shards.filter(|(shard, _)| plan.pinned && shard.core.is_none());
-        Ok(match (asked, unpinned.find_map(|(_, home)| *home)) {
-            (Pinning::Cores(_), Some(core)) => {
-                return Err(
-                    asked.error(format!("the system refused to pin a thread to core {core}"))
-                );
-            }
-            // Apple's systems pin no thread, so there is nothing for an operator to mend.
-            (Pinning::Auto, Some(core)) if cfg!(not(target_vendor = "apple")) => {
-                Some(Warning::Unpinned { core })
-            }
-            (Pinning::Auto, None) if !plan.sandbox.allows_scheduling() => {
-                Some(Warning::Sandboxed(plan.sandbox))
-            }
-            _ => None,
-        })
-    }
-
-    fn spawn_supervisor(&mut self, launch: &Launch, cores: usize) -> Result<(), BuildError> {
-        let (pool, spawner) = (Arc::clone(&self.pool), launch.spawner.clone());
-        self.spawn(launch, "s", "supervisor", move |setup| {
-            let signals = setup.finish(|hook| pool.contain(hook));
-            Supervisor::new(&pool, cores).run(&signals, |runner| {
-                spawn_runner(&spawner, &pool, runner)
-                    .map(Some)
-                    .map_err(|error| {
-                        let kind = error.kind();
-                        // A logger is user code, and may well fail when threads have run out.
-                        pool.contain(|| Warning::NoThread(error).log());
-                        kind.into()
-                    })
-            });
-        })
-    }
-
-    fn spawn_worker(
-        &mut self,
-        launch: &Launch,
-        index: usize,
-        driver: Driver,
-        core: Option<usize>,
-    ) -> Result<(), BuildError> {
-        let shared = Arc::clone(&self.timer.shared);
-        let mut worker = Worker::new(&shared, &self.pool, driver);
-        self.spawn(launch, &format!("w{index}"), "worker", move |setup| {
-            if let Some(core) = core.filter(|&core| os::pin(core)) {
-                shared.gauges(index).core.store(core as u64 + 1, Relaxed);
-            }
-            if setup.may_schedule() {
-                os::remove_timer_slack();
-            }
-            setup.finish(|hook| worker.start(hook));
-            worker.run();
-        })
-    }
-
-    /// Starts the pool's first threads, as far as the system allows. Their hooks are not waited
-    /// for, since a hook may itself wait for the engine to be built.
-    fn spawn_pool(&self, spawner: &Spawner, count: usize) -> io::Result<()> {
-        let mut spawn = |runner| spawn_runner(spawner, &self.pool, runner).map(Some);
-        (0..count).try_for_each(|_| Pool::add_thread(&self.pool, &mut spawn).map(drop))
-    }
-
-    fn spawn(
-        &mut self,
-        launch: &Launch,
-        role: &str,
-        kind: &str,
-        body: impl FnOnce(Setup) + Send + 'static,
-    ) -> Result<(), BuildError> {
-        let (priority, warnings) = (launch.priority, launch.warnings.clone());
-        let spawned = launch.spawner.spawn(role, move |setup| {
-            // Pool threads inherit this from the supervisor.
-            let adopts = priority == Priority::Process && setup.may_schedule();
-            if let Some(Err(error)) = adopts.then(os::adopt_process_priority) {
-                let _ = warnings.send(Warning::Priority(error));
-            }
-            drop(warnings);
-            body(setup);
-        });
-        let thread = spawned.map_err(|error| BuildError::spawn(kind, error))?;
-        self.threads.get_or_insert_default().push(thread);
+        warnings.into_iter().for_each(Warning::log);
         Ok(())
     }
 
     /// The threads, for shutdown to stop. `None` if that is not to be done.
     fn stopping(&mut self, deadline: Option<Instant>) -> Option<(&Arc<Shared>, Stopping<'_>)> {
-        let threads = self.threads.take()?;
+        let crew = self.crew.take()?;
         LIVE_ENGINES.fetch_sub(1, Relaxed);
         if self.timer.shared.is_forked() {
             // The threads and the tasks are the parent's, and a lock may have been held at the fork.
-            std::mem::forget((threads, Arc::clone(&self.pool)));
+            std::mem::forget((crew, Arc::clone(&self.pool)));
             return None;
         }
         let stopping = Stopping {
             pool: &self.pool,
-            threads,
+            threads: std::mem::take(&mut lock(&crew).threads),
             deadline,
             still_running: 0,
         };
@@ -305,13 +184,6 @@ impl Threads for Stopping<'_> {
         self.threads.drain(..).for_each(|thread| thread.join(soon));
         self.still_running = self.pool.wait(stand_in, deadline);
     }
-}
-
-fn spawn_runner(spawner: &Spawner, pool: &Arc<Pool>, runner: Runner) -> io::Result<Thread> {
-    let pool = Arc::clone(pool);
-    spawner.spawn(&format!("p{}", runner.index), move |setup| {
-        runner.run(&setup.finish(|hook| pool.contain(hook)));
-    })
 }
 
 impl Drop for Engine {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::os::{self, Sandbox, SignalGate};
+use crate::os::SignalGate;
 
 /// Linux keeps this many bytes of a thread's name.
 const NAME_LIMIT: usize = 15;
@@ -20,8 +20,6 @@ pub(crate) struct Spawner {
     pub(crate) on_start: Option<OnStart>,
     /// It has the mask of the thread that built the engine, which the user's code is to run with.
     pub(crate) signals: SignalGate,
-    pub(crate) sandbox: Sandbox,
-    pub(crate) short_slices: bool,
 }
 
 /// What a new thread has still to do before its first work.
@@ -44,8 +42,7 @@ pub(crate) struct Thread {
 }
 
 impl Spawner {
-    /// Starts a thread that takes none of the process's signals, and may use every core that the
-    /// process now may, whatever this thread's own masks are.
+    /// Starts a thread that takes none of the process's signals, whatever this thread's mask is.
     pub(crate) fn spawn(
         &self,
         role: &str,
@@ -59,7 +56,7 @@ impl Spawner {
             begun: OnceLock::new(),
             set_up: OnceLock::new(),
         });
-        let mut setup = Setup {
+        let setup = Setup {
             spawner: self.clone(),
             progress: Arc::clone(&progress),
         };
@@ -68,10 +65,6 @@ impl Spawner {
         let handle = thread::Builder::new().name(name).spawn(move || {
             crate::raw::mark_engine_thread();
             setup.progress.begun.get_or_init(|| ());
-            setup.spawner.sandbox = setup.spawner.sandbox.recheck();
-            if setup.may_schedule() {
-                os::unpin();
-            }
             body(setup);
         });
         signals.open();
@@ -83,11 +76,6 @@ impl Spawner {
 }
 
 impl Setup {
-    /// Whether this thread can call the scheduler without risk to the process.
-    pub(crate) fn may_schedule(&self) -> bool {
-        self.spawner.sandbox.allows_scheduling()
-    }
-
     /// Has `contain` call the user's start hook, if there is one. Returns this thread's gate.
     pub(crate) fn finish(self, contain: impl FnOnce(&dyn Fn())) -> SignalGate {
         let spawner = &self.spawner;
@@ -95,10 +83,6 @@ impl Setup {
             spawner.signals.open();
             contain(&**hook);
             spawner.signals.close();
-        }
-        // After this, only a privileged thread could change its scheduling policy.
-        if spawner.short_slices && self.may_schedule() {
-            os::shorten_slice();
         }
         spawner.signals.clone()
     }

@@ -275,7 +275,7 @@ impl Sleep {
             Stage::Overdue(_) | Stage::Elapsed(..) => Poll::Ready(Ok(())),
             Stage::Armed(entry) => match entry.status() {
                 Status::Expired => Poll::Ready(Ok(())),
-                Status::Cancelled => Poll::Ready(Err(ShutDown { by_fork: false })),
+                Status::Cancelled => Poll::Ready(Err(ShutDown(crate::error::Cause::Shutdown))),
                 Status::Pending if entry.will_wake(cx.waker()) && !entry.is_forked() => {
                     Poll::Pending
                 }

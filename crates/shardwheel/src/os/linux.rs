@@ -1,10 +1,10 @@
 //! Linux: futexes, affinity masks, priorities, timer slack and `madvise`.
 
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
-use std::{fs, io, mem};
+use std::time::Instant;
+use std::{fs, io};
 
 use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
@@ -20,14 +20,15 @@ pub(crate) struct Futex {
 impl Futex {
     /// Sleeps if the word is `expected`, until woken or `deadline`. May also return for no reason.
     pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
-        let (deadline, any_waker) = (deadline.map(monotonic), NonZeroU32::MAX);
-        let _ = futex::wait_bitset(
-            &self.word,
-            Flags::PRIVATE,
-            expected,
-            deadline.as_ref(),
-            any_waker,
-        );
+        // An absolute time would be wrong if a library such as libfaketime has shifted `Instant`
+        // from the kernel's clock.
+        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        let timeout = left.map(|left| Timespec {
+            // A 32-bit kernel before Linux 5.1 has no call that takes more.
+            tv_sec: left.as_secs().min(i32::MAX as u64) as _,
+            tv_nsec: left.subsec_nanos() as _,
+        });
+        let _ = futex::wait(&self.word, Flags::PRIVATE, expected, timeout.as_ref());
     }
 
     /// Wakes the sleeper, if there is one.
@@ -36,49 +37,46 @@ impl Futex {
     }
 }
 
-/// `deadline` on the kernel's clock, or a little before. Unlike a relative timeout, it does not
-/// grow if the thread is preempted on its way to sleep.
-fn monotonic(deadline: Instant) -> Timespec {
-    // SAFETY: all zeros is a valid `timespec`; some targets give it private padding.
-    let mut now: libc::timespec = unsafe { mem::zeroed() };
-    // SAFETY: the pointer is to a `timespec`. The call is libc's so that it is the one that
-    // `Instant` makes, even where a preloaded library has replaced it.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    let at = Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
-        + deadline.saturating_duration_since(Instant::now());
-    Timespec {
-        // A 32-bit kernel before Linux 5.1 has no call that takes more.
-        tv_sec: at.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: at.subsec_nanos() as _,
-    }
-}
+/// Where one is optional, `None` means the calling thread.
+pub(crate) type ThreadId = Pid;
 
 fn main_thread() -> libc::pid_t {
     std::process::id() as libc::pid_t
 }
 
-/// The cores that the process, meaning its main thread, may run on.
+/// The cores that a thread may run on. There are none if that is unknown.
+pub(crate) fn cores_of(thread: Option<ThreadId>) -> Vec<usize> {
+    let mask = sched_getaffinity(thread).unwrap_or_default();
+    Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)))
+}
+
+/// Lets a thread run on `cores` alone. False if the system refuses.
+pub(crate) fn set_cores(thread: Option<ThreadId>, cores: &[usize]) -> bool {
+    let mut mask = CpuSet::new();
+    cores.iter().for_each(|&core| mask.set(core));
+    sched_setaffinity(thread, &mask).is_ok()
+}
+
+/// The cores that the process may use: this thread's and the main thread's.
 ///
-/// `core_affinity` lists the calling thread's instead, which may have been pinned.
-pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
-    let mask = sched_getaffinity(Pid::from_raw(main_thread())).ok()?;
-    Some(Vec::from_iter(
-        (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)),
-    ))
-}
-
-/// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
-pub(crate) fn pin(core: usize) -> bool {
-    core_affinity::set_for_current(core_affinity::CoreId { id: core })
-}
-
-/// Lets this thread run on the cores that the process now may, if the system agrees.
-pub(crate) fn unpin() {
-    let masks = [Pid::from_raw(main_thread()), None].map(sched_getaffinity);
-    match masks {
-        [Ok(process), Ok(own)] if process != own => _ = sched_setaffinity(None, &process),
-        _ => {}
+/// A real-time main thread may never give up its own, so then those of every thread count.
+pub(crate) fn allowed_cores() -> Vec<usize> {
+    let mut threads = vec![None, Pid::from_raw(main_thread())];
+    if main_thread_is_real_time() {
+        let all = fs::read_dir("/proc/self/task").into_iter().flatten();
+        let id = |it: io::Result<fs::DirEntry>| it.ok()?.file_name().to_str()?.parse().ok();
+        threads.extend(all.filter_map(id).map(Pid::from_raw));
     }
+    let cores = std::collections::BTreeSet::from_iter(threads.into_iter().flat_map(cores_of));
+    Vec::from_iter(cores)
+}
+
+pub(crate) fn main_thread_cores() -> Vec<usize> {
+    cores_of(Pid::from_raw(main_thread()))
+}
+
+pub(crate) fn main_thread_is_real_time() -> bool {
+    Scheduling::of(main_thread()).is_ok_and(Scheduling::is_real_time)
 }
 
 /// The core that this thread was on a moment ago.
@@ -141,47 +139,35 @@ impl Scheduling {
         }
     }
 
-    /// The policy and priority that a thread with these would hand on to one that it starts.
-    fn inherited(self) -> (u32, u32, i32) {
-        let is_real_time = self.priority != 0 || self.deadline != 0;
-        match (self.flags & Self::RESET_ON_FORK != 0, is_real_time) {
-            (false, _) => (self.policy, self.priority, self.nice),
-            (true, false) => (self.policy, 0, self.nice.max(0)),
-            (true, true) => (Self::NORMAL, 0, 0),
-        }
+    fn is_real_time(self) -> bool {
+        self.priority != 0 || self.deadline != 0
     }
 }
 
-/// Gives this thread the policy and priority that it would have if the main thread had started it.
+/// Gives this thread the policy and niceness that it would have if the main thread had started it.
+///
+/// A real-time policy is not copied: a main thread that busy-polls would never yield to an equal.
 pub(crate) fn adopt_process_priority() -> io::Result<()> {
-    let (Ok(own), Ok(process)) = (Scheduling::of(0), Scheduling::of(main_thread())) else {
+    let (Ok(own), Ok(mut main)) = (Scheduling::of(0), Scheduling::of(main_thread())) else {
         // Nothing shows that they differ.
         return Ok(());
     };
-    let (policy, priority, nice) = process.inherited();
-    if own.inherited() == (policy, priority, nice) {
+    if std::mem::take(&mut main.flags) & Scheduling::RESET_ON_FORK != 0 {
+        main.nice = main.nice.max(0);
+    }
+    if main.is_real_time() || (own.policy, own.nice) == (main.policy, main.nice) {
         return Ok(());
     }
-    let wanted = Scheduling {
-        policy,
-        priority,
-        nice,
-        ..Scheduling::default()
-    };
-    wanted.apply()
+    main.apply()
 }
 
 /// Asks for a short scheduler slice, with which a waking thread preempts a busy one (Linux 6.12
-/// and later). A refusal costs only latency.
+/// and later). Threads that this one starts inherit it. A refusal costs only latency.
 pub(crate) fn shorten_slice() {
     const SLICE_NANOS: u64 = 100_000;
     let own = Scheduling::of(0).ok();
     if let Some(mut own) = own.filter(|own| own.policy == Scheduling::NORMAL) {
         own.runtime = SLICE_NANOS;
-        // What a task spawns should not inherit this. The flag would also undo a raised priority.
-        if own.nice >= 0 {
-            own.flags |= Scheduling::RESET_ON_FORK;
-        }
         let _ = own.apply();
     }
 }
@@ -213,8 +199,11 @@ pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
 pub(crate) fn prefault(start: *mut u8, len: usize) {
     /// From Linux 5.14. Older kernels refuse it, and the faults then come as usual.
     const MADV_POPULATE_WRITE: libc::c_int = 23;
-    // SAFETY: this advice changes no contents.
-    unsafe { advise(start, len, MADV_POPULATE_WRITE) };
+    // A filter may allow only the advice that `malloc` gives.
+    if !super::seccomp::was_seen() {
+        // SAFETY: this advice changes no contents.
+        unsafe { advise(start, len, MADV_POPULATE_WRITE) };
+    }
 }
 
 /// Gives `advice` on the whole pages inside a range.

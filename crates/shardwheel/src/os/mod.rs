@@ -6,8 +6,7 @@
 mod counter;
 mod cpu_clock;
 pub(crate) mod fork;
-#[cfg(all(target_os = "linux", not(any(miri, shardwheel_loom))))]
-mod seccomp;
+pub(crate) mod seccomp;
 mod signals;
 
 #[cfg_attr(
@@ -30,41 +29,14 @@ pub(crate) use counter::unslewed_time;
 pub(crate) use cpu_clock::CpuClock;
 pub(crate) use signals::SignalGate;
 pub(crate) use system::{
-    Futex, adopt_process_priority, allowed_cores, counter_is_trusted, current_core, discard, pin,
-    prefault, remove_timer_slack, shorten_slice, unpin,
+    Futex, adopt_process_priority, allowed_cores, cores_of, counter_is_trusted, current_core,
+    discard, main_thread_cores, main_thread_is_real_time, prefault, remove_timer_slack, set_cores,
+    shorten_slice,
 };
 
-/// What a seccomp filter does about the calls that set a thread's cores, priority and timer slack.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code, reason = "only Linux has filters")]
-pub(crate) enum Sandbox {
-    /// There is no filter.
-    None,
-    /// It allows them, or at worst makes them fail.
-    Harmless,
-    /// It has not been tested, but the user has asked for the calls.
-    Vouched,
-    /// There is no safe way to find out.
-    Unknown,
-    /// It kills for at least one of them.
-    Fatal,
-}
-
-impl Sandbox {
-    pub(crate) fn allows_scheduling(self) -> bool {
-        matches!(self, Self::None | Self::Harmless | Self::Vouched)
-    }
-}
-
-#[cfg(not(all(target_os = "linux", not(any(miri, shardwheel_loom)))))]
-impl Sandbox {
-    pub(crate) fn detect(_may_try: bool) -> Self {
-        Self::None
-    }
-
-    pub(crate) fn recheck(self) -> Self {
-        self
-    }
+/// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
+pub(crate) fn pin(core: usize) -> bool {
+    core_affinity::set_for_current(core_affinity::CoreId { id: core })
 }
 
 /// The processor's cycle counter. It means something only if [`counter_is_trusted`].

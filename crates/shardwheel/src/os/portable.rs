@@ -58,16 +58,29 @@ impl Futex {
     }
 }
 
-pub(crate) fn allowed_cores() -> Option<Vec<usize>> {
-    let cores = (!cfg!(miri)).then(core_affinity::get_core_ids)??;
-    Some(cores.into_iter().map(|core| core.id).collect())
+#[derive(Clone, Copy)]
+pub(crate) enum ThreadId {}
+
+pub(crate) fn cores_of(_thread: Option<ThreadId>) -> Vec<usize> {
+    let cores = (!cfg!(miri)).then(core_affinity::get_core_ids).flatten();
+    cores.into_iter().flatten().map(|core| core.id).collect()
 }
 
-pub(crate) fn pin(core: usize) -> bool {
-    core_affinity::set_for_current(core_affinity::CoreId { id: core })
+pub(crate) fn set_cores(_thread: Option<ThreadId>, _cores: &[usize]) -> bool {
+    false
 }
 
-pub(crate) fn unpin() {}
+pub(crate) fn allowed_cores() -> Vec<usize> {
+    cores_of(None)
+}
+
+pub(crate) fn main_thread_cores() -> Vec<usize> {
+    Vec::new()
+}
+
+pub(crate) fn main_thread_is_real_time() -> bool {
+    false
+}
 
 pub(crate) fn adopt_process_priority() -> std::io::Result<()> {
     Ok(())

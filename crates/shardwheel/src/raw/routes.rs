@@ -1,9 +1,50 @@
 //! Which shard a thread uses.
+//!
+//! Each core has a *home* shard, so that busy cores share nothing. But each shard in use costs a
+//! worker's wake-up on every tick that it has a timer for, which on a big host would dwarf a small
+//! program's own work. So the quiet cores of an engine gather on its first few shards. Only new
+//! entries are routed: a timer never changes shard.
 
-/// For each core, the shards that serve it.
+use crossbeam_utils::CachePadded;
+
+use crate::clock::Clock;
+use crate::os;
+use crate::sync::{Gauge, Relaxed};
+
+/// A thread is routed afresh after this many uses of a shard, or when it changes core.
+const STRIDE: u64 = 16;
+/// The debt, in nanoseconds, that each use adds to its home. Time pays it off, so it grows while a
+/// core makes more than about 30,000 timers a second.
+const DEBT_EACH: u64 = 32_000;
+/// The debt at which a core counts as busy, and the most that it can have.
+const BUSY: u64 = 256 * DEBT_EACH;
+const MOST_DEBT: u64 = 16 * BUSY;
+/// How many quiet cores one worker can serve with ease.
+const QUIET_CORES: usize = 32;
+/// A shard with this many timers takes no more from other cores. They may all repeat on every tick.
+const CROWDED: u64 = 8192;
+
 pub(crate) struct Routes {
+    /// How many shards, from the first, have someone to run them.
+    open: Gauge,
+    /// For each core, the shards that serve it.
     by_core: Vec<Vec<usize>>,
     pub(crate) shards: usize,
+    /// For each home, when its debt will be paid off. Empty if quiet cores do not gather.
+    paid_at: Box<[CachePadded<Gauge>]>,
+    /// Starts the workers, which calls [`Self::open`] or [`Self::refuse`].
+    start: Option<fn()>,
+    /// The system's last error for a thread, plus one.
+    refusal: Gauge,
+}
+
+/// One thread's present shard.
+#[derive(Default)]
+pub(super) struct Route {
+    core: Option<usize>,
+    shard: usize,
+    /// Since it was routed. Zero if it has not been.
+    uses: u64,
 }
 
 impl Routes {
@@ -24,13 +65,75 @@ impl Routes {
             }
         }
         Self {
+            open: Gauge::new(homes.len() as u64),
             by_core,
             shards: homes.len(),
+            paid_at: Box::default(),
+            start: None,
+            refusal: Gauge::new(0),
         }
     }
 
-    /// The shard for thread number `thread`, when it is on `core`.
-    pub(crate) fn shard(&self, core: Option<usize>, thread: usize) -> usize {
+    /// Makes these the routes to worker threads, which have yet to start.
+    pub(crate) fn for_workers(self, start: Option<fn()>) -> Self {
+        Self {
+            open: Gauge::new(0),
+            paid_at: (0..self.shards).map(|_| CachePadded::default()).collect(),
+            start,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.open.load(Relaxed) != 0
+    }
+
+    /// Tries to start the workers. True if some are running.
+    #[cold]
+    pub(super) fn start(&self) -> bool {
+        self.start.inspect(|start| start());
+        self.is_open()
+    }
+
+    /// Sends callers to the first `workers` shards, for good.
+    pub(crate) fn open(&self, workers: usize) {
+        self.open.store(workers as u64, Relaxed);
+    }
+
+    pub(crate) fn refuse(&self, error: &std::io::Error) {
+        let code = error.raw_os_error().unwrap_or(0).unsigned_abs();
+        self.refusal.store(u64::from(code) + 1, Relaxed);
+    }
+
+    /// The system's error, if it has ever refused to start the workers.
+    pub(super) fn refusal(&self) -> Option<i32> {
+        (self.refusal.load(Relaxed).checked_sub(1)).map(|code| code as i32)
+    }
+
+    /// The shard for thread number `thread`. `linked` says how many timers a shard has.
+    #[inline]
+    pub(super) fn shard(
+        &self,
+        route: &mut Route,
+        thread: usize,
+        clock: &Clock,
+        linked: impl Fn(usize) -> u64,
+    ) -> usize {
+        let core = os::current_core();
+        if core != route.core || route.uses % STRIDE == 0 {
+            let open = self.open.load(Relaxed) as usize;
+            let Some(home) = self.home(core, thread).checked_rem(open) else {
+                return 0;
+            };
+            let shard = self.gather(home, route.uses, || clock.now().0, linked);
+            (route.core, route.shard, route.uses) = (core, shard, 0);
+        }
+        route.uses += 1;
+        route.shard
+    }
+
+    fn home(&self, core: Option<usize>, thread: usize) -> usize {
         match core
             .and_then(|core| self.by_core.get(core))
             .map(Vec::as_slice)
@@ -39,6 +142,28 @@ impl Routes {
             Some([]) | None => thread % self.shards,
             Some(several) => several[thread % several.len()],
         }
+    }
+
+    /// Counts `uses` against `home`, and gives the shard for its callers, which is no later one.
+    #[inline(never)]
+    fn gather(
+        &self,
+        home: usize,
+        uses: u64,
+        now: impl FnOnce() -> u64,
+        linked: impl Fn(usize) -> u64,
+    ) -> usize {
+        let first_few = 2.max(self.shards / QUIET_CORES);
+        let Some(paid_at) = self.paid_at.get(home).filter(|_| home >= first_few) else {
+            return home;
+        };
+        // Threads that race here lose a count, which does no harm.
+        let now = now();
+        let debt = MOST_DEBT.min(paid_at.load(Relaxed).saturating_sub(now) + uses * DEBT_EACH);
+        paid_at.store(now + debt, Relaxed);
+        let mut ever_wider = (0..).map(|doublings| home % (first_few << doublings));
+        let suits = |&shard: &usize| shard == home || (debt < BUSY && linked(shard) < CROWDED);
+        ever_wider.find(suits).unwrap_or(home)
     }
 }
 
@@ -49,11 +174,47 @@ mod tests {
     #[test]
     fn a_core_uses_its_own_shards_and_the_rest_are_dealt_out() {
         let routes = Routes::new(&[Some(4), Some(2), Some(4)], &[1, 2, 3, 4]);
-        let shards = |thread| [1, 2, 3, 4].map(|core| routes.shard(Some(core), thread));
+        let shards = |thread| [1, 2, 3, 4].map(|core| routes.home(Some(core), thread));
         assert_eq!((shards(0), shards(1)), ([0, 1, 1, 0], [0, 1, 1, 2]));
         assert_eq!(
-            [None, Some(0), Some(99)].map(|core| routes.shard(core, 5)),
+            [None, Some(0), Some(99)].map(|core| routes.home(core, 5)),
             [2; 3]
         );
+    }
+
+    fn big_host() -> Routes {
+        Routes::new(&Vec::from_iter((0..64).map(Some)), &[]).for_workers(None)
+    }
+
+    #[test]
+    fn a_core_has_its_own_shard_only_while_it_is_busy() {
+        let (routes, mut now) = (big_host(), 0);
+        let mut shard_after_a_second_at = |rate: u64| {
+            let route = |_| {
+                now += STRIDE * 1_000_000_000 / rate;
+                routes.gather(45, STRIDE, || now, |_| 0)
+            };
+            (0..rate / STRIDE).map(route).fold(0, |_, last| last)
+        };
+        let shards = [20_000, 40_000, 5_000_000, 20_000].map(&mut shard_after_a_second_at);
+        assert_eq!(shards, [1, 45, 45, 1]);
+    }
+
+    #[test]
+    fn quiet_cores_spread_out_as_shards_fill() {
+        let with_full = |full| big_host().gather(45, 1, || 0, |it| CROWDED * u64::from(it < full));
+        assert_eq!([0, 2, 8, 16, 64].map(with_full), [1, 5, 13, 45, 45]);
+    }
+
+    #[test]
+    fn no_thread_is_sent_to_a_shard_that_got_no_worker() {
+        let routes = Routes::new(&[None; 8], &[]).for_workers(None);
+        let (mut route, clock) = (
+            Route::default(),
+            Clock::manual(std::time::Duration::from_millis(1)),
+        );
+        assert_eq!(routes.shard(&mut route, 7, &clock, |_| CROWDED), 0);
+        routes.open(5);
+        assert_eq!(routes.shard(&mut route, 7, &clock, |_| CROWDED), 2);
     }
 }

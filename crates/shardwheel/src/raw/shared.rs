@@ -8,6 +8,7 @@ use super::port::{Lead, Ports};
 use super::shard::Shard;
 use super::{Limit, OnPanic, Routes};
 use crate::clock::Clock;
+use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
 use crate::sync::{AtomicU32, Gauge, Relaxed};
@@ -29,7 +30,7 @@ pub(crate) struct Shared {
     pub(super) limit: Option<Limit>,
     pub(super) ports: Ports,
     pub(super) shards: Box<[Shard]>,
-    pub(super) routes: Routes,
+    pub(crate) routes: Routes,
     pub(super) wheel_size: usize,
     pub(crate) counters: Counters,
     /// Private, so that other users of the crate neither delay it nor run on its threads.
@@ -103,6 +104,14 @@ impl Shared {
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
         self.process != os::fork::generation() && !self.clock.is_manual()
+    }
+
+    /// Starts the engine's threads, if it is the global one and has none yet. After an error, the
+    /// next call tries again.
+    #[inline]
+    pub(crate) fn start_workers(&self) -> Result<(), ShutDown> {
+        let is_running = self.routes.is_open() || (!self.is_forked() && self.routes.start());
+        is_running.then_some(()).ok_or_else(|| ShutDown::of(self))
     }
 
     pub(crate) fn shard_count(&self) -> usize {

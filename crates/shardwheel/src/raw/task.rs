@@ -6,7 +6,7 @@ use super::entry::{Once, Pack, Ref, Repeater, Task};
 use super::owner::{GiveUp, Owner};
 use super::{Phase, PortId, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
-use crate::error::{Refusal, ScheduleError, ShutDown};
+use crate::error::{Cause, Refusal, ScheduleError, ShutDown};
 use crate::metrics::Event;
 use crate::repeat::{Cadence, Repeat};
 use crate::sync::Arc;
@@ -161,8 +161,10 @@ fn refuse_with_permit(context: &mut ThreadContext) -> Refusal {
 impl ShutDown {
     /// The error of an engine that has stopped.
     pub(crate) fn of(shared: &Shared) -> Self {
-        Self {
-            by_fork: shared.is_forked(),
-        }
+        Self(match shared.routes.refusal() {
+            _ if shared.is_forked() => Cause::Fork,
+            Some(os_error) => Cause::NoThread { os_error },
+            None => Cause::Shutdown,
+        })
     }
 }

@@ -62,27 +62,36 @@ pub fn confine(thread: i32, core: usize) {
 
 /// Gives a system call the seccomp `verdict` in this thread and those it starts, as a sandbox would.
 pub fn forbid(call: libc::c_long, verdict: u32) {
-    add_filter(call, verdict, 0);
+    add_filter(call, None, verdict, 0);
+}
+
+/// As [`forbid`], unless the call's first argument is `allowed`.
+pub fn forbid_unless(call: libc::c_long, allowed: u32, verdict: u32) {
+    add_filter(call, Some(allowed), verdict, 0);
 }
 
 /// As [`forbid`], in every thread of this process.
 pub fn forbid_everywhere(call: libc::c_long, verdict: u32) {
-    add_filter(call, verdict, libc::SECCOMP_FILTER_FLAG_TSYNC);
+    add_filter(call, None, verdict, libc::SECCOMP_FILTER_FLAG_TSYNC);
 }
 
-fn add_filter(call: libc::c_long, verdict: u32, flags: libc::c_ulong) {
-    let step = |code: u32, skip_if_false, value| libc::sock_filter {
+fn add_filter(call: libc::c_long, allowed: Option<u32>, verdict: u32, flags: libc::c_ulong) {
+    let step = |code: u32, skip_if_true, skip_if_false, value| libc::sock_filter {
         code: code as u16,
-        jt: 0,
+        jt: skip_if_true,
         jf: skip_if_false,
         k: value,
     };
+    let (load, compare) = (libc::BPF_LD | libc::BPF_ABS, libc::BPF_JMP | libc::BPF_JEQ);
+    let first_argument = if cfg!(target_endian = "big") { 20 } else { 16 };
     let mut steps = [
         // The number of the system call is the first word.
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-        step(libc::BPF_RET, 0, verdict),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        step(load, 0, 0, 0),
+        step(compare, 0, 3, call as u32),
+        step(load, 0, 0, first_argument),
+        step(compare, allowed.is_some().into(), 0, allowed.unwrap_or(0)),
+        step(libc::BPF_RET, 0, 0, verdict),
+        step(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog {
         len: steps.len() as u16,

@@ -1,12 +1,12 @@
 //! Catching what the library logs.
 
-use log::{Level, Metadata, Record};
+use log::{Level, LevelFilter, Metadata, Record};
 
 use crate::support::Log;
 
 impl log::Log for Log<String> {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.level() == Level::Warn
+        metadata.level() <= Level::Info
     }
 
     fn log(&self, record: &Record<'_>) {
@@ -20,8 +20,13 @@ impl log::Log for Log<String> {
 
 /// The warnings logged from now on. A process can call this once.
 pub fn warnings() -> &'static Log<String> {
-    let warnings = Box::leak(Box::new(Log::new()));
-    log::set_logger(warnings).unwrap();
-    log::set_max_level(log::LevelFilter::Warn);
-    warnings
+    logged(LevelFilter::Warn)
+}
+
+/// As [`warnings`], with everything down to `level`.
+pub fn logged(level: LevelFilter) -> &'static Log<String> {
+    let messages = Box::leak(Box::new(Log::new()));
+    log::set_logger(messages).unwrap();
+    log::set_max_level(level);
+    messages
 }

@@ -5,9 +5,9 @@
 use std::error::Error;
 use std::io;
 
-use shardwheel::Engine;
+use shardwheel::{Engine, ScheduleErrorKind, global};
 
-use crate::linux::{main_thread, set_soft_limit, status, threads, wait_for_threads};
+use crate::linux::*;
 use crate::logger::warnings;
 use crate::support::*;
 
@@ -45,10 +45,7 @@ fn a_build_that_fails_half_way_is_an_error_and_leaves_no_thread() {
             let builder = Engine::builder().shards(4).on_thread_start(started.task());
             let error = builder.build().unwrap_err();
             assert!(error.source().unwrap().is::<io::Error>());
-            // Under a CPU quota, the first thread is one that only measures it.
-            if room > 0 || !error.to_string().contains("probe") {
-                assert_mentions(error, &["could not spawn", role]);
-            }
+            assert_mentions(error, &["could not spawn", role]);
             assert_eq!(started.count() as u64, room);
             wait_for_threads(baseline);
         }
@@ -102,12 +99,40 @@ fn a_pool_short_of_its_least_threads_works_with_those_that_it_has() {
 }
 
 #[test]
-fn the_global_engine_panics_if_it_cannot_start_and_can_start_later() {
+fn with_no_worker_the_global_engine_returns_the_task_and_tries_again_for_the_next() {
     with_large_stacks(|| {
-        let limit = room_for(0);
-        let message = panic_of(shardwheel::global);
+        let (ran, limit) = (Counter::new(), room_for(0));
+        let timer = global();
+        let assert_refused = || {
+            let error = timer.schedule(ZERO, ran.task()).unwrap_err();
+            assert_eq!(error.kind(), ScheduleErrorKind::NoThread);
+            assert_mentions(&error, &["could not spawn", "os error"]);
+            error.into_task()();
+        };
+        assert_refused();
         drop(limit);
-        assert_mentions(message, &["global", "could not spawn"]);
-        round_trip(shardwheel::global());
+        let limit = room_for(1);
+        assert_refused();
+        drop(limit);
+        round_trip(timer);
+        assert_eq!((ran.count(), timer.stats().rejected), (2, 2));
+        assert_eq!(threads("shardwheel-s").len(), 1);
+    });
+}
+
+#[test]
+fn the_global_engine_goes_on_with_the_one_worker_that_it_gets() {
+    with_large_stacks(|| {
+        let (cores, _limit) = (affinity(main_thread()), room_for(2));
+        let timer = global();
+        for core in cores {
+            confine(THIS_THREAD, core);
+            futures::executor::block_on(shardwheel::sleep(ms(1)));
+            round_trip(timer);
+        }
+        assert_eq!(
+            threads("shardwheel"),
+            [threads("shardwheel-s"), threads("shardwheel-w0")].concat()
+        );
     });
 }

@@ -18,9 +18,9 @@ use super::Shared;
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::port::PortId;
+use super::routes::Route;
 use crate::clock::{Estimate, Nanos, RecentTick, Tick};
 use crate::metrics::{Event, ThreadCounters};
-use crate::os;
 use crate::sync::{Arc, Gauge, Relaxed};
 
 /// After taking this many entries from slabs, a thread checks that the engine is keeping up.
@@ -39,9 +39,7 @@ pub(crate) struct ThreadContext {
     recent: RecentTick,
     estimate: Estimate,
     cache: ThreadCache,
-    /// The core that this thread was last seen on, and the shard for that.
-    core: Option<usize>,
-    shard: usize,
+    route: Route,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
 }
@@ -57,8 +55,7 @@ impl ThreadContext {
             recent: RecentTick::default(),
             estimate: Estimate::default(),
             cache: ThreadCache::default(),
-            core: None,
-            shard: shared.routes.shard(None, counters.number),
+            route: Route::default(),
             counters,
             epoch: None,
             serials: 0..0,
@@ -70,15 +67,12 @@ impl ThreadContext {
         &self.shared
     }
 
-    /// The shard of the core that this thread is on.
+    /// The shard for this thread's next new entry.
     #[inline]
     fn home_shard(&mut self) -> usize {
-        let core = os::current_core();
-        if core != self.core {
-            self.core = core;
-            self.shard = self.shared.routes.shard(core, self.counters.number);
-        }
-        self.shard
+        let shared = &*self.shared;
+        let linked = |shard| shared.gauges(shard).linked.load(Relaxed);
+        (shared.routes).shard(&mut self.route, self.counters.number, &shared.clock, linked)
     }
 
     /// This thread's membership of the engine's collector.
@@ -242,6 +236,8 @@ impl ThreadContext {
 
     #[inline(never)]
     fn restock(&mut self, may_pause_for: Option<Tick>) -> Option<Ref<Spare>> {
+        // An engine that has not started has no spares, so each of its first timers comes here.
+        self.shared.start_workers().ok()?;
         let shard = self.home_shard();
         if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {
             self.cache.taken = 0;
