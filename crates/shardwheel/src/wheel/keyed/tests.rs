@@ -119,7 +119,7 @@ impl Model {
     }
 
     fn check(&mut self, forgets_peek: bool) {
-        let Self { wheel, live, .. } = self;
+        let Self { wheel, live, .. } = &*self;
         check(wheel);
         assert_eq!(
             (wheel.len(), wheel.is_empty()),
