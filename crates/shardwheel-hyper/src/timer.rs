@@ -35,10 +35,7 @@ use shardwheel::{TimeoutSleep, Timer};
 /// ```
 ///
 /// # Panics
-/// If the engine shuts down, each task that waits on one of its sleeps is woken and panics with a
-/// message that names the shutdown, which closes that task's connection. hyper's sleeps cannot
-/// fail, so the alternatives are a false timeout and a connection that never times out. Shut the
-/// engine down after the connections, or use [`HyperTimer::default`], whose engine never stops.
+/// Its sleeps do as [`shardwheel::Sleep`] does, once a manual engine has shut down.
 #[derive(Clone, Debug, Default)]
 pub struct HyperTimer {
     timer: Option<Timer>,
@@ -52,7 +49,7 @@ impl HyperTimer {
     }
 
     #[inline]
-    fn with_timer<T>(&self, make: impl FnOnce(&Timer) -> T) -> T {
+    fn with_timer<T>(&self, make: impl Fn(&Timer) -> T) -> T {
         match &self.timer {
             Some(timer) => make(timer),
             None => with_default_timer(make),
@@ -96,10 +93,13 @@ impl Future for HyperSleep {
 
 impl rt::Sleep for HyperSleep {}
 
-pub(crate) fn with_default_timer<T>(make: impl FnOnce(&Timer) -> T) -> T {
+pub(crate) fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
     #[cfg(feature = "tokio")]
-    if tokio::runtime::Handle::try_current().is_ok() {
-        return make(&shardwheel_tokio::timer());
+    if let Some(made) = (!Timer::is_entered())
+        .then(|| shardwheel_tokio::with_timer(&make))
+        .flatten()
+    {
+        return made;
     }
-    make(shardwheel::global())
+    Timer::with_current(make)
 }

@@ -11,40 +11,36 @@
 //! # }
 //! ```
 //!
-//! The timers are kept by the [global](shardwheel::global) engine. They come due on the runtime
-//! that made them, just after it has looked at its sockets, so a stall never turns a reply that came
-//! in time into a timeout. The runtime needs its time driver, as it does for tokio's own timers.
+//! Each runtime keeps and runs its own timers, so they start no thread. They come due just after it
+//! has read its sockets, so a stall never turns a reply that came in time into a timeout. The
+//! runtime needs its time driver, as it does for tokio's own timers.
 //!
 //! | to | use |
 //! |---|---|
 //! | sleep, time out, tick, or queue values by deadline | [`time`] |
 //! | close a connection that is idle or stuck | [`io::TimeoutStream`] |
-//! | run a closure later, or give a timer to hyper or tower | [`timer`] |
+//! | run a closure later | [`timer`] |
 //!
 //! # Features
 //!
-//! - `test-util`: everything here follows tokio's paused clock, and [`time`] has `pause`, `resume`
-//!   and `advance`. tokio's feature of that name is not enough. It makes timers slower, so turn it
-//!   on in `[dev-dependencies]` only.
+//! - `test-util`: turns on tokio's feature of that name. Everything here follows a paused clock,
+//!   whichever crate turns that on.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 pub mod io;
-mod last_look;
 mod runtime;
 pub mod time;
 
-/// The global engine's timer, delivering on the current tokio runtime.
+/// The current tokio runtime's timer. Its statistics and limit are the global engine's.
 ///
-/// Its sleeps are woken, and its tasks run, by that runtime, just after it has looked at its
-/// sockets. A task can therefore call `tokio::spawn`, and must not block. A zero delay waits for
-/// the runtime's next millisecond. Once the runtime has shut down, the timers go on as those of
-/// [`shardwheel::global`] do.
+/// Its closures run in a task of that runtime, so they can call `tokio::spawn`, and must not block.
+/// It follows the runtime's clock, paused or not. When the runtime shuts down its repeats end, and
+/// other timers go on as those of [`shardwheel::global`] do.
 ///
-/// With the `test-util` feature it follows the runtime's clock, if that has been paused by the time
-/// of this call.
+/// Each call writes a cache line that the runtime's workers share, so keep the timer.
 ///
 /// ```
 /// use std::time::Duration;
@@ -64,4 +60,18 @@ pub mod time;
 #[track_caller]
 pub fn timer() -> shardwheel::Timer {
     runtime::timer()
+}
+
+/// Lends `make` a timer to make a sleep on, or gives `None` outside a tokio runtime.
+///
+/// It is for libraries that make a sleep for each request, and is far cheaper than [`timer`]. That
+/// is because it may lend the timer of the runtime that this thread served last. A sleep finds the
+/// right one when it is first polled. A closure does not, so schedule that on [`timer`].
+///
+/// # Panics
+/// In a runtime that has no time driver.
+#[inline]
+#[track_caller]
+pub fn with_timer<T>(make: impl FnOnce(&shardwheel::Timer) -> T) -> Option<T> {
+    runtime::try_with_timer(make)
 }

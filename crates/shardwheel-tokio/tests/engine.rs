@@ -40,7 +40,7 @@ fn a_stream_that_makes_progress_does_not_allocate() {
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let _entered = runtime.enter();
     let stream = TimeoutStream::new(join(repeat(7), sink()));
-    let mut stream = stream.idle(HOUR).read(HOUR).write(HOUR);
+    let mut stream = stream.idle(HOUR).read_timeout(HOUR).write_timeout(HOUR);
 
     let mut cx = Context::from_waker(Waker::noop());
     let allocations = allocation_counter::measure(|| {

@@ -29,10 +29,13 @@ impl From<Timer> for EngineChoice {
     }
 }
 
-fn with_default_timer<T>(make: impl FnOnce(&Timer) -> T) -> T {
+fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
     #[cfg(feature = "tokio")]
-    if tokio::runtime::Handle::try_current().is_ok() {
-        return make(&shardwheel_tokio::timer());
+    if let Some(made) = (!Timer::is_entered())
+        .then(|| shardwheel_tokio::with_timer(&make))
+        .flatten()
+    {
+        return made;
     }
-    make(shardwheel::global())
+    Timer::with_current(make)
 }

@@ -158,7 +158,11 @@ pub struct ShutDown(pub(crate) Cause);
 pub(crate) enum Cause {
     Shutdown,
     Fork,
-    NoThread { os_error: i32 },
+    /// The runtime that hosted the port has gone.
+    Runtime,
+    NoThread {
+        os_error: i32,
+    },
 }
 
 impl fmt::Display for ShutDown {
@@ -166,6 +170,9 @@ impl fmt::Display for ShutDown {
         match self.0 {
             Cause::Shutdown => {
                 f.write_str("the timer engine has shut down, and no timer fires after shutdown")
+            }
+            Cause::Runtime => {
+                f.write_str("the timer's runtime has shut down, and a repeat ends with it")
             }
             Cause::Fork => f.write_str(
                 "the timer engine is shut down in this process: its threads did not survive a \

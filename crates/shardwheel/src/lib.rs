@@ -50,10 +50,12 @@
 
 // Only `raw`, `os` and `sync` may use unsafe code.
 mod clock;
+mod current;
 mod engine;
 mod error;
 mod executor;
 mod future;
+mod host;
 mod metrics;
 #[allow(unsafe_code)]
 mod os;
@@ -68,18 +70,20 @@ mod wheel;
 #[cfg(doctest)]
 mod must_not_compile;
 
+pub use current::{
+    Entered, idle_timeout, interval, interval_at, sleep, sleep_until, timeout, timeout_at,
+};
 #[cfg(shardwheel_loom)]
 #[doc(hidden)]
 pub use engine::model;
 pub use engine::{
     Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, Unfired, global,
-    idle_timeout, interval, interval_at, set_global, sleep, sleep_until, timeout, timeout_at,
+    set_global,
 };
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
-pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout};
-#[doc(hidden)]
-pub use future::{TimeoutSleep, WakerId};
+pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout, TimeoutSleep};
+pub use host::{Alarm, Host, HostSettings, HostedPort};
 pub use raw::TimerId;
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]

@@ -84,7 +84,9 @@ impl Server {
         // That ends when the socket has been silent for longer than any other limit allows.
         let limits = self.limits;
         let silence = limits.write + (2 * limits.idle).max(limits.request + limits.frame);
-        let socket = TimeoutStream::new(socket).write(limits.write).idle(silence);
+        let socket = TimeoutStream::new(socket)
+            .write_timeout(limits.write)
+            .idle(silence);
 
         let idle = IdleShutdown::new(&timer(), limits.idle);
         let service = idle.track(TowerToHyperService::new(app));

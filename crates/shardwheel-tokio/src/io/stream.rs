@@ -9,15 +9,14 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
-use super::direction::Direction;
-use super::limit::Limit;
+use super::direction::{Direction, set_limit};
 
 pin_project_lite::pin_project! {
     /// A stream whose reads and writes fail when it has been idle or stuck for too long.
     ///
     /// The error's kind is [`TimedOut`](io::ErrorKind::TimedOut), and its message says which limit
     /// it was. Only an operation that would have to wait fails, so nothing is lost, and the stream
-    /// can be used again. A read or write that makes progress only notes the time.
+    /// can be used again: the next operation has that whole limit. A read or write that makes progress only notes the time.
     ///
     /// It can be [split](tokio::io::split) between two tasks. With TLS, put it underneath, so that
     /// it covers the handshake too.
@@ -32,17 +31,13 @@ pin_project_lite::pin_project! {
     /// let (socket, _silent_peer) = tokio::io::duplex(64);
     /// let mut socket = TimeoutStream::new(socket)
     ///     .idle(Duration::from_millis(5))
-    ///     .write(Duration::from_secs(10));
+    ///     .write_timeout(Duration::from_secs(10));
     ///
     /// let error = socket.read_u8().await.unwrap_err();
     /// assert_eq!(error.kind(), ErrorKind::TimedOut);
     /// assert_eq!(error.to_string(), "idle timeout: no byte has moved for 5ms");
     /// # }
     /// ```
-    ///
-    /// [`read`](Self::read) and [`write`](Self::write) set limits, and hide tokio's methods of
-    /// those names. To call tokio's, borrow the stream first: `(&mut stream).read(&mut buffer)`.
-    /// The others, such as `read_exact` and `write_all`, are called as usual.
     #[derive(Debug)]
     pub struct TimeoutStream<S> {
         #[pin]
@@ -51,7 +46,7 @@ pin_project_lite::pin_project! {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Limits {
     reads: Direction,
     writes: Direction,
@@ -71,11 +66,7 @@ impl<S> TimeoutStream<S> {
     /// Wraps `stream`, with no limit yet.
     #[must_use]
     pub fn new(stream: S) -> Self {
-        let limits = Limits {
-            reads: Direction::new("read"),
-            writes: Direction::new("write"),
-            is_flushing: false,
-        };
+        let limits = Limits::default();
         Self { stream, limits }
     }
 
@@ -88,50 +79,65 @@ impl<S> TimeoutStream<S> {
     #[must_use]
     #[track_caller]
     pub fn idle(mut self, limit: Duration) -> Self {
-        self.limits.reads.idle = Some(Limit::new(limit));
-        self.limits.writes.idle = Some(Limit::new(limit));
+        self.set_idle(Some(limit));
         self
     }
 
     /// Fails a read that has waited for `limit`. Time between reads does not count.
     ///
-    /// A stream cannot tell when a read is cancelled, as by `select!`, so the next read carries on
-    /// that one's wait.
-    ///
-    /// This hides tokio's `read`, so borrow the stream to call that one:
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use shardwheel_tokio::io::TimeoutStream;
-    /// use tokio::io::AsyncReadExt;
-    ///
-    /// # #[tokio::main] async fn main() -> std::io::Result<()> {
-    /// let mut stream = TimeoutStream::new(&b"hello"[..]).read(Duration::from_secs(10));
-    /// let mut buffer = [0; 64];
-    /// assert_eq!((&mut stream).read(&mut buffer).await?, 5);
-    /// # Ok(()) }
-    /// ```
+    /// A stream cannot tell when a read is dropped, as by `select!`, so the next read carries on
+    /// that one's wait. But if the limit has passed unheeded and the stream has been written to
+    /// since, the next read starts afresh. That happens at most once between two bytes read, so
+    /// steady writes cannot hide a dead peer. Under an HTTP client, which always has a read
+    /// waiting, use [`Self::idle`].
     ///
     /// # Panics
     /// Outside a tokio runtime, or in one that has no time driver.
     #[must_use]
     #[track_caller]
-    pub fn read(mut self, limit: Duration) -> Self {
-        self.limits.reads.wait = Some(Box::new(Limit::new(limit)));
+    pub fn read_timeout(mut self, limit: Duration) -> Self {
+        self.set_read_timeout(Some(limit));
         self
     }
 
-    /// Fails a write, flush or shutdown that has waited for `limit`, counted as for [`Self::read`].
-    ///
-    /// This hides tokio's `write`, so call that one as `(&mut stream).write(bytes)`.
+    /// Fails a write, flush or shutdown that has waited for `limit`. Time between them does not
+    /// count, and one that follows a dropped one carries on its wait.
     ///
     /// # Panics
     /// Outside a tokio runtime, or in one that has no time driver.
     #[must_use]
     #[track_caller]
-    pub fn write(mut self, limit: Duration) -> Self {
-        self.limits.writes.wait = Some(Box::new(Limit::new(limit)));
+    pub fn write_timeout(mut self, limit: Duration) -> Self {
+        self.set_write_timeout(Some(limit));
         self
+    }
+
+    /// Changes or removes the limit of [`Self::idle`], as after a handshake. It counts from now.
+    ///
+    /// # Panics
+    /// As [`Self::idle`] does.
+    #[track_caller]
+    pub fn set_idle(&mut self, limit: Option<Duration>) {
+        set_limit(&mut self.limits.reads.idle, limit);
+        set_limit(&mut self.limits.writes.idle, limit);
+    }
+
+    /// Changes or removes the limit of [`Self::read_timeout`]. A wait in progress counts from now.
+    ///
+    /// # Panics
+    /// As [`Self::read_timeout`] does.
+    #[track_caller]
+    pub fn set_read_timeout(&mut self, limit: Option<Duration>) {
+        self.limits.reads.set_wait(limit);
+    }
+
+    /// Changes or removes the limit of [`Self::write_timeout`]. A wait in progress counts from now.
+    ///
+    /// # Panics
+    /// As [`Self::write_timeout`] does.
+    #[track_caller]
+    pub fn set_write_timeout(&mut self, limit: Option<Duration>) {
+        self.limits.writes.set_wait(limit);
     }
 
     /// The inner stream.
@@ -158,11 +164,14 @@ impl<S> TimeoutStream<S> {
         let this = self.project();
         let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
         let Poll::Ready(written) = write(this.stream, cx) else {
-            let passed = limits.writes.poll_limits(cx, had_budget, &limits.reads);
+            let passed = limits
+                .writes
+                .poll_limits(cx, "write", had_budget, &mut limits.reads);
             return passed.map(Err);
         };
         limits.writes.end_wait();
         if matches!(written, Ok(1..)) {
+            limits.reads.forgive_dropped_read();
             limits.touch();
         }
         Poll::Ready(written)
@@ -178,7 +187,9 @@ impl<S> TimeoutStream<S> {
         let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
         let Poll::Ready(flushed) = flush(this.stream, cx) else {
             limits.is_flushing = true;
-            let passed = limits.writes.poll_limits(cx, had_budget, &limits.reads);
+            let passed = limits
+                .writes
+                .poll_limits(cx, "write", had_budget, &mut limits.reads);
             return passed.map(Err);
         };
         // Callers such as hyper flush on every poll, even while a write is stuck. Only a flush that
@@ -204,11 +215,14 @@ impl<S: AsyncRead> AsyncRead for TimeoutStream<S> {
         let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
         let filled = buf.filled().len();
         let Poll::Ready(read) = this.stream.poll_read(cx, buf) else {
-            let passed = limits.reads.poll_limits(cx, had_budget, &limits.writes);
+            let passed = limits
+                .reads
+                .poll_limits(cx, "read", had_budget, &mut limits.writes);
             return passed.map(Err);
         };
         limits.reads.end_wait();
         if buf.filled().len() > filled {
+            limits.reads.has_forgiven = false;
             limits.touch();
         }
         Poll::Ready(read)

@@ -1,97 +1,203 @@
-//! Ties timers to the tokio runtime that makes them.
+//! Ties timers to a tokio runtime.
 //!
-//! Each runtime gets one port of the global engine, on first use. `current` finds it, `driver` runs
-//! it, and `paused` stands in for it once a test has paused the runtime's clock.
+//! Each runtime gets one [`HostedPort`], on first use. This file finds the current runtime's, and
+//! `host` runs it.
+//!
+//! The only way to ask tokio which runtime is current is `Handle::try_current`, which counts a
+//! reference on a cache line that all its workers share. So a task's timers are *made* on the port
+//! that this thread used last, and the question waits until one has to be armed. It is then asked
+//! once for the task's whole run of timers, and a sleep that is on the wrong port moves.
 
-mod current;
-mod driver;
-#[cfg_attr(not(feature = "test-util"), path = "unpaused.rs")]
-mod paused;
+mod host;
+mod probe;
 
-use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::Waker;
 
-use shardwheel::Timer;
-use tokio::runtime::{Handle, Id, RuntimeFlavor};
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, sleep_until};
+use shardwheel::{HostedPort, Timer};
+use tokio::runtime::{Handle, Id};
+use tokio::task;
 
-use driver::Driver;
-use paused::Pausable;
-pub(crate) use paused::PauseWatch;
+use host::Link;
 
 /// What this crate keeps for one tokio runtime.
 struct Runtime {
     id: Id,
-    is_multi_thread: bool,
-    /// The timer of the runtime's port.
-    timer: Timer,
-    driver: Arc<Driver>,
-    pausable: Pausable,
+    link: Arc<Link>,
+    port: HostedPort,
+    /// The thread that opened the port, for as long as that lives.
+    opener: Weak<()>,
 }
 
-impl Runtime {
-    /// Opens a port for the current runtime, whose handle is given. Its driver is yet to be started.
-    #[track_caller]
-    fn new(handle: &Handle) -> Self {
-        let port = shardwheel::global().port();
-        let pausable = Pausable::new(handle);
-        Self {
-            id: handle.id(),
-            is_multi_thread: handle.runtime_flavor() == RuntimeFlavor::MultiThread,
-            timer: port.timer().clone(),
-            driver: Driver::new(port, pausable.real_clock()),
-            pausable,
-        }
-    }
+/// One thread's hold on a runtime. Cloning it writes nothing that another thread does.
+type RuntimeRef = Rc<Arc<Runtime>>;
 
-    /// An id may be used again once its runtime has shut down.
-    #[inline]
-    fn is(&self, id: Id) -> bool {
-        self.id == id && !self.driver.has_stopped()
-    }
+/// Every runtime that has a port. A thread takes this lock once for each runtime that it uses.
+static ALL: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// The runtimes that this thread has used, the latest last.
+    static USED: RefCell<Vec<RuntimeRef>> = const { RefCell::new(Vec::new()) };
+    /// The task, and the address in the waker, for which the latest was found to be current.
+    static ASKED_FOR: Cell<Option<(task::Id, usize)>> = const { Cell::new(None) };
+    /// A runtime that was found to have no time driver.
+    static TIMERLESS: Cell<Option<Id>> = const { Cell::new(None) };
+    static THIS_THREAD: Arc<()> = Arc::default();
 }
 
-/// Makes a future on the current runtime's timer, and a watch that tells it of a later pause.
-///
-/// This and its callers are always inlined, so that the future is built where it will stay. Copying
-/// it out of a call makes the processor wait for the stores that have just built it.
-#[inline(always)]
+#[inline]
+fn latest() -> Option<RuntimeRef> {
+    let latest = USED.try_with(|used| used.borrow().last().cloned());
+    latest.ok()?.filter(|it| !it.port.has_stopped())
+}
+
+/// Lends `make` the timer for a new sleep. `None` outside a runtime.
+#[inline]
 #[track_caller]
-pub(crate) fn with_timer<T>(make: impl FnOnce(&Timer) -> T) -> (T, PauseWatch) {
-    let runtime = current::get();
-    let paused = paused::timer(&runtime);
-    let watch = PauseWatch::new(&runtime, paused.is_some());
-    (make(paused.unwrap_or(&runtime.timer)), watch)
+pub(crate) fn try_with_timer<T>(make: impl FnOnce(&Timer) -> T) -> Option<T> {
+    // Where clocks can differ, a deadline must be reckoned on the right one from the start.
+    let may_guess = !probe::CAN_PAUSE && task::try_id().is_some();
+    let runtime = match may_guess.then(latest).flatten() {
+        Some(runtime) => runtime,
+        None => current()?,
+    };
+    Some(make(runtime.port.timer()))
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn with_timer<T>(make: impl FnOnce(&Timer) -> T) -> T {
+    let Some(made) = try_with_timer(make) else {
+        no_runtime()
+    };
+    made
 }
 
 #[track_caller]
 pub(crate) fn timer() -> Timer {
-    let runtime = current::look_up();
-    paused::timer(&runtime).unwrap_or(&runtime.timer).clone()
+    let Some(runtime) = current() else {
+        no_runtime()
+    };
+    runtime.port.timer().clone()
 }
 
-/// Whether the current runtime has yet to look at its sockets since `deadline`.
-///
-/// If so, a reply that came before the deadline may still be unseen, and it is too soon to report
-/// the deadline as reached. False outside a runtime, where there is nothing to wait for.
+/// The timer of the runtime that is polling with `waker`, unless that is `own`'s or has none.
+fn other_than(own: &Arc<Link>, waker: &Waker) -> Option<Timer> {
+    let asker = task::try_id().map(|task| (task, waker.data().addr()));
+    let is_known = asker.is_some() && ASKED_FOR.get() == asker;
+    let runtime = is_known.then(latest).flatten().or_else(|| {
+        let handle = Handle::try_current().ok()?;
+        let runtime = find(handle.id()).or_else(|| {
+            (TIMERLESS.get() != Some(handle.id())).then_some(())?;
+            let opened = catch_unwind(AssertUnwindSafe(|| open(&handle)));
+            opened
+                .inspect_err(|_| TIMERLESS.set(Some(handle.id())))
+                .ok()
+        })?;
+        ASKED_FOR.set(asker);
+        Some(runtime)
+    })?;
+    let is_other = !Arc::ptr_eq(&runtime.link, own) && !runtime.port.has_stopped();
+    is_other.then(|| runtime.port.timer().clone())
+}
+
+/// The runtime that tokio says is current.
+#[track_caller]
+fn current() -> Option<RuntimeRef> {
+    let handle = Handle::try_current().ok()?;
+    match find(handle.id()) {
+        None => Some(open(&handle)),
+        found => found,
+    }
+}
+
+/// Finds a runtime that has a port, and makes it the latest.
+fn find(id: Id) -> Option<RuntimeRef> {
+    // An id may be used again once its runtime has shut down.
+    let is_it = |it: &Runtime| it.id == id && !it.port.has_stopped();
+    latest().filter(|it| is_it(it)).or_else(|| {
+        let used = USED.try_with(|used| used.borrow().iter().find(|it| is_it(it)).cloned());
+        let in_all = || all().iter().find(|it| is_it(it)).cloned().map(Rc::new);
+        used.ok().flatten().or_else(in_all).map(remember)
+    })
+}
+
 #[cold]
-pub(crate) fn is_behind(deadline: Instant) -> bool {
-    current::has_port() && !tokio_has_reached(deadline)
+fn remember(runtime: RuntimeRef) -> RuntimeRef {
+    ASKED_FOR.set(None);
+    // In a thread-local's destructor there may be nowhere to remember it.
+    _ = USED.try_with(|used| {
+        let mut all = used.take();
+        all.retain(|it| !Rc::ptr_eq(it, &runtime) && !it.port.has_stopped());
+        all.push(Rc::clone(&runtime));
+        used.replace(all)
+    });
+    runtime
 }
 
-/// tokio moves its own wheel forwards just after it has looked at its sockets, and a new sleep is
-/// ready at once only if the wheel has reached its deadline.
-fn tokio_has_reached(deadline: Instant) -> bool {
-    let sleep = pin!(unconstrained(sleep_until(deadline)));
-    let mut cx = Context::from_waker(Waker::noop());
-    sleep.poll(&mut cx).is_ready()
+/// Panics, with tokio's advice, if the runtime has no time driver.
+#[cold]
+#[track_caller]
+fn open(handle: &Handle) -> RuntimeRef {
+    let (link, port) = host::open(handle);
+    let opener = THIS_THREAD.try_with(Arc::downgrade).unwrap_or_default();
+    let new = Arc::new(Runtime {
+        id: handle.id(),
+        link,
+        port,
+        opener,
+    });
+
+    // An idle runtime that can be paused has no alarm to tell of its end, and its port would keep
+    // its descriptors open. Asking wakes a runtime, so those of other live threads are left alone.
+    let is_ours =
+        |it: &&Arc<Runtime>| it.opener.ptr_eq(&new.opener) || it.opener.strong_count() == 0;
+    let ours = Vec::from_iter(all().iter().filter(is_ours).cloned());
+    for ended in ours
+        .iter()
+        .filter(|it| !it.port.has_stopped() && it.link.has_ended_unseen())
+    {
+        ended.port.stop();
+    }
+
+    let mut all = all();
+    let (running, _stopped): (Vec<_>, Vec<_>) =
+        all.drain(..).partition(|it| !it.port.has_stopped());
+    *all = running;
+    let earlier = all.iter().find(|it| it.id == new.id).cloned();
+    all.extend(earlier.is_none().then(|| Arc::clone(&new)));
+    drop(all);
+    remember(Rc::new(earlier.unwrap_or(new)))
 }
 
-/// Whether the current runtime's clock has never been paused. If so it is the real clock, and a real
-/// reading falls between two of its own.
-fn keeps_real_time() -> bool {
-    let (before, real) = (Instant::now(), std::time::Instant::now());
-    (before..=Instant::now()).contains(&real.into())
+#[cold]
+#[track_caller]
+fn no_runtime() -> ! {
+    panic!(
+        "there is no tokio runtime here: make this timer inside a task or `block_on`, or use the \
+         `shardwheel` crate's own, which needs no runtime"
+    )
+}
+
+fn all() -> MutexGuard<'static, Vec<Arc<Runtime>>> {
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::runtime::Builder;
+
+    use super::*;
+
+    #[test]
+    fn runtimes_that_have_shut_down_are_forgotten() {
+        for _ in 0..10 {
+            let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+            runtime.block_on(async { drop((crate::timer(), crate::timer())) });
+        }
+        assert_eq!(USED.with(|used| used.borrow().len()), 1);
+    }
 }

@@ -19,7 +19,6 @@
 pub mod delay_queue;
 pub mod error;
 mod interval;
-mod postponement;
 mod sleep;
 mod timeout;
 
@@ -28,14 +27,12 @@ pub use delay_queue::DelayQueue;
 pub use interval::{Interval, interval, interval_at};
 pub use sleep::{Sleep, sleep, sleep_until};
 pub use timeout::{FutureExt, Timeout, timeout, timeout_at};
+// Whatever has no namesake here, which takes in `pause`, `resume` and `advance` if tokio has them.
 #[doc(no_inline)]
-pub use tokio::time::{Duration, Instant, MissedTickBehavior};
-#[cfg(feature = "test-util")]
-#[doc(no_inline)]
-pub use tokio::time::{advance, pause, resume};
+pub use tokio::time::*;
 
 /// Thirty years. Longer delays are cut to it, as tokio cuts those that would overflow an `Instant`.
-pub(crate) const FAR_FUTURE: Duration = Duration::from_secs(30 * 365 * 86_400);
+const FAR_FUTURE: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// The instant that is `delay` from now, for any delay.
 fn after(delay: Duration) -> Instant {

@@ -3,11 +3,12 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use shardwheel::TimeoutSleep;
 use tokio::task::coop;
 
 use super::error::Elapsed;
-use super::{Duration, Instant, Sleep, sleep_until};
-use crate::last_look::LastLook;
+use super::{Duration, Instant};
+use crate::runtime::with_timer;
 
 /// Gives `future` until `duration` from now to finish. More than 100 years means no limit.
 ///
@@ -23,11 +24,13 @@ use crate::last_look::LastLook;
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline(always)]
+#[inline]
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
-    let sleep = Sleep::new(|timer| timer.sleep_for_timeout(duration));
-    Timeout::new(sleep, future)
+    let sleep = with_timer(|timer| TimeoutSleep::after(timer, duration));
+    Timeout {
+        timeout: shardwheel::Timeout::new(sleep, future),
+    }
 }
 
 /// Gives `future` until `deadline` to finish.
@@ -37,14 +40,17 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 #[inline]
 #[track_caller]
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
-    Timeout::new(sleep_until(deadline), future)
+    let sleep = with_timer(|timer| TimeoutSleep::at(timer, deadline.into_std()));
+    Timeout {
+        timeout: shardwheel::Timeout::new(sleep, future),
+    }
 }
 
 pin_project_lite::pin_project! {
     /// A future with a deadline, from [`timeout`] or [`timeout_at`].
     ///
     /// The inner future is polled first, so one that is ready wins even after the deadline, and one
-    /// that is ready at once arms no timer.
+    /// that is ready at once arms no timer. If the runtime has stalled, it gets a few more turns.
     ///
     /// # Errors
     /// Its output is [`Elapsed`] if the deadline comes first.
@@ -52,35 +58,24 @@ pin_project_lite::pin_project! {
     #[must_use = "futures do nothing unless you `.await` or poll them"]
     pub struct Timeout<T> {
         #[pin]
-        future: T,
-        sleep: Sleep,
-        last_look: LastLook,
+        timeout: shardwheel::Timeout<T>,
     }
 }
 
 impl<T> Timeout<T> {
-    #[inline(always)]
-    fn new(sleep: Sleep, future: impl IntoFuture<IntoFuture = T>) -> Self {
-        Self {
-            future: future.into_future(),
-            sleep,
-            last_look: LastLook::default(),
-        }
-    }
-
     /// The inner future.
     pub fn get_ref(&self) -> &T {
-        &self.future
+        self.timeout.get_ref()
     }
 
     /// The inner future.
     pub fn get_mut(&mut self) -> &mut T {
-        &mut self.future
+        self.timeout.get_mut()
     }
 
     /// Drops the deadline, and returns the inner future.
     pub fn into_inner(self) -> T {
-        self.future
+        self.timeout.into_inner()
     }
 }
 
@@ -89,14 +84,13 @@ impl<T: Future> Future for Timeout<T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let had_budget = coop::has_budget_remaining();
-        if let Poll::Ready(output) = this.future.poll(cx) {
-            return Poll::Ready(Ok(output));
-        }
-        ready!(this.sleep.poll_timer(cx));
-        ready!(this.last_look.poll(cx, had_budget));
-        Poll::Ready(Err(Elapsed(())))
+        Poll::Ready(ready!(self.project().timeout.poll(cx)).map_err(|_| {
+            // A loop of timeouts that have all elapsed must come to the end of its budget.
+            if let Poll::Ready(budget) = coop::poll_proceed(cx) {
+                budget.made_progress();
+            }
+            Elapsed(())
+        }))
     }
 }
 

@@ -43,7 +43,7 @@ fn trickle(mut peer: DuplexStream, gap: u64, count: usize) {
 async fn with_no_limit_or_an_endless_one_it_waits() {
     let (mut stream, _peer) = pair();
     assert!(timeout(secs(3600), stream.read_u8()).await.is_err());
-    let mut stream = stream.idle(Duration::MAX).read(Duration::MAX);
+    let mut stream = stream.idle(Duration::MAX).read_timeout(Duration::MAX);
     assert!(timeout(secs(3600), stream.read_u8()).await.is_err());
 }
 
@@ -71,7 +71,7 @@ async fn a_flush_or_an_empty_write_is_no_activity() {
 #[tokio::test(start_paused = true)]
 async fn the_read_limit_counts_only_while_a_read_waits() {
     let (stream, mut peer) = pair();
-    let mut stream = stream.read(secs(10));
+    let mut stream = stream.read_timeout(secs(10));
     sleep(secs(100)).await;
     fails(10, READ, stream.read_u8()).await;
     fails(10, READ, stream.read_u8()).await;
@@ -86,7 +86,7 @@ async fn the_read_limit_counts_only_while_a_read_waits() {
 #[tokio::test(start_paused = true)]
 async fn the_read_after_a_cancelled_one_carries_on_its_wait() {
     let (stream, _peer) = pair();
-    let mut stream = stream.read(secs(10));
+    let mut stream = stream.read_timeout(secs(10));
     assert!(timeout(secs(4), stream.read_u8()).await.is_err());
     fails(6, READ, stream.read_u8()).await;
 }
@@ -94,7 +94,8 @@ async fn the_read_after_a_cancelled_one_carries_on_its_wait() {
 #[tokio::test(start_paused = true)]
 async fn the_write_limit_covers_every_kind_of_write() {
     let (stream, _peer) = duplex(1);
-    let mut stream = TimeoutStream::new(BufWriter::with_capacity(4, stream)).write(secs(10));
+    let mut stream =
+        TimeoutStream::new(BufWriter::with_capacity(4, stream)).write_timeout(secs(10));
     stream.write_all(b"abc").await.unwrap();
     fails(10, WRITE, stream.flush()).await;
     fails(10, WRITE, stream.shutdown()).await;
@@ -106,7 +107,7 @@ async fn the_write_limit_covers_every_kind_of_write() {
 async fn neither_flushes_nor_reads_put_off_a_stuck_write() {
     let (stream, peer) = pair();
     trickle(peer, 1, 100);
-    let mut stream = stream.write(secs(10));
+    let mut stream = stream.write_timeout(secs(10));
     stream.write_u8(1).await.unwrap();
     let keep_trying = async {
         loop {

@@ -36,7 +36,9 @@ fn handshakes() -> (
     let server = TlsAcceptor::from(Arc::new(server.unwrap()));
 
     let (stream, peer) = duplex(4096);
-    let stream = TimeoutStream::new(stream).idle(secs(30)).write(secs(10));
+    let stream = TimeoutStream::new(stream)
+        .idle(secs(30))
+        .write_timeout(secs(10));
     let name = "localhost".try_into().unwrap();
     (server.accept(stream), client.connect(name, peer))
 }

@@ -119,7 +119,7 @@ impl AsyncRead for Spendthrift {
 fn an_operation_that_always_spends_the_budget_still_times_out() {
     on_both_runtimes(|| async {
         assert!(time::timeout(ms(5), Spendthrift.read_u8()).await.is_err());
-        let mut stream = TimeoutStream::new(Spendthrift).read(ms(5));
+        let mut stream = TimeoutStream::new(Spendthrift).read_timeout(ms(5));
         assert!(stream.read_u8().await.is_err());
     });
 }

@@ -17,8 +17,8 @@ const CALLS: [fn(); 9] = [
     || drop(time::interval(HOUR)),
     || drop(shardwheel_tokio::timer()),
     || drop(TimeoutStream::new(()).idle(HOUR)),
-    || drop(TimeoutStream::new(()).read(HOUR)),
-    || drop(TimeoutStream::new(()).write(HOUR)),
+    || drop(TimeoutStream::new(()).read_timeout(HOUR)),
+    || drop(TimeoutStream::new(()).write_timeout(HOUR)),
 ];
 
 #[track_caller]

@@ -12,7 +12,7 @@ use crate::support::{HOUR, connection, ms, on_both_runtimes};
 fn a_peer_that_never_reads_times_a_write_out() {
     on_both_runtimes(|| async {
         let (stream, _peer) = connection();
-        let mut stream = TimeoutStream::new(stream).idle(HOUR).write(ms(20));
+        let mut stream = TimeoutStream::new(stream).idle(HOUR).write_timeout(ms(20));
         let error = copy(&mut repeat(0), &mut stream).await.unwrap_err();
         let message = "write timeout: a write has waited for 20ms";
         assert_eq!((error.kind(), &*error.to_string()), (TimedOut, message));
@@ -35,7 +35,7 @@ fn both_halves_time_out_in_their_own_tasks() {
 fn a_vectored_write_stays_one_write() {
     on_both_runtimes(|| async {
         let (stream, mut peer) = connection();
-        let mut stream = TimeoutStream::new(stream).idle(HOUR).write(HOUR);
+        let mut stream = TimeoutStream::new(stream).idle(HOUR).write_timeout(HOUR);
         assert!(stream.is_write_vectored());
         let slices = [IoSlice::new(b"head "), IoSlice::new(b"body")];
         assert_eq!(stream.write_vectored(&slices).await.unwrap(), 9);

@@ -60,7 +60,7 @@ async fn reads_in_time(guard: Guard, limit: Duration, mut stream: impl AsyncRead
             beats(stream, queue.next()).await
         }
         Guard::ReadLimit => {
-            let mut stream = TimeoutStream::new(stream).read(limit);
+            let mut stream = TimeoutStream::new(stream).read_timeout(limit);
             stream.read_u8().await.is_ok()
         }
         Guard::IdleLimit => {

@@ -58,7 +58,7 @@ impl Estimate {
     /// As [`Self::tight_bound`], but for about a second, and so up to a fifth of that ahead. That is
     /// enough to tell that a timeout has not come, which spares most calls a precise reading.
     #[inline(always)]
-    pub(super) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
+    pub(crate) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
         self.extrapolate(cycles, u32::MAX)
     }
 

@@ -5,6 +5,7 @@ mod ticks;
 mod units;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use estimate::Estimate;
@@ -14,27 +15,33 @@ pub(crate) use units::{Nanos, Tick};
 use crate::os;
 use crate::sync::{Gauge, Relaxed};
 
+/// Its clones keep the same time.
+#[derive(Clone)]
 #[repr(C)]
 pub(crate) struct Clock {
     pub(crate) ticks: Ticks,
     source: Source,
-    /// How many seeds for jitter a manual clock has handed out.
-    seeds: Gauge,
 }
 
+#[derive(Clone)]
 enum Source {
     System {
         has_counter: bool,
     },
-    /// Only `advance` writes these. Whoever sees a timer fire sees its time too, because the time
-    /// is stored before the entry's word is released.
-    Manual {
-        now: Gauge,
-        /// The first tick that a new deadline may have.
-        first_open_tick: Gauge,
-    },
-    /// Someone else's manual clock, such as a paused tokio runtime's.
-    Following(Box<dyn Fn() -> Instant + Send + Sync>),
+    Manual(Arc<Manual>),
+    /// An async runtime's own, which a test may pause.
+    Following(Arc<dyn Fn() -> Instant + Send + Sync>),
+}
+
+/// Only `advance` moves it. Whoever sees a timer fire sees its time too, because the time is stored
+/// before the entry's word is released.
+#[derive(Default)]
+struct Manual {
+    now: Gauge,
+    /// The first tick that a new deadline may have.
+    first_open_tick: Gauge,
+    /// How many seeds for jitter it has handed out.
+    seeds: Gauge,
 }
 
 /// The times that round up to one tick. A thread's successive deadlines mostly share theirs.
@@ -56,48 +63,58 @@ impl Clock {
     }
 
     pub(crate) fn manual(tick: Duration) -> Self {
-        let (now, first_open_tick) = (Gauge::new(0), Gauge::new(0));
-        Self::new(
-            tick,
-            Source::Manual {
-                now,
-                first_open_tick,
-            },
-        )
-    }
-
-    pub(crate) fn following(tick: Duration, now: Box<dyn Fn() -> Instant + Send + Sync>) -> Self {
-        Self::new(tick, Source::Following(now))
+        Self::new(tick, Source::Manual(Arc::default()))
     }
 
     fn new(tick: Duration, source: Source) -> Self {
-        let origin = match &source {
-            Source::Following(now) => now(),
-            _ => Instant::now(),
-        };
-        Self {
-            ticks: Ticks::new(origin, tick),
-            source,
-            seeds: Gauge::new(0),
-        }
+        let ticks = Ticks::new(Instant::now(), tick);
+        Self { ticks, source }
     }
 
-    /// Whether time moves only when someone moves it.
+    pub(crate) fn following(
+        ticks: Ticks,
+        now: impl Fn() -> Instant + Send + Sync + 'static,
+    ) -> Self {
+        let source = Source::Following(Arc::new(now));
+        Self { ticks, source }
+    }
+
+    /// The same time, on another grid of ticks.
+    pub(crate) fn with_ticks(&self, ticks: Ticks) -> Self {
+        let source = self.source.clone();
+        Self { ticks, source }
+    }
+
+    #[inline]
+    pub(crate) fn is_system(&self) -> bool {
+        matches!(self.source, Source::System { .. })
+    }
+
     #[inline]
     pub(crate) fn is_manual(&self) -> bool {
-        !matches!(self.source, Source::System { .. })
+        matches!(self.source, Source::Manual(_))
     }
 
     pub(crate) fn is_following(&self) -> bool {
         matches!(self.source, Source::Following(_))
     }
 
+    /// Whether a test moves the time, so that nothing is ever late. A runtime's clock has never
+    /// been paused if its reading falls between two real ones.
+    pub(crate) fn is_exact(&self) -> bool {
+        let Source::Following(now) = &self.source else {
+            return self.is_manual();
+        };
+        let (before, now) = (Instant::now(), now());
+        !(before..=Instant::now()).contains(&now)
+    }
+
     /// A new seed for jitter. A manual clock gives the same series each time the program runs.
     pub(crate) fn seed(&self) -> u64 {
         match &self.source {
+            Source::Manual(manual) => manual.seeds.fetch_add(1, Relaxed),
             // The instant tells apart the children of a `fork`, which share the random state.
-            Source::System { .. } => RandomState::new().hash_one(Instant::now()),
-            _ => self.seeds.fetch_add(1, Relaxed),
+            _ => RandomState::new().hash_one(Instant::now()),
         }
     }
 
@@ -106,7 +123,7 @@ impl Clock {
         match &self.source {
             Source::System { .. } => self.ticks.time_of(Instant::now()),
             Source::Following(now) => self.ticks.time_of(now()),
-            Source::Manual { now, .. } => Nanos(now.load(Relaxed)),
+            Source::Manual(manual) => Nanos(manual.now.load(Relaxed)),
         }
     }
 
@@ -116,7 +133,7 @@ impl Clock {
         match &self.source {
             Source::System { .. } => Instant::now(),
             Source::Following(now) => now(),
-            Source::Manual { now, .. } => self.ticks.instant(Nanos(now.load(Relaxed))),
+            Source::Manual(_) => self.ticks.instant(self.now()),
         }
     }
 
@@ -135,7 +152,7 @@ impl Clock {
 
     /// Whether one cheap reading shows that time `at` is still to come.
     #[inline(always)]
-    pub(crate) fn is_surely_before(&self, at: Nanos, estimate: &mut Estimate) -> bool {
+    fn is_surely_before(&self, at: Nanos, estimate: &mut Estimate) -> bool {
         estimate.loose_bound(os::cycles).is_some_and(|it| it < at)
     }
 
@@ -186,17 +203,15 @@ impl Clock {
     fn open(&self, tick: Tick) -> Tick {
         match &self.source {
             Source::System { .. } | Source::Following(_) => tick,
-            Source::Manual {
-                first_open_tick, ..
-            } => tick.max(Tick(first_open_tick.load(Relaxed))),
+            Source::Manual(manual) => tick.max(Tick(manual.first_open_tick.load(Relaxed))),
         }
     }
 
     /// Moves a manual clock forwards to time `at`.
     #[inline]
     pub(crate) fn advance_to(&self, at: Nanos) {
-        if let Source::Manual { now, .. } = &self.source {
-            now.fetch_max(at.0, Relaxed);
+        if let Source::Manual(manual) = &self.source {
+            manual.now.fetch_max(at.0, Relaxed);
         }
     }
 
@@ -204,12 +219,10 @@ impl Clock {
     ///
     /// `tasks` must not unwind.
     pub(crate) fn with_tick_closed<R>(&self, tasks: impl FnOnce() -> R) -> R {
-        let Source::Manual {
-            first_open_tick, ..
-        } = &self.source
-        else {
+        let Source::Manual(manual) = &self.source else {
             return tasks();
         };
+        let first_open_tick = &manual.first_open_tick;
         first_open_tick.store(self.ticks.ceil(self.now() + Nanos(1)).0, Relaxed);
         let result = tasks();
         first_open_tick.store(0, Relaxed);

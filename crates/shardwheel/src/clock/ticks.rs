@@ -66,6 +66,26 @@ impl Ticks {
         Nanos::of(instant.saturating_duration_since(self.origin))
     }
 
+    /// As [`Self::time_of`], but negative before the origin, so that no instant is lost.
+    #[inline]
+    pub(crate) fn offset_of(&self, instant: Instant) -> i64 {
+        match instant.checked_duration_since(self.origin) {
+            Some(after) => Nanos::of(after).0 as i64,
+            None => -(Nanos::of(self.origin - instant).0 as i64),
+        }
+    }
+
+    /// Undoes [`Self::offset_of`].
+    #[inline]
+    pub(crate) fn instant_of_offset(&self, offset: i64) -> Instant {
+        let distance = Duration::from_nanos(offset.unsigned_abs());
+        if offset < 0 {
+            self.origin - distance
+        } else {
+            self.origin + distance
+        }
+    }
+
     /// The instant of time `at`.
     #[inline]
     pub(crate) fn instant(&self, at: Nanos) -> Instant {

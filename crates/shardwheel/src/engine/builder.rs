@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::placement::Pinning;
 use super::{Engine, ManualEngine};
-use crate::clock::Clock;
 use crate::error::BuildError;
 use crate::executor::{Executor, Job, OnPanic, OnStart};
 use crate::raw::MAX_SHARDS;
@@ -194,23 +193,7 @@ impl Builder {
     /// # Errors
     /// If a setting is out of range.
     pub fn build_manual(self) -> Result<ManualEngine, BuildError> {
-        Ok(ManualEngine::new(self.checked()?, Clock::manual(self.tick)))
-    }
-
-    /// Makes an engine that has no threads, and whose clock is `now`. Its ports are given every
-    /// timer at once, so `Port::next_due` is the next deadline. `now` must not panic.
-    ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
-    pub fn build_following(
-        self,
-        now: impl Fn() -> std::time::Instant + Send + Sync + 'static,
-    ) -> Result<ManualEngine, BuildError> {
-        let settings = self.checked()?;
-        Ok(ManualEngine::new(
-            settings,
-            Clock::following(self.tick, Box::new(now)),
-        ))
+        self.checked().map(ManualEngine::new)
     }
 
     fn checked(&self) -> Result<&Self, BuildError> {

@@ -2,10 +2,8 @@
 
 use std::error::Error;
 use std::fmt;
-use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout};
 use crate::os;
 use crate::sync::{Gauge, PerProcess};
 use crate::timer::Timer;
@@ -100,57 +98,3 @@ impl fmt::Display for SetGlobalError {
 }
 
 impl Error for SetGlobalError {}
-
-/// [`Timer::sleep`] on the [`global`] engine.
-#[inline]
-pub fn sleep(delay: Duration) -> Sleep {
-    global().sleep(delay)
-}
-
-/// [`Timer::sleep_until`] on the [`global`] engine.
-#[inline]
-pub fn sleep_until(deadline: Instant) -> Sleep {
-    global().sleep_until(deadline)
-}
-
-/// [`Timer::timeout`] on the [`global`] engine.
-#[inline]
-pub fn timeout<F: IntoFuture>(delay: Duration, future: F) -> Timeout<F::IntoFuture> {
-    global().timeout(delay, future)
-}
-
-/// [`Timer::timeout_at`] on the [`global`] engine.
-#[inline]
-pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
-    global().timeout_at(deadline, future)
-}
-
-/// [`Timer::idle_timeout`] on the [`global`] engine.
-pub fn idle_timeout(limit: Duration) -> IdleTimeout {
-    global().idle_timeout(limit)
-}
-
-/// [`Timer::interval`] on the [`global`] engine.
-///
-/// # Panics
-/// If `period` is zero.
-#[track_caller]
-pub fn interval(period: Duration) -> Interval {
-    global().interval(period)
-}
-
-/// [`Timer::interval_at`] on the [`global`] engine.
-///
-/// # Panics
-/// If `period` is zero.
-#[track_caller]
-pub fn interval_at(start: Instant, period: Duration) -> Interval {
-    global().interval_at(start, period)
-}
-
-impl<T> Default for DelayQueue<T> {
-    /// An empty queue on the [`global`] engine.
-    fn default() -> Self {
-        Self::new(global())
-    }
-}

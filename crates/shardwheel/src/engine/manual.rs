@@ -10,7 +10,8 @@ use super::report::shut_down_unreported;
 use super::{Builder, ShutdownReport};
 use crate::clock::{Clock, Nanos, Tick};
 use crate::raw::{
-    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Pass, Routes, Shared, Threads,
+    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, PortRef, Routes, Shared,
+    Threads,
 };
 use crate::timer::Timer;
 
@@ -62,8 +63,8 @@ impl Threads for InlineWorker {
 }
 
 impl ManualEngine {
-    pub(super) fn new(settings: &Builder, clock: Clock) -> Self {
-        let routes = Routes::new(&[None], &[]);
+    pub(super) fn new(settings: &Builder) -> Self {
+        let (clock, routes) = (Clock::manual(settings.tick), Routes::new(&[None], &[]));
         let shared = Shared::new(clock, routes, settings.wheel_size, settings.max_pending);
         let (shared, mut drivers) =
             Driver::for_each_shard(shared.with_on_panic(settings.on_panic.as_ref()));
@@ -91,7 +92,7 @@ impl ManualEngine {
     /// tick, so this always ends. `advance(Duration::ZERO)` runs what is due already. The clock
     /// stops 100 years after its start.
     ///
-    /// A port's timers are only handed to it, and its waker woken. They run in its `run_due`.
+    /// A port that has timers due is only woken. They run in its `run_due`.
     ///
     /// # Panics
     /// If a task or a waker does. The clock then stays at that tick, and the engine still works.
@@ -100,8 +101,15 @@ impl ManualEngine {
         let start = clock.now();
         let target = Nanos::HORIZON.min(start + Nanos::of(by));
         let last_tick = clock.ticks.floor(target);
-        while self.run_next(last_tick) {}
+        while self.run_next(last_tick, false) {}
         self.timer.shared.clock.advance_to(target);
+        for port in self.timer.shared.all_ports() {
+            if !port.is_dropped() {
+                has_due(&port, last_tick).then(|| port.alert());
+            } else if port.plan().is_some() && port.is_empty() {
+                port.try_close(&mut raw::discard);
+            }
+        }
         // As many rounds of maintenance as a worker would have needed in that time.
         let rounds = (start.0..=target.0).step_by(MAINTENANCE_PERIOD.0 as usize);
         if let Some(driver) = &mut self.worker.driver {
@@ -113,17 +121,13 @@ impl ManualEngine {
 
     /// Advances to the next tick on which a task or an armed sleep is due, and runs that tick.
     ///
-    /// False, with the clock unmoved, if nothing will ever be due. It does not see timers that a
-    /// port has been handed already, so call that port's `run_due` first.
+    /// False, with the clock unmoved, if nothing will ever be due. It passes over a port that
+    /// has timers due already, so call that port's `run_due` first.
     ///
     /// # Panics
     /// As [`Self::advance`] does.
     pub fn advance_to_next(&mut self) -> bool {
-        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON));
-        if let Some(driver) = self.worker.driver.as_mut().filter(|_| !found) {
-            let clock = &self.timer.shared.clock;
-            driver.rewind(clock.ticks.floor(clock.now()));
-        }
+        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON), true);
         self.advance(Duration::ZERO);
         found
     }
@@ -137,8 +141,9 @@ impl ManualEngine {
         ShutdownReport::of(&self.timer.shared, &mut self.worker)
     }
 
-    /// Runs the first timers that are due by `last_tick`. False if there are none.
-    fn run_next(&mut self, last_tick: Tick) -> bool {
+    /// Moves the clock to the first timers that are due by `last_tick`, and runs those that are not
+    /// on an open port. False if there are none.
+    fn run_next(&mut self, last_tick: Tick, with_open_ports: bool) -> bool {
         let shared = &self.timer.shared;
         let InlineWorker {
             driver: Some(driver),
@@ -155,9 +160,18 @@ impl ManualEngine {
                 .collect();
         }
         if ready.is_empty() {
-            if !driver.pass(Pass::NextDueBy(last_tick), fired) {
+            let now = shared.clock.ticks.floor(shared.clock.now());
+            let mut ports = shared.all_ports();
+            ports.retain(|port| port.is_dropped() || (with_open_ports && !has_due(port, now)));
+            let Some(tick) = next_due(driver, &ports, now, last_tick) else {
                 return false;
+            };
+            shared.clock.advance_to(shared.clock.ticks.start(tick));
+            for port in ports.iter().filter(|port| port.is_dropped()) {
+                while port.step(tick, usize::MAX, fired) {}
+                fired.wake(port.shared(), &mut raw::discard);
             }
+            driver.expire(tick, &mut { u32::MAX }, fired);
             ready.extend(fired.jobs.drain(..));
         }
 
@@ -165,7 +179,7 @@ impl ManualEngine {
         shared.clock.with_tick_closed(|| {
             fired.wake(shared, &mut |panic| panics.push(panic));
             while let Some(job) = panics.is_empty().then(|| ready.pop_front()).flatten() {
-                ready.extend(job.run(shared, &mut |panic| panics.push(panic)));
+                ready.extend(job.run(shared, &mut |panic| panics.push(panic)).1);
             }
         });
         let mut panics = panics.into_iter();
@@ -174,6 +188,43 @@ impl ManualEngine {
         };
         panics.for_each(raw::discard);
         resume_unwind(first)
+    }
+}
+
+/// Whether `port` has a timer that is due by `tick`, which the clock has reached.
+fn has_due(port: &PortRef, tick: Tick) -> bool {
+    let mut found = false;
+    port.for_each_driver(|driver| {
+        driver.file_all_mail();
+        found |= driver.has_due(tick);
+    });
+    found
+}
+
+/// The first tick up to `last` on which a timer is due, in `own` or in one of `ports`. The wheels
+/// move in step, since none may get ahead of the tick that the clock stops at.
+fn next_due(own: &mut Driver, ports: &[PortRef], now: Tick, last: Tick) -> Option<Tick> {
+    let mut each = |act: &mut dyn FnMut(&mut Driver)| {
+        act(own);
+        ports
+            .iter()
+            .for_each(|port| port.for_each_driver(&mut *act));
+    };
+    each(&mut |driver| _ = driver.file_all_mail());
+    loop {
+        let (mut tick, mut found) = (Tick::NEVER, false);
+        each(&mut |driver| tick = tick.min(driver.next_slot().unwrap_or(Tick::NEVER)));
+        if tick == Tick::NEVER {
+            // They are empty, and may have got ahead while they let go of cancelled timers.
+            each(&mut |driver| driver.purge(now));
+        }
+        if tick > last {
+            return None;
+        }
+        each(&mut |driver| found |= driver.has_due(tick));
+        if found {
+            return Some(tick);
+        }
     }
 }
 

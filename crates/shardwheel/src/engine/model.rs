@@ -14,14 +14,11 @@ use crate::executor::{Job, Pool, Runner, Supervisor};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
-    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Pass, Routes, Shared,
+    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes, Shared,
     SweptPages,
 };
 use crate::sync::Arc;
 use crate::timer::Timer;
-
-/// Timers go to their ports in batches of this many ticks, so from 4 to 7 ticks ahead.
-const BATCH: u64 = 4;
 
 fn fail(panic: Panic) {
     std::panic::resume_unwind(panic);
@@ -69,9 +66,7 @@ impl Rig {
             max_pending,
         );
         let on_panic: Option<std::sync::Arc<OnPanic>> = Some(std::sync::Arc::new(fail));
-        let shared = shared
-            .with_on_panic(on_panic.as_ref())
-            .with_batches_of(BATCH);
+        let shared = shared.with_on_panic(on_panic.as_ref());
         let (shared, drivers) = Driver::for_each_shard(shared);
         let pool = Arc::new(Pool::new(&shared, threads, None, on_panic));
         (
@@ -83,6 +78,15 @@ impl Rig {
         )
     }
 
+    /// A port that `host` runs.
+    pub fn hosted(
+        &self,
+        host: impl crate::Host,
+        settings: crate::HostSettings,
+    ) -> crate::HostedPort {
+        crate::HostedPort::open_on(&self.timer, std::sync::Arc::new(host), settings)
+    }
+
     pub fn advance(&self, by: Duration) {
         let clock = &self.timer.shared.clock;
         clock.advance_to(clock.now() + Nanos::of(by));
@@ -91,10 +95,7 @@ impl Rig {
     /// Files the mail, wakes the sleeps that are due, and returns the jobs.
     pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
         let (shared, mut fired) = (&self.timer.shared, Fired::default());
-        assert!(
-            !driver.pass(Pass::Step, &mut fired),
-            "a model has little work"
-        );
+        assert!(!driver.pass(&mut fired), "a model has little work");
         fired.wake(shared, &mut fail);
         fired.jobs.into_iter().map(Loose).collect()
     }
@@ -106,7 +107,7 @@ impl Rig {
     }
 
     pub fn run(&self, Loose(job): Loose) -> Option<Loose> {
-        job.run(&self.timer.shared, &mut fail).map(Loose)
+        job.run(&self.timer.shared, &mut fail).1.map(Loose)
     }
 
     /// Makes the job that a user's executor would get.
@@ -162,10 +163,14 @@ impl Rig {
 
     /// The first half of shutdown.
     pub fn sweep(&self) -> (Vec<Unfired>, Pages) {
-        let (tasks, pages) = raw::sweep(&self.timer.shared, &mut fail);
+        let (harvests, pages) = raw::sweep(&self.timer.shared, &mut fail);
         self.pool.close();
         (
-            tasks.collect(|task| Unfired::new(&self.timer.shared, task)),
+            harvests
+                .into_iter()
+                .flat_map(|it| it.tasks())
+                .map(Unfired::new)
+                .collect(),
             Pages(pages),
         )
     }

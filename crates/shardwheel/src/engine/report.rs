@@ -32,8 +32,7 @@ pub struct ShutdownReport {
 impl ShutdownReport {
     /// Shuts an engine down, and reports its unfired tasks.
     pub(super) fn of(shared: &Arc<Shared>, threads: &mut impl Threads) -> Self {
-        let convert = |task| Unfired::new(shared, task);
-        let mut unfired = raw::shut_down(shared, threads, Some(convert));
+        let mut unfired = raw::shut_down(shared, threads, Some(Unfired::new));
         // A stable sort would need half as much memory again.
         unfired.sort_unstable_by_key(|task| task.deadline);
         Self {
@@ -56,10 +55,16 @@ pub struct Unfired {
 }
 
 impl Unfired {
-    pub(super) fn new(shared: &Shared, Leftover { id, tick, closure }: Leftover) -> Self {
+    pub(super) fn new(
+        Leftover {
+            id,
+            deadline,
+            closure,
+        }: Leftover,
+    ) -> Self {
         Self {
             id,
-            deadline: shared.clock.ticks.instant_of_tick(tick),
+            deadline,
             task: closure,
         }
     }

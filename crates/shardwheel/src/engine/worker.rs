@@ -1,13 +1,15 @@
 //! A shard's thread: it drives the wheel by the clock, and sleeps when there is nothing to do.
 
 use crate::executor::Pool;
-use crate::raw::{Driver, Fired, Panic, Park, Pass, Phase, Shared, contain};
+use crate::raw::{Adopted, Driver, Fired, Panic, Park, Phase, Shared, contain};
 use crate::sync::Arc;
 
 pub(crate) struct Worker {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
     driver: Driver,
+    /// Only the first worker has any.
+    adopted: Adopted,
     fired: Fired,
     /// Caught here, for the pool to report: even dropping one runs user code.
     panics: Vec<Panic>,
@@ -19,6 +21,7 @@ impl Worker {
             shared: Arc::clone(shared),
             pool: Arc::clone(pool),
             driver,
+            adopted: Adopted::default(),
             fired: Fired::default(),
             panics: Vec::new(),
         }
@@ -44,10 +47,14 @@ impl Worker {
 
     /// Does one step of each kind of work. True if another pass should follow at once.
     pub(crate) fn pass(&mut self) -> bool {
-        let more = self.driver.pass(Pass::Step, &mut self.fired);
+        let mut more = self.driver.pass(&mut self.fired);
         self.deliver();
-        let more = more || self.driver.cascade(&mut self.fired);
-        self.deliver();
+        if self.driver.index() == 0 {
+            let report = &mut |panic| self.panics.push(panic);
+            more |= self.adopted.pass(&self.shared, &mut self.fired, report);
+            self.deliver();
+        }
+        let more = more || self.driver.cascade();
         self.driver.maintain(self.shared.clock.now()) || more || !self.panics.is_empty()
     }
 
@@ -60,7 +67,7 @@ impl Worker {
     }
 
     pub(crate) fn plan_park(&self) -> Option<Park> {
-        self.driver.plan_park()
+        self.driver.plan_park(self.adopted.next_pass())
     }
 
     pub(crate) fn stop(mut self) {

@@ -163,16 +163,22 @@ impl Pool {
     #[inline]
     fn run(&self, job: DueTask, dispatched: Stamp) {
         if cfg!(feature = "hdrhistogram") && job.is_live() {
-            self.shared.lateness[job.shard()].started(&self.shared.clock, dispatched);
+            self.shared
+                .lateness(job.shard())
+                .started(&self.shared.clock, dispatched);
         }
-        if let Some(again) = job.run(&self.shared, &mut |panic| self.report(panic)) {
+        if let Some(again) = job.run(&self.shared, &mut |panic| self.report(panic)).1 {
             self.requeue(again);
         }
     }
 
     #[cold]
     fn requeue(&self, job: DueTask) {
-        self.submit(job.shard(), vec![job], &mut Vec::new());
+        self.submit(
+            job.shard() % self.shared.shard_count(),
+            vec![job],
+            &mut Vec::new(),
+        );
     }
 
     /// Runs user code on this thread, and reports its panic.

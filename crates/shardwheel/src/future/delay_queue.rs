@@ -163,7 +163,7 @@ impl<T> DelayQueue<T> {
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
     ///
     /// # Panics
-    /// As [`Sleep`] does, if it has to wait after shutdown.
+    /// As [`Sleep`] does, if it has to wait.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
         self.poll_key(cx).map(|key| self.wheel.remove(key?))
     }
@@ -183,7 +183,7 @@ impl<T> DelayQueue<T> {
     /// ```
     ///
     /// # Panics
-    /// As [`Sleep`] does, if it has to wait after shutdown.
+    /// As [`Sleep`] does, if it has to wait.
     pub fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
         self.poll_key(cx).map(|key| {
             Some(Expired {
@@ -218,7 +218,7 @@ impl<T> DelayQueue<T> {
                 .get_or_insert_with(|| cx.waker().clone())
                 .clone_from(cx.waker());
             if replace(&mut self.alarm, next) != next {
-                self.sleep.reset_idle(clock.ticks.instant_of_tick(next));
+                self.sleep.reset(clock.ticks.instant_of_tick(next));
             }
             if self.is_empty() {
                 return Poll::Ready(None);

@@ -10,11 +10,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::timeout_sleep::{Grace, panic_on_shutdown};
-use super::{Sleep, WakerId};
+use super::TimeoutSleep;
 use crate::clock::Nanos;
 use crate::error::ShutDown;
-use crate::raw::{EngineRef, Phase, ThreadContext};
+use crate::raw::{SetRef, ThreadContext};
 use crate::timer::Timer;
 
 /// A future that completes once nothing has touched it for a while, from [`Timer::idle_timeout`].
@@ -42,46 +41,44 @@ use crate::timer::Timer;
 /// ```
 ///
 /// # Panics
-/// Polling it panics if the engine shut down before it completed. [`Self::poll_elapsed`] returns
-/// an error instead.
+/// As [`Sleep`](crate::Sleep) does.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 // Keeps the two fields that a touch uses side by side, on one cache line.
 #[repr(C, align(16))]
 pub struct IdleTimeout {
-    /// The sleep knows its engine too, but only by way of its entry, which is another cache miss.
-    engine: EngineRef,
+    /// Whose clock the times are on. The sleep may move to another set.
+    set: SetRef,
     /// A time that is not before the last touch.
     touched: Nanos,
     limit: Nanos,
     /// The time that `sleep` is set for.
     alarm: Nanos,
-    /// The waker that `sleep` is armed with, if the last poll was pending.
-    waiting: WakerId,
-    sleep: Sleep,
-    grace: Grace,
+    sleep: TimeoutSleep,
 }
 
 impl Timer {
     /// A future that completes once `limit` has passed since it was made or last touched.
     pub fn idle_timeout(&self, limit: Duration) -> IdleTimeout {
         let mut context = ThreadContext::enter(&self.shared);
-        let (engine, touched) = (context.engine_ref(), context.upper_bound());
+        let (set, touched) = (context.set_ref(), context.upper_bound());
         drop(context);
         let limit = Nanos::of(limit);
         let alarm = deadline(touched, limit);
+        let mut sleep = TimeoutSleep::at(self, self.shared.clock.ticks.instant(alarm));
+        if limit == Nanos::ZERO {
+            sleep.skip_checks();
+        }
         IdleTimeout {
-            engine,
+            set,
             touched,
             limit,
             alarm,
-            waiting: WakerId::default(),
-            sleep: self.sleep_until(self.shared.clock.ticks.instant(alarm)),
-            grace: Grace::new(limit.duration()),
+            sleep,
         }
     }
 }
 
-/// All deadlines that mean never are the same one, as they are for a [`Sleep`].
+/// All deadlines that mean never are the same one, as they are for a `Sleep`.
 fn deadline(touched: Nanos, limit: Nanos) -> Nanos {
     (touched + limit).min(Nanos::HORIZON + Nanos(1))
 }
@@ -92,7 +89,7 @@ impl IdleTimeout {
     /// A timeout that has completed becomes pending again. Poll it, as any future, to be woken.
     #[inline]
     pub fn touch(&mut self) {
-        self.touched = ThreadContext::enter(self.engine.shared()).upper_bound();
+        self.touched = ThreadContext::enter(self.set.shared()).upper_bound();
     }
 
     /// Changes the limit. It counts from the last touch, not from now.
@@ -103,53 +100,37 @@ impl IdleTimeout {
         let deadline = deadline(self.touched, self.limit);
         if deadline < self.alarm {
             self.alarm = deadline;
-            self.sleep.reset(self.deadline());
-            self.grace = self.grace.sooner(limit);
+            self.sleep.hasten(self.deadline());
+        }
+        if limit.is_zero() {
+            self.sleep.skip_checks();
         }
     }
 
-    /// When it will complete unless it is touched, rounded as [`Sleep::deadline`] is.
+    /// How long it waits after a touch. More than 136 years counts as that.
+    #[must_use]
+    pub fn limit(&self) -> Duration {
+        self.limit.duration()
+    }
+
+    /// When it will complete unless it is touched, rounded as [`Sleep::deadline`](crate::Sleep::deadline) is.
     #[must_use]
     pub fn deadline(&self) -> Instant {
-        let ticks = &self.engine.shared().clock.ticks;
+        let ticks = &self.set.shared().clock.ticks;
         ticks.instant(deadline(self.touched, self.limit))
     }
 
-    /// Polls the timeout, and gives an error where polling it as a future would panic.
+    /// Polls the timeout, and gives an error if its engine has stopped.
     ///
     /// # Errors
     /// If the engine shut down before the timeout completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        if self.waiting.will_wake(cx.waker()) && self.is_surely_pending() {
-            return Poll::Pending;
-        }
-        self.waiting = WakerId::default();
-        let poll = self.poll_sleep(cx);
-        if poll.is_pending() {
-            self.waiting = self.sleep.waker_id(cx.waker());
-        }
-        poll
-    }
-
-    /// Whether the sleep can have neither fired nor been ended. Asking the sleep itself reads its
-    /// entry, which among many connections is a cache miss for every message.
-    ///
-    /// A shutdown enters its phase before it wakes anyone, so the poll that it causes sees that.
-    #[inline]
-    fn is_surely_pending(&self) -> bool {
-        let shared = self.engine.shared();
-        ThreadContext::enter(shared).is_surely_far(self.alarm, None)
-            && !shared.has_reached(Phase::Closing)
-            && !shared.is_forked()
-    }
-
-    fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let mut outcome = ready!(self.sleep.poll_elapsed(cx));
+        let mut outcome = ready!(self.sleep.sleep.poll_elapsed(cx));
         if self.catch_up() {
-            outcome = ready!(self.sleep.poll_elapsed(cx));
+            outcome = ready!(self.sleep.sleep.poll_elapsed(cx));
         }
-        self.grace.poll(&mut self.sleep, outcome, cx)
+        self.sleep.check(outcome, cx)
     }
 
     /// Moves a sleep that has completed to the real deadline. False if it was there already.
@@ -158,8 +139,10 @@ impl IdleTimeout {
         let has_moved = deadline > self.alarm;
         if has_moved {
             self.alarm = deadline;
-            self.sleep.reset_idle(self.deadline());
-            self.grace = Grace::new(self.limit.duration());
+            self.sleep.reset(self.deadline());
+            if self.limit == Nanos::ZERO {
+                self.sleep.skip_checks();
+            }
         }
         has_moved
     }
@@ -170,8 +153,10 @@ impl Future for IdleTimeout {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let outcome = ready!(self.poll_elapsed(cx));
-        panic_on_shutdown(outcome, &mut self.sleep, cx)
+        while let Err(cause) = ready!(self.poll_elapsed(cx)) {
+            self.sleep.sleep.go_global(cause);
+        }
+        Poll::Ready(())
     }
 }
 

@@ -74,7 +74,7 @@ impl Interval {
     /// It is cancel-safe: dropping this future loses no tick.
     ///
     /// # Panics
-    /// As [`Sleep`] does, after shutdown.
+    /// As [`Sleep`] does.
     pub async fn tick(&mut self) -> Instant {
         std::future::poll_fn(|cx| self.poll_tick(cx)).await
     }
@@ -82,7 +82,7 @@ impl Interval {
     /// Polls for the next tick, as [`Self::tick`] awaits it.
     ///
     /// # Panics
-    /// As [`Sleep`] does, after shutdown.
+    /// As [`Sleep`] does.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
         let in_a_row = mem::take(&mut self.in_a_row);
         ready!(Pin::new(&mut self.sleep).poll(cx));
@@ -91,7 +91,7 @@ impl Interval {
             return Poll::Pending;
         }
         let (due, clock) = (self.sleep.deadline(), &self.sleep.shared().clock);
-        if !clock.is_manual() {
+        if clock.is_system() || !clock.is_exact() {
             self.in_a_row = in_a_row + 1;
         }
         let (ticks, now) = (&clock.ticks, clock.instant());
@@ -105,8 +105,7 @@ impl Interval {
         // A period that had to be cut short must still mean never, however long ago `due` was.
         let is_cut = period > Nanos::HORIZON && period.duration() < self.period;
         let stride = self.missed.stride(period, behind, late).duration();
-        self.sleep
-            .reset_idle(if is_cut { now } else { due } + stride);
+        self.sleep.reset(if is_cut { now } else { due } + stride);
         Poll::Ready(due)
     }
 

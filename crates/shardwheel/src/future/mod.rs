@@ -6,7 +6,6 @@ mod interval;
 mod sleep;
 mod timeout;
 mod timeout_sleep;
-mod waker_id;
 
 pub use delay_queue::{DelayQueue, Expired};
 pub use idle::IdleTimeout;
@@ -14,4 +13,3 @@ pub use interval::Interval;
 pub use sleep::Sleep;
 pub use timeout::Timeout;
 pub use timeout_sleep::TimeoutSleep;
-pub use waker_id::WakerId;

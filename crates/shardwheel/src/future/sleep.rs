@@ -1,53 +1,54 @@
 //! A future that completes at a deadline.
+//!
+//! A sleep is in its task, and so in the cache. Among many connections its entry is not, and
+//! fetching that costs more than all the rest. So the usual calls leave the entry alone:
+//!
+//! - **A poll** is pending if the entry has this task's waker and its time has not *passed*.
+//! - **A reset** to a little later only notes the *postponement*. If the entry fires, the poll that
+//!   it causes arms it for the later time. All that can come of this is one needless wake.
+//! - **A drop**, on a runtime's port, *parks* the entry in the thread's context, still armed. If
+//!   the same task's next sleep is for a little later, that takes it over as a postponement.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
-use super::WakerId;
-use crate::clock::{Clock, Nanos, Tick};
+use crate::clock::{Nanos, Tick};
+use crate::engine::global;
 use crate::error::ShutDown;
-use crate::raw::{EngineRef, Entered, Phase, PortId, Shared, SleepRef, Status, ThreadContext};
+use crate::metrics::Event;
+use crate::raw::{
+    GiveUp, Owner, Phase, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
+};
 use crate::sync::Arc;
 use crate::timer::Timer;
 
-/// A deadline in the form it was given in. Converting costs as much as arming.
-#[derive(Clone, Copy)]
-enum Deadline {
-    Time(Nanos),
-    /// A time that arming takes to be far off, without reading the clock.
-    Far(Nanos),
-    Instant(Instant),
-}
+/// How many sleeps in a row may be ready at their first poll, before one yields.
+const MOST_IN_A_ROW: u8 = 128;
 
-impl Deadline {
-    #[inline]
-    fn time(self, clock: &Clock) -> Nanos {
-        match self {
-            Self::Time(time) | Self::Far(time) => time,
-            Self::Instant(instant) => clock.ticks.time_of(instant),
-        }
-    }
-}
+/// All delays that mean never give this deadline.
+const NEVER: Nanos = Nanos(Nanos::HORIZON.0 + 1);
 
-/// A sleep needs an entry only while someone waits for it. Until then it keeps its engine alive,
-/// and remembers its port, by itself.
+#[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// Not polled since it was made, or since it was reset from `Elapsed`.
-    Fresh(EngineRef, Option<PortId>),
-    Armed(SleepRef),
-    /// Armed, and then reset to a deadline that had come. It has completed, and the entry remains
-    /// only to wake the task that was waiting.
-    Overdue(SleepRef),
-    /// Polled when its deadline had come, so it has no entry.
-    Elapsed(EngineRef, Option<PortId>),
+    /// No task is waiting for it. Any entry is left from an earlier deadline.
+    Fresh,
+    /// Fresh, and taken to be far off, so that arming it need not read the clock.
+    Far,
+    Waiting,
+    /// Waiting for a port's next turn, since its deadline has come.
+    Overdue,
+    Complete,
 }
 
 /// A future that completes once its deadline has come, from [`Timer::sleep`].
 ///
 /// The deadline is fixed when it is made, and the first poll arms it. In steady state it does not
 /// allocate. It is `Unpin`, and dropping it cancels it.
+///
+/// A loop of sleeps that are all ready at once yields now and then, unless a test moves the clock.
+/// If its engine shuts down first, awaiting it goes on waiting on the [`global`] engine.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -58,280 +59,405 @@ enum Stage {
 /// ```
 ///
 /// # Panics
-/// Polling it panics if the engine shut down before it completed, since it could then neither
-/// complete nor wait. [`Self::poll_elapsed`] returns an error instead.
+/// Polling it panics if it can never complete: its [`ManualEngine`](crate::ManualEngine) has shut
+/// down, or the system refuses the global engine every thread. [`Self::poll_elapsed`] returns an
+/// error instead.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
-pub struct Sleep {
+pub struct Sleep(Owner<State>);
+
+struct State {
+    set: SetRef,
+    entry: Option<SleepRef>,
+    /// What the entry is armed for, as an offset on the set's clock.
+    time: i64,
+    /// How many nanoseconds after that the deadline is.
+    postponed: u32,
     stage: Stage,
-    deadline: Deadline,
 }
 
 impl Timer {
     /// A future that completes `delay` from now.
-    #[inline(always)]
+    #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        let mut context = ThreadContext::enter(&self.shared);
-        Sleep {
-            deadline: Deadline::Time(context.time_after(delay)),
-            stage: Stage::Fresh(context.engine_ref(), self.port),
-        }
-    }
-
-    /// As [`Self::sleep`], but after a long `delay` on a real clock, the first poll is always pending.
-    ///
-    /// That saves a clock reading. If the deadline has passed by then, the worker fires it at once.
-    ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn sleep_for_timeout(&self, delay: Duration) -> Sleep {
-        /// Long enough that it is seldom over, or even near, by the first poll.
+        /// Long enough that it is seldom over by the first poll. If it is, it fires at once.
         const LONG: Duration = Duration::from_secs(1);
 
-        let mut sleep = self.sleep(delay);
-        if delay >= LONG && !self.shared.clock.is_manual() {
-            sleep.deadline = Deadline::Far(sleep.deadline.time(&self.shared.clock));
-        }
-        sleep
+        let mut context = ThreadContext::enter(&self.shared);
+        let time = context.time_after(delay).min(NEVER).0 as i64;
+        let is_far = delay >= LONG && self.shared.clock.is_system();
+        Sleep::new(
+            &mut context,
+            time,
+            if is_far { Stage::Far } else { Stage::Fresh },
+        )
     }
 
     /// A future that completes at `deadline`.
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        Sleep {
-            deadline: Deadline::Instant(deadline),
-            stage: Stage::Fresh(ThreadContext::enter(&self.shared).engine_ref(), self.port),
-        }
+        let time = self.shared.clock.ticks.offset_of(deadline);
+        Sleep::new(&mut ThreadContext::enter(&self.shared), time, Stage::Fresh)
     }
 }
 
 impl Sleep {
-    #[inline]
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        match &self.stage {
-            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => engine.shared(),
-            Stage::Armed(entry) | Stage::Overdue(entry) => entry.shared(),
-        }
+    #[inline(always)]
+    fn new(context: &mut ThreadContext, time: i64, stage: Stage) -> Self {
+        Self(Owner::new(State {
+            set: context.set_ref(),
+            entry: None,
+            time,
+            postponed: 0,
+            stage,
+        }))
     }
 
-    #[inline(always)]
-    fn enter(&self) -> Entered {
-        match &self.stage {
-            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => {
-                ThreadContext::enter(engine.shared())
-            }
-            Stage::Armed(entry) | Stage::Overdue(entry) => entry.enter(),
-        }
+    #[inline]
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        self.0.set.shared()
     }
 
     /// The deadline, not rounded. From a delay it may be up to 11 µs later than asked, and one
-    /// that means never reads as an instant just over 100 years after the engine's start.
+    /// that means never reads as an instant from 100 to 136 years after the engine's start.
     #[must_use]
     pub fn deadline(&self) -> Instant {
-        match self.deadline {
-            Deadline::Time(time) | Deadline::Far(time) => self
-                .shared()
-                .clock
-                .ticks
-                .instant(time.min(Nanos::HORIZON + Nanos(1))),
-            Deadline::Instant(instant) => instant,
-        }
+        self.shared()
+            .clock
+            .ticks
+            .instant_of_offset(self.0.deadline())
     }
 
-    /// Whether it has completed. It is false until the sleep has been polled.
+    /// Whether it has completed. It is false until the sleep has been polled, or, on the timer of an
+    /// async runtime, reset.
     #[must_use]
     pub fn is_elapsed(&self) -> bool {
-        match &self.stage {
-            Stage::Fresh(..) => false,
-            Stage::Armed(entry) => entry.status() == Status::Expired,
-            Stage::Overdue(_) | Stage::Elapsed(..) => true,
+        match self.0.stage {
+            Stage::Fresh | Stage::Far => false,
+            Stage::Waiting | Stage::Overdue => self.0.has_fired(),
+            Stage::Complete => true,
         }
-    }
-
-    /// The id of `waker`, if the sleep is armed with an equal one. A clone need not be equal.
-    ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
-    #[inline]
-    #[must_use]
-    pub fn waker_id(&self, waker: &Waker) -> WakerId {
-        match &self.stage {
-            Stage::Armed(entry) if entry.will_wake(waker) => WakerId::of(waker),
-            _ => WakerId::default(),
-        }
-    }
-
-    /// Whether it was armed before a `fork` that left its engine's threads behind.
-    ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
-    #[inline]
-    #[must_use]
-    pub fn is_forked(&self) -> bool {
-        matches!(&self.stage, Stage::Armed(entry) if entry.is_forked())
     }
 
     /// Moves the deadline, in any state. An earlier expiry no longer counts, and the task that
-    /// last found the sleep pending is woken at the new deadline.
+    /// last found the sleep pending is woken by the new deadline.
+    ///
+    /// After a move to later, that task may be woken once, up to 4 s early. It then finds the sleep
+    /// pending, and as with any future must poll it to be woken again.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        self.reset_and_check(deadline);
-    }
-
-    /// As [`Self::reset`], and says whether the deadline has come already.
-    ///
-    /// It is public only for this project's adapters, and may change in any release.
-    #[doc(hidden)]
-    #[inline]
-    pub fn reset_and_check(&mut self, deadline: Instant) -> bool {
-        let mut context = self.enter();
-        self.deadline = Deadline::Instant(deadline);
-        let time = self.deadline.time(&context.shared().clock);
-        let has_come = context.has_come(time);
-        self.retime(&mut context, time, has_come);
-        has_come
+        let time = self.shared().clock.ticks.offset_of(deadline);
+        let passed = self.0.passed();
+        if !self.0.postpone(time, passed) {
+            self.0.retime(time, None);
+        }
     }
 
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
-        let mut context = self.enter();
-        let time = context.time_after(delay);
-        self.deadline = Deadline::Time(time);
-        self.retime(&mut context, time, delay.is_zero());
-    }
-
-    #[inline]
-    fn retime(&mut self, context: &mut ThreadContext, time: Nanos, has_come: bool) {
-        if let (Stage::Armed(entry), false) = (&mut self.stage, has_come) {
-            let tick = context.tick_at(time);
-            if entry.rearm(context, tick) {
-                return;
-            }
-        }
-        self.restage(context, time, has_come);
-    }
-
-    /// Every reset but the usual one.
-    #[inline(never)]
-    fn restage(&mut self, context: &mut ThreadContext, time: Nanos, has_come: bool) {
-        let port = self.port();
-        let fresh = Stage::Fresh(context.engine_ref(), port);
-        match mem::replace(&mut self.stage, fresh) {
-            Stage::Fresh(engine, _) | Stage::Elapsed(engine, _) => context.stash(engine),
-            Stage::Armed(mut entry) | Stage::Overdue(mut entry) => {
-                let tick = tick_for(context, time, has_come);
-                // If the engine has stopped, the next poll finds that out as a first poll would.
-                if entry.rearm(context, tick) {
-                    // A port's armed sleep completes only when the port says so.
-                    let stage = if has_come && port.is_none() {
-                        Stage::Overdue(entry)
-                    } else {
-                        Stage::Armed(entry)
-                    };
-                    self.set_stage(context, stage);
-                }
-            }
+        let shared = self.shared();
+        let Nanos(time) = ThreadContext::enter(shared).time_after(delay);
+        let now = (time - Nanos::of(delay).0) as i64;
+        let time = time.min(NEVER.0) as i64;
+        let passed = self.0.passed_by(|| Some(now));
+        if !self.0.postpone(time, passed) {
+            self.0.retime(time, Some(delay.is_zero()));
         }
     }
 
-    pub(super) fn port(&self) -> Option<PortId> {
-        match &self.stage {
-            Stage::Fresh(_, port) | Stage::Elapsed(_, port) => *port,
-            Stage::Armed(entry) | Stage::Overdue(entry) => entry.port(),
-        }
-    }
-
-    #[inline(always)]
-    fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
-        if let Stage::Fresh(engine, _) = mem::replace(&mut self.stage, stage) {
-            context.stash(engine);
-        }
-    }
-
-    /// As [`Self::reset`], when no task is waiting, so a deadline already reached wakes nobody.
-    pub(super) fn reset_idle(&mut self, deadline: Instant) {
-        if deadline > self.shared().clock.instant() {
-            return self.reset(deadline);
-        }
-        self.deadline = Deadline::Instant(deadline);
-        self.disarm();
-    }
-
-    #[inline(never)]
-    fn disarm(&mut self) {
-        let engine = self.enter().engine_ref();
-        self.stage = Stage::Fresh(engine, self.port());
-    }
-
-    /// Polls the sleep, and gives an error where polling it as a future would panic.
+    /// Polls the sleep, and gives an error if its engine has stopped.
     ///
     /// # Errors
     /// If the engine shut down before the sleep completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        match &self.stage {
-            Stage::Fresh(_, port) => self.arm(cx.waker(), *port, true),
-            Stage::Overdue(_) | Stage::Elapsed(..) => Poll::Ready(Ok(())),
-            Stage::Armed(entry) => match entry.status() {
-                Status::Expired => Poll::Ready(Ok(())),
-                Status::Cancelled => Poll::Ready(Err(ShutDown(crate::error::Cause::Shutdown))),
-                Status::Pending if entry.will_wake(cx.waker()) && !entry.is_forked() => {
-                    Poll::Pending
-                }
-                Status::Pending => self.change_waker(cx.waker()),
-            },
-        }
-    }
-
-    #[inline(never)]
-    fn change_waker(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
-        self.disarm();
-        let port = self.port();
-        self.arm(waker, port, port.is_none())
-    }
-
-    /// Arms a fresh sleep. If `may_complete` and its deadline has come, it completes instead.
-    #[inline(always)]
-    fn arm(
-        &mut self,
-        waker: &Waker,
-        port: Option<PortId>,
-        may_complete: bool,
-    ) -> Poll<Result<(), ShutDown>> {
-        let mut context = self.enter();
-        let time = self.deadline.time(&context.shared().clock);
-        let is_far = matches!(self.deadline, Deadline::Far(_)) || context.is_surely_far(time, port);
-        let has_come = !is_far && context.has_come(time);
-        if has_come && may_complete {
-            return Poll::Ready(self.complete(&mut context));
-        }
-        let tick = tick_for(&mut context, time, has_come);
-        let Ok(entry) = SleepRef::arm(&mut context, waker.clone(), tick, port, is_far) else {
-            return Poll::Ready(Err(ShutDown::of(context.shared())));
+        let state = &mut *self.0;
+        let will_wake = |entry: &SleepRef| entry.will_wake(cx.waker());
+        let poll = match state.stage {
+            Stage::Complete => return Poll::Ready(Ok(())),
+            Stage::Fresh | Stage::Far => state.arm(cx.waker()),
+            Stage::Waiting
+                if state.entry.as_ref().is_some_and(will_wake) && state.passed() < state.time =>
+            {
+                return Poll::Pending;
+            }
+            Stage::Waiting | Stage::Overdue => state.poll_entry(cx.waker()),
         };
-        self.set_stage(&mut context, Stage::Armed(entry));
-        Poll::Pending
+        poll.unwrap_or_else(|| self.poll_elsewhere(cx))
     }
 
-    #[inline(never)]
-    fn complete(&mut self, context: &mut ThreadContext) -> Result<(), ShutDown> {
-        if context.shared().is_forked() || context.shared().has_reached(Phase::Swept) {
-            return Err(ShutDown::of(context.shared()));
-        }
-        let elapsed = Stage::Elapsed(context.engine_ref(), self.port());
-        self.set_stage(context, elapsed);
-        Ok(())
+    /// Polls a sleep whose set has stopped. That of a port goes on on the engine.
+    #[cold]
+    fn poll_elsewhere(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
+        let Some(engine) = self.shared().successor().cloned() else {
+            return Poll::Ready(Err(ShutDown::of(self.shared())));
+        };
+        self.0.move_to(&engine);
+        self.poll_elapsed(cx)
+    }
+
+    /// Moves a sleep whose engine has stopped to the global one.
+    #[cold]
+    pub(super) fn go_global(&mut self, cause: ShutDown) {
+        let is_manual = self.shared().clock.is_manual();
+        assert!(
+            !is_manual,
+            "a sleep was polled after its manual engine's shutdown: {cause}"
+        );
+        let global = &global().shared;
+        assert!(
+            !Arc::ptr_eq(self.shared(), global),
+            "a sleep cannot wait: {cause}"
+        );
+        self.0.move_to(global);
     }
 }
 
-/// The tick for deadline `time`. One that has come need not wait for the next boundary.
-#[inline(always)]
-fn tick_for(context: &mut ThreadContext, time: Nanos, has_come: bool) -> Tick {
-    if has_come {
-        context.shared().clock.current_tick()
-    } else {
-        context.tick_at(time)
+impl State {
+    #[inline]
+    fn deadline(&self) -> i64 {
+        self.time + i64::from(self.postponed)
+    }
+
+    /// A time after which no entry of the set has fired or been ended, or `i64::MAX`.
+    #[inline(always)]
+    fn passed(&self) -> i64 {
+        let now = || ThreadContext::enter(self.set.shared()).loose_bound();
+        self.passed_by(|| now().map(|it| it.0 as i64))
+    }
+
+    /// As [`Self::passed`], given an upper bound on the time.
+    #[inline(always)]
+    fn passed_by(&self, now: impl FnOnce() -> Option<i64>) -> i64 {
+        let shared = self.set.shared();
+        match shared.port() {
+            _ if shared.is_forked() => i64::MAX,
+            Some(port) => port.passed(),
+            // A shutdown enters its phase before it wakes anyone, so the poll that follows sees it.
+            None if shared.has_reached(Phase::Closing) => i64::MAX,
+            None => now().unwrap_or(i64::MAX),
+        }
+    }
+
+    /// Notes `deadline`, if the entry can stay as it is.
+    ///
+    /// A needless wake costs as much as tens of resets save. With a limit of a quarter of the wait,
+    /// it comes only to a connection that has been quiet for the other three. A test that moves
+    /// the clock could see it, so there the entry always moves.
+    #[inline(always)]
+    fn postpone(&mut self, deadline: i64, passed: i64) -> bool {
+        let limit = (self.time.saturating_sub(passed) / 4).min(u32::MAX.into());
+        let by = deadline - self.time;
+        let may = self.stage == Stage::Waiting
+            && (0..limit).contains(&by)
+            && self.set.shared().clock.is_system();
+        if may {
+            self.postponed = by as u32;
+        }
+        may
+    }
+
+    /// Whether a sleep that is waiting may complete.
+    fn has_fired(&self) -> bool {
+        let shared = self.set.shared();
+        let is_expired = || self.entry.as_ref().map(SleepRef::status) == Some(Status::Expired);
+        match shared.port().map(|port| (port.is_hosted(), port.passed())) {
+            Some((true, passed)) if passed != i64::MAX => self.deadline() <= passed,
+            _ if self.postponed == 0 => is_expired(),
+            Some((_, passed)) => passed != i64::MAX && self.deadline() <= passed,
+            None => self.deadline() <= shared.clock.now().0 as i64 && is_expired(),
+        }
+    }
+
+    /// Polls a sleep that is waiting, the slow way. `None` if its set has stopped.
+    #[inline(never)]
+    fn poll_entry(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
+        let is_current = |it: &SleepRef| it.will_wake(waker) && it.status() == Status::Pending;
+        if self.has_fired() {
+            let mut context = ThreadContext::enter(self.set.shared());
+            self.set_stage(&mut context, Stage::Complete);
+            Some(Poll::Ready(Ok(())))
+        } else if self.entry.as_ref().is_some_and(is_current) && !self.set.shared().is_forked() {
+            Some(Poll::Pending)
+        } else {
+            self.arm_anew(waker)
+        }
+    }
+
+    /// Arms a fresh sleep, by a take-over if it can. `None` if its set has stopped.
+    #[inline(always)]
+    fn arm(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
+        let mut context = ThreadContext::enter(self.set.shared());
+        let is_ours =
+            |parked: &mut (SleepRef, i64)| self.entry.is_none() && parked.0.will_wake(waker);
+        if let Some((entry, time)) = context.parked.take_if(is_ours) {
+            let deadline = std::mem::replace(&mut self.time, time);
+            (self.entry, self.stage) = (Some(entry), Stage::Waiting);
+            if self.postpone(deadline, self.passed_by(|| None)) {
+                context.count(Event::SleepArmed);
+                context.ready_in_a_row = 0;
+                return Some(Poll::Pending);
+            }
+            (self.time, self.stage) = (deadline, Stage::Fresh);
+        } else if self.stage == Stage::Far && self.set.shared().port().is_none() {
+            return self
+                .wait(&mut context, waker, false)
+                .then_some(Poll::Pending);
+        }
+        drop(context);
+        self.arm_anew(waker)
+    }
+
+    /// Arms the sleep for `waker` and for its whole deadline, unless that has come.
+    #[inline(never)]
+    fn arm_anew(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
+        (self.time, self.postponed) = (self.deadline(), 0);
+        // A waker is never replaced, since a driver may be reading it.
+        drop(self.entry.take_if(|entry| !entry.will_wake(waker)));
+        if self.entry.is_none() || self.passed_by(|| Some(0)) == i64::MAX {
+            let runtime = self
+                .set
+                .shared()
+                .port()
+                .and_then(|it| it.traits.runtime.as_ref());
+            if let Some(other) = runtime.and_then(|it| it.other(waker)) {
+                self.move_to(&other);
+            }
+        }
+        let passed = self.passed_by(|| Some(i64::MIN));
+        if passed == i64::MAX {
+            return None;
+        }
+        let mut context = ThreadContext::enter(self.set.shared());
+        let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
+        let (is_port, is_hosted) = self.kind();
+        let has_come = !is_hosted && self.stage != Stage::Far && context.has_come(self.nanos());
+        // A port's sleep that has had to wait completes only once the port has run its tick.
+        let by_port = is_hosted || (is_port && was_waiting);
+        if if by_port {
+            self.time > passed
+        } else {
+            !has_come
+        } {
+            context.ready_in_a_row = 0;
+            if !self.wait(&mut context, waker, has_come) {
+                return None;
+            }
+            // An idle port lags behind its runtime, and has caught up on hearing of this timer.
+            if !is_hosted || self.time > self.passed() || !self.has_fired() {
+                return Some(Poll::Pending);
+            }
+        } else if !was_waiting {
+            context.ready_in_a_row = (context.ready_in_a_row + 1) % MOST_IN_A_ROW;
+            if context.ready_in_a_row == 0 && !context.shared().clock.is_exact() {
+                drop(context);
+                waker.wake_by_ref();
+                return Some(Poll::Pending);
+            }
+        }
+        self.set_stage(&mut context, Stage::Complete);
+        Some(Poll::Ready(Ok(())))
+    }
+
+    /// Whether the set is a port, and whether that is hosted.
+    #[inline]
+    fn kind(&self) -> (bool, bool) {
+        let port = self.set.shared().port();
+        (port.is_some(), port.is_some_and(PortState::is_hosted))
+    }
+
+    #[inline]
+    fn nanos(&self) -> Nanos {
+        Nanos(self.time.max(0) as u64)
+    }
+
+    /// Arms the entry, or a new one with `waker`, for `self.time`. False if the set has stopped.
+    #[inline(always)]
+    fn wait(&mut self, context: &mut ThreadContext, waker: &Waker, has_come: bool) -> bool {
+        // A deadline that has come need not wait for the next tick.
+        let (tick, stage): (Tick, _) = if has_come {
+            (context.shared().clock.current_tick(), Stage::Overdue)
+        } else {
+            (context.tick_at(self.nanos()), Stage::Waiting)
+        };
+        if !self
+            .entry
+            .as_mut()
+            .is_some_and(|it| it.rearm(context, tick))
+        {
+            self.entry = SleepRef::arm(context, waker, tick);
+        }
+        let is_armed = self.entry.is_some();
+        self.set_stage(context, if is_armed { stage } else { Stage::Fresh });
+        is_armed
+    }
+
+    /// Every reset that is no postponement.
+    #[inline(never)]
+    fn retime(&mut self, time: i64, has_come: Option<bool>) {
+        let mut context = ThreadContext::enter(self.set.shared());
+        let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
+        (self.time, self.postponed) = (time, 0);
+        let (is_port, is_hosted) = self.kind();
+        let passed = self.passed_by(|| Some(i64::MIN));
+        let has_come = match has_come {
+            _ if is_hosted => time <= passed,
+            Some(has_come) => has_come,
+            None => context.has_come(self.nanos()),
+        };
+        // A runtime's own sleeps are armed by a reset, and so can elapse without a poll. If the set
+        // has stopped, the next poll finds that out as a first poll would.
+        let is_to_arm = passed != i64::MAX
+            && (was_waiting || (!has_come && (is_hosted || self.entry.is_some())));
+        let is_armed = is_to_arm && self.wait(&mut context, Waker::noop(), has_come && !is_hosted);
+        if has_come && passed != i64::MAX && (is_hosted || (is_armed && !is_port)) {
+            // Any entry remains only to wake the task that was waiting.
+            self.set_stage(&mut context, Stage::Complete);
+        } else if !is_armed {
+            self.set_stage(&mut context, Stage::Fresh);
+        }
+    }
+
+    /// Changes the stage, and keeps the counts where that is the sleep's job.
+    #[inline(always)]
+    fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
+        let before = std::mem::replace(&mut self.stage, stage);
+        match (before, stage) {
+            _ if !context.parks_sleeps() || before == stage => {}
+            (_, Stage::Waiting) => context.count(Event::SleepArmed),
+            (Stage::Waiting, Stage::Complete) => context.count(Event::SleepFired),
+            (Stage::Waiting, _) => context.count(Event::SleepCancelled),
+            _ => {}
+        }
+    }
+
+    /// Makes this a fresh sleep of another set, with the same deadline.
+    #[cold]
+    fn move_to(&mut self, other: &Arc<Shared>) {
+        let shared = self.set.shared();
+        let deadline = shared.clock.ticks.instant_of_offset(self.deadline());
+        let mut context = ThreadContext::enter(shared);
+        self.set_stage(&mut context, Stage::Fresh);
+        drop(context);
+        (self.entry, self.set) = (None, ThreadContext::enter(other).set_ref());
+        (self.time, self.postponed) = (other.clock.ticks.offset_of(deadline), 0);
+    }
+}
+
+impl GiveUp for State {
+    #[inline]
+    fn give_up(mut self) {
+        let mut context = ThreadContext::enter(self.set.shared());
+        self.set_stage(&mut context, Stage::Fresh);
+        let ended = match self.entry {
+            Some(entry) if context.may_park(&entry) => {
+                context.parked.replace((entry, self.time)).map(|it| it.0)
+            }
+            entry => entry,
+        };
+        let waker = ended.and_then(|entry| entry.cancel(&mut context));
+        context.stash(self.set);
+        drop((context, waker));
     }
 }
 
@@ -339,20 +465,14 @@ impl Future for Sleep {
     type Output = ();
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.get_mut()
-            .poll_elapsed(cx)
-            .map(|outcome| outcome.unwrap_or_else(|cause| stranded(cause)))
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            match std::task::ready!(self.poll_elapsed(cx)) {
+                Ok(()) => return Poll::Ready(()),
+                Err(cause) => self.go_global(cause),
+            }
+        }
     }
-}
-
-#[cold]
-fn stranded(cause: ShutDown) -> ! {
-    panic!(
-        "a sleep was polled after its engine's shutdown: {cause}. An engine must outlive the tasks \
-         that wait on it. One in a `#[tokio::main]` function is dropped before the runtime is, so \
-         give it to `shardwheel::set_global`, or make it before the runtime"
-    )
 }
 
 impl fmt::Debug for Sleep {

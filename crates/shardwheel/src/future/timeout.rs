@@ -16,8 +16,9 @@ pin_project_lite::pin_project! {
     ///
     /// A result that was there by the deadline also wins if the executor had stalled and not yet
     /// seen it, or if the task had spent tokio's budget. For that, a timeout on a real clock lets
-    /// the executor catch up before it gives up. This takes one more tick, or two after a stall,
-    /// and at most four while the executor stays behind. A zero timeout polls just once.
+    /// the executor catch up before it gives up. On a [`Port`](crate::Port) that is on time, that
+    /// is one yield. Otherwise it takes one more tick, and at most four while the executor stays
+    /// behind. A zero timeout polls just once.
     ///
     /// ```
     /// use std::time::Duration;
@@ -29,7 +30,7 @@ pin_project_lite::pin_project! {
     /// ```
     ///
     /// # Panics
-    /// As [`Sleep`](crate::Sleep) does, if the engine shuts down while the inner future is pending.
+    /// As [`Sleep`](crate::Sleep) does, while the inner future is pending.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless you `.await` or poll them"]
     pub struct Timeout<F> {
@@ -43,10 +44,7 @@ impl Timer {
     /// Gives `future` until `delay` from now to finish.
     #[inline]
     pub fn timeout<F: IntoFuture>(&self, delay: Duration, future: F) -> Timeout<F::IntoFuture> {
-        Timeout {
-            sleep: TimeoutSleep::after(self, delay),
-            future: future.into_future(),
-        }
+        Timeout::new(TimeoutSleep::after(self, delay), future)
     }
 
     /// Gives `future` until `deadline` to finish.
@@ -56,14 +54,18 @@ impl Timer {
         deadline: Instant,
         future: F,
     ) -> Timeout<F::IntoFuture> {
-        Timeout {
-            sleep: TimeoutSleep::at(self, deadline),
-            future: future.into_future(),
-        }
+        Timeout::new(TimeoutSleep::at(self, deadline), future)
     }
 }
 
 impl<F> Timeout<F> {
+    /// Gives `future` until `sleep` completes to finish.
+    #[inline]
+    pub fn new(sleep: TimeoutSleep, future: impl IntoFuture<IntoFuture = F>) -> Self {
+        let future = future.into_future();
+        Self { future, sleep }
+    }
+
     /// The inner future.
     pub fn get_ref(&self) -> &F {
         &self.future
@@ -86,8 +88,14 @@ impl<F: Future> Future for Timeout<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        // With no budget to start with, a `Pending` proves nothing.
+        let is_futile = this.sleep.is_futile();
         if let Poll::Ready(output) = this.future.poll(cx) {
             return Poll::Ready(Ok(output));
+        }
+        if is_futile {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed(())))
     }

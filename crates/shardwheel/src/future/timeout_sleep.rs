@@ -1,18 +1,17 @@
 //! When a timeout may give up: the one rule behind `timeout`, idle timeouts and the adapters.
 //!
-//! A pending future at the deadline does not prove that its result came too late. A worker wakes
-//! the task directly, so after a stall the task can run before its executor has polled the sockets.
-//! And once a task has spent tokio's cooperative budget, futures that are ready say `Pending`.
+//! A pending future at the deadline does not prove that its result came too late. After a stall the
+//! task can run before its executor has read the sockets, or before a reply has crossed the tasks
+//! on its way. And once a task has spent tokio's budget, futures that are ready say `Pending`.
 //!
-//! No executor can be asked about either, so a timeout watches how it is scheduled. It makes a
-//! *check* when its sleep fires: it yields, which lets every queued task run and renews the budget,
-//! and then reads the clock. A check is *prompt* if it ends just after the sleep's tick, as it does
-//! on an executor that was idle, and so was polling its sockets. The timeout then sleeps until the
-//! next tick and checks again. It gives up after two prompt checks in a row, since one could be a
-//! stall that happened to end on the tick. Its owner polls the guarded future before each step.
+//! So a timeout watches how it is scheduled. It makes a *check* when its sleep fires: it yields,
+//! which lets every queued task run and renews the budget, and then reads the clock. A check is
+//! *prompt* if it ends just after the sleep's tick, as it does on an executor that was idle, and so
+//! was reading its sockets. Its owner polls the guarded future before each step.
 //!
-//! On a port every check counts as prompt. Its loop polls the sockets and runs timers in turn, so it
-//! has polled them between any two checks, however late those are.
+//! A port runs just after its loop has read the sockets, so there a first check that is prompt is
+//! enough. Otherwise the timeout sleeps until the next tick and checks again. It gives up after two
+//! prompt checks in a row, since one could be a stall that happened to end on the tick.
 //!
 //! The yield also serves many timeouts in one `FuturesUnordered`. That returns to the executor
 //! when its futures wake themselves, so the rest are polled with a new budget.
@@ -28,6 +27,8 @@ use crate::timer::Timer;
 /// How long after its tick a check still counts as prompt. Waking the worker and then an idle
 /// executor usually takes less than half of this.
 const PROMPT: Duration = Duration::from_micros(250);
+/// The same on a port, whose loop may wait in whole milliseconds, as `epoll_wait` does.
+const PROMPT_ON_PORT: Duration = Duration::from_millis(2);
 
 /// The least time between checks, in which an executor can poll its sockets. It is half the default
 /// tick, so that a prompt check is followed by one on the very next tick.
@@ -39,7 +40,7 @@ const MOST_CHECKS: u8 = 5;
 
 /// The checks made since the deadline.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Checks {
+struct Checks {
     count: u8,
     last_was_prompt: bool,
 }
@@ -65,7 +66,7 @@ impl Checks {
 
 /// How far a timeout is with its checks.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Grace {
+enum Grace {
     /// Waiting for the deadline.
     Waiting,
     /// In the middle of a check.
@@ -74,91 +75,47 @@ pub(super) enum Grace {
     Paused(Checks),
     /// The sleep is believed as it is, because the limit is zero.
     Unchecked,
+    /// The checks are over, but the task had spent its budget, and has yielded for more.
+    Starved,
     Elapsed,
 }
 
-impl Grace {
-    /// For a new deadline. A zero limit asks for a single poll, so it waits for no tick.
-    #[inline]
-    pub(super) fn new(limit: Duration) -> Self {
-        if limit.is_zero() {
-            Self::Unchecked
-        } else {
-            Self::Waiting
-        }
-    }
-
-    /// For a deadline that a shorter limit has moved earlier. The checks made so far still count.
-    pub(super) fn sooner(self, limit: Duration) -> Self {
-        if limit.is_zero() {
-            Self::Unchecked
-        } else {
-            self
-        }
-    }
-
-    /// Takes the next steps, given that `sleep` has ended with `outcome`. It may set `sleep` again.
-    #[cold]
-    pub(super) fn poll(
-        &mut self,
-        sleep: &mut Sleep,
-        mut outcome: Result<(), ShutDown>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), ShutDown>> {
-        loop {
-            let checks = match *self {
-                Self::Unchecked => return Poll::Ready(outcome),
-                Self::Waiting if outcome.is_err() || sleep.shared().clock.is_manual() => {
-                    return Poll::Ready(outcome);
-                }
-                Self::Waiting => Checks::default(),
-                Self::Paused(checks) if outcome.is_ok() => checks,
-                Self::Yielded(checks) => {
-                    let Some(checks) = checks.and(is_prompt(sleep)) else {
-                        *self = Self::Elapsed;
-                        return Poll::Ready(Ok(()));
-                    };
-                    *self = Self::Paused(checks);
-                    sleep.reset_after(PAUSE);
-                    outcome = ready!(sleep.poll_elapsed(cx));
-                    // The thread lost its core for the whole pause, so the executor has not run.
-                    *self = Self::Paused(checks.stalled());
-                    continue;
-                }
-                // A shutdown between checks ends them. The deadline came first, so it is no error.
-                Self::Paused(_) | Self::Elapsed => return Poll::Ready(Ok(())),
-            };
-            *self = Self::Yielded(checks);
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-    }
-}
-
-fn is_prompt(sleep: &Sleep) -> bool {
-    let clock = &sleep.shared().clock;
-    let tick = clock.ticks.ceil(clock.ticks.time_of(sleep.deadline()));
-    sleep.port().is_some() || clock.instant() <= clock.ticks.instant_of_tick(tick) + PROMPT
-}
-
-/// A [`Sleep`] that completes only once its task has had a fair chance to see a result that came by
-/// the deadline. Poll it after the future that it guards. Under manual time it is a plain sleep.
+/// A [`Sleep`] for a timeout of your own. Poll it after the future that it guards.
 ///
-/// It is public only for this project's adapters, and may change in any release.
+/// It completes only once its task has had a fair chance to see a result that came by the deadline,
+/// as a [`Timeout`](crate::Timeout) does. When a test moves the clock, it is a plain sleep.
+///
+/// ```
+/// use std::time::Duration;
+/// use futures::future::{Either, pending, select};
+/// use shardwheel::TimeoutSleep;
+///
+/// let limit = TimeoutSleep::after(shardwheel::global(), Duration::from_millis(5));
+/// let first = futures::executor::block_on(select(pending::<()>(), limit));
+/// assert!(matches!(first, Either::Right(_)));
+/// ```
+///
+/// # Panics
+/// As [`Sleep`] does.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct TimeoutSleep {
-    sleep: Sleep,
+    pub(super) sleep: Sleep,
     grace: Grace,
 }
 
 impl TimeoutSleep {
-    /// As [`Timer::sleep`].
+    /// As [`Timer::sleep`]. A zero limit asks for a single poll, so it makes no check.
     #[inline]
     pub fn after(timer: &Timer, limit: Duration) -> Self {
+        let grace = if limit.is_zero() {
+            Grace::Unchecked
+        } else {
+            Grace::Waiting
+        };
         Self {
-            sleep: timer.sleep_for_timeout(limit),
-            grace: Grace::new(limit),
+            sleep: timer.sleep(limit),
+            grace,
         }
     }
 
@@ -185,6 +142,15 @@ impl TimeoutSleep {
         self.grace = Grace::Waiting;
     }
 
+    /// Moves the deadline earlier. The checks made so far still count.
+    pub(super) fn hasten(&mut self, deadline: Instant) {
+        self.sleep.reset(deadline);
+    }
+
+    pub(super) fn skip_checks(&mut self) {
+        self.grace = Grace::Unchecked;
+    }
+
     /// As [`Sleep::poll_elapsed`].
     ///
     /// # Errors
@@ -192,7 +158,77 @@ impl TimeoutSleep {
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
         let outcome = ready!(self.sleep.poll_elapsed(cx));
-        self.grace.poll(&mut self.sleep, outcome, cx)
+        self.check(outcome, cx)
+    }
+
+    /// Whether this is the last poll, and the task has spent its budget before it.
+    #[inline]
+    pub(super) fn is_futile(&self) -> bool {
+        matches!(self.grace, Grace::Starved) && !self.has_budget()
+    }
+
+    fn has_budget(&self) -> bool {
+        let port = self.sleep.shared().port();
+        (port.and_then(|it| it.traits.runtime.as_ref())).is_none_or(|it| it.has_budget())
+    }
+
+    /// Takes the next steps, given that the sleep has ended with `outcome`. It may set it again.
+    #[cold]
+    pub(super) fn check(
+        &mut self,
+        mut outcome: Result<(), ShutDown>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), ShutDown>> {
+        self.grace = loop {
+            match self.grace {
+                Grace::Waiting | Grace::Unchecked => {
+                    outcome?;
+                    let is_checked = matches!(self.grace, Grace::Waiting);
+                    if is_checked && !self.sleep.shared().clock.is_exact() {
+                        // The loop's look at its sockets stands for the check before.
+                        let port = self.sleep.shared().port();
+                        let last_was_prompt = port.is_some_and(|it| !it.traits.is_eager);
+                        break Grace::Yielded(Checks {
+                            count: 0,
+                            last_was_prompt,
+                        });
+                    }
+                }
+                Grace::Paused(checks) if outcome.is_ok() => break Grace::Yielded(checks),
+                Grace::Yielded(checks) => {
+                    if let Some(checks) = checks.and(self.is_prompt()) {
+                        self.grace = Grace::Paused(checks);
+                        self.sleep.reset_after(PAUSE);
+                        outcome = ready!(self.sleep.poll_elapsed(cx));
+                        // The thread lost its core for the whole pause, so the executor has not run.
+                        self.grace = Grace::Paused(checks.stalled());
+                        continue;
+                    }
+                }
+                // A shutdown between checks ends them. The deadline came first, so it is no error.
+                Grace::Paused(_) | Grace::Starved | Grace::Elapsed => {
+                    self.grace = Grace::Elapsed;
+                    return Poll::Ready(Ok(()));
+                }
+            }
+            // There is only one more poll, or a future that always spends the budget would never
+            // time out.
+            if !self.has_budget() {
+                break Grace::Starved;
+            }
+            self.grace = Grace::Elapsed;
+        };
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn is_prompt(&self) -> bool {
+        let shared = self.sleep.shared();
+        let (clock, ticks) = (&shared.clock, &shared.clock.ticks);
+        let is_on_port = shared.port().is_some_and(|it| !it.traits.is_eager);
+        let tick = ticks.ceil(ticks.time_of(self.sleep.deadline()));
+        clock.instant()
+            <= ticks.instant_of_tick(tick) + if is_on_port { PROMPT_ON_PORT } else { PROMPT }
     }
 }
 
@@ -201,18 +237,11 @@ impl Future for TimeoutSleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let outcome = ready!(self.poll_elapsed(cx));
-        panic_on_shutdown(outcome, &mut self.sleep, cx)
+        while let Err(cause) = ready!(self.poll_elapsed(cx)) {
+            self.sleep.go_global(cause);
+        }
+        Poll::Ready(())
     }
-}
-
-/// Leaves an error to `sleep`, which has the panic that explains it.
-pub(super) fn panic_on_shutdown(
-    outcome: Result<(), ShutDown>,
-    sleep: &mut Sleep,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    outcome.map_or_else(|_| Pin::new(sleep).poll(cx), Poll::Ready)
 }
 
 #[cfg(test)]

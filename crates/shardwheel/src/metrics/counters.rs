@@ -26,6 +26,17 @@ pub(crate) enum Event {
     Panicked,
 }
 
+impl Event {
+    /// What it adds to the number of pending timers.
+    pub(crate) fn change(self) -> i64 {
+        match self {
+            Self::Scheduled | Self::SleepArmed => 1,
+            Self::Repeated | Self::Rejected | Self::Panicked => 0,
+            _ => -1,
+        }
+    }
+}
+
 const EVENTS: usize = Event::Panicked as usize + 1;
 
 #[derive(Default)]

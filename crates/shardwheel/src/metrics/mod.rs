@@ -7,15 +7,12 @@ pub(crate) use counters::{Counters, Event, ThreadCounters};
 
 use crate::sync::Gauge;
 
-/// What a shard's worker publishes.
+/// The state of one of an engine's shards. A port's shards are counted with those.
 #[derive(Default)]
 pub(crate) struct ShardGauges {
-    /// The core that it is pinned to, plus one.
+    /// The core that its worker is pinned to, plus one.
     pub(crate) core: Gauge,
     pub(crate) wakeups: Gauge,
     pub(crate) linked: Gauge,
-    /// Entries that it has taken from the inbox, and not yet filed.
-    pub(crate) in_hand: Gauge,
-    /// One while it has more timers due than one pass can expire.
-    pub(crate) is_behind: Gauge,
+    pub(crate) pages: Gauge,
 }

@@ -7,8 +7,8 @@
 
 use std::fmt;
 
-use super::entry::{Closure, EntryKey, Ref, Visit};
-use super::{DueTask, Phase, Shared, ThreadContext};
+use super::entry::{Closure, EntryKey, MAX_SHARDS, Ref, Visit};
+use super::{ContextGuard, DueTask, Phase, Shared, ThreadContext};
 use crate::metrics::Event;
 use crate::sync::Arc;
 
@@ -20,8 +20,12 @@ use crate::sync::Arc;
 pub struct TimerId {
     serial: u64,
     key: EntryKey,
-    shard: u32,
+    /// The shard, and above it the number of the port, or zero for the engine.
+    place: u32,
 }
+
+/// The last number that a port can have. Numbers are used again, which the serial makes harmless.
+pub(super) const MAX_PORT: u32 = u32::MAX / MAX_SHARDS as u32;
 
 impl fmt::Debug for TimerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -38,10 +42,21 @@ pub(crate) struct Cancelled {
 impl TimerId {
     #[inline]
     pub(super) fn new<K>(entry: &Ref<K>, serial: u64) -> Self {
+        let port = entry.shared().port().map_or(0, |port| port.number);
         Self {
             serial,
             key: entry.key(),
-            shard: entry.shard() as u32,
+            place: port * MAX_SHARDS as u32 + entry.shard() as u32,
+        }
+    }
+
+    /// Enters the task's set, if that is `shared`'s engine or one of its ports.
+    #[inline]
+    fn enter(self, shared: &Arc<Shared>) -> Option<ContextGuard> {
+        let engine = Shared::engine(shared);
+        match self.place / MAX_SHARDS as u32 {
+            0 => Some(ThreadContext::enter(engine)),
+            port => ThreadContext::enter_port(engine, port),
         }
     }
 
@@ -52,7 +67,11 @@ impl TimerId {
         if context.shared.has_reached(Phase::Swept) {
             return None;
         }
-        let slab = &context.shared.shards.get(self.shard as usize)?.slab;
+        let slab = &context
+            .shared
+            .shards
+            .get(self.place as usize % MAX_SHARDS)?
+            .slab;
         // SAFETY: we are pinned, and the check above shows that shutdown's grace period, which
         // follows `Swept`, had not begun by then.
         unsafe { slab.visit(self.key, self.serial) }
@@ -71,7 +90,7 @@ impl TimerId {
 
     #[inline]
     fn cancel_if(self, shared: &Arc<Shared>, only_detached: bool) -> Option<Cancelled> {
-        let (mut context, mut cancelled) = (ThreadContext::enter(shared), None);
+        let (mut context, mut cancelled) = (self.enter(shared)?, None);
         let ended = self.visit(&mut context)?.cancel(only_detached, |closure| {
             cancelled = Some(Cancelled { _closure: closure });
         });
@@ -84,8 +103,9 @@ impl TimerId {
 
     /// Takes back the job given up by [`DueTask::detach`], if the task is still waiting for it.
     pub(crate) fn adopt(self, shared: &Arc<Shared>) -> Option<DueTask> {
-        let (job, released) = self.visit(&mut ThreadContext::enter(shared))?.adopt();
-        shared.dispose(released);
+        let mut context = self.enter(shared)?;
+        let (job, released) = self.visit(&mut context)?.adopt();
+        context.shared.dispose(released);
         job.map(DueTask::new)
     }
 }

@@ -36,25 +36,24 @@ impl DueTask {
         self.0.shard()
     }
 
-    /// Runs the task, unless it was cancelled or reset first.
+    /// The task's own set, unless that is `shared`, as it nearly always is.
+    #[inline]
+    fn other_set(&self, shared: &Shared) -> Option<Arc<Shared>> {
+        (!self.0.is_of_set(shared.number)).then(|| Arc::clone(self.0.shared()))
+    }
+
+    /// Runs the task, unless it was cancelled or reset first, and says whether it ran.
     ///
     /// Returns the job if the task is a repeat that came due again before the job was given up.
     #[must_use]
     #[inline]
-    pub(crate) fn run(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> Option<Self> {
-        self.try_run(shared, report).1
-    }
-
-    /// As [`Self::run`], and says whether the task ran. Only the port itself could make a repeat
-    /// due again, so no job is left.
-    pub(super) fn run_at_port(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> bool {
-        let (has_run, again) = self.try_run(shared, report);
-        debug_assert!(again.is_none());
-        has_run
-    }
-
-    #[inline]
-    fn try_run(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> (bool, Option<Self>) {
+    pub(crate) fn run(
+        self,
+        shared: &Arc<Shared>,
+        report: &mut impl FnMut(Panic),
+    ) -> (bool, Option<Self>) {
+        let other = self.other_set(shared);
+        let shared = other.as_ref().unwrap_or(shared);
         match self.0.into_inner().claim() {
             Claim::Stale(released) => {
                 shared.dispose(released);
@@ -72,13 +71,16 @@ impl DueTask {
 
     /// Gives up the job if it is stale.
     pub(crate) fn keep_if_live(self, shared: &Arc<Shared>) -> Option<Self> {
+        let other = self.other_set(shared);
+        let shared = other.as_ref().unwrap_or(shared);
         let kept = self.0.into_inner().keep_if_due();
         kept.map(Self::new).map_err(|it| shared.dispose(it)).ok()
     }
 
     /// Swaps the job for an id, which does not keep the entry alive. `None` if it is stale.
     pub(crate) fn detach(self, shared: &Arc<Shared>) -> Option<TimerId> {
-        let job = self.0.into_inner();
+        let other = self.other_set(shared);
+        let (shared, job) = (other.as_ref().unwrap_or(shared), self.0.into_inner());
         let serial = job.serial(|| ThreadContext::enter(shared).next_serial());
         let id = TimerId::new(&job, serial);
         let (is_due, released) = job.detach();
@@ -112,7 +114,7 @@ fn run_repeat(
     });
     let (job, ended) = match finish {
         Finish::Again(job, notify) => {
-            ThreadContext::enter(shared).notify(&job, notify);
+            shared.notify(&job, notify);
             (DueTask::new(job).keep_if_live(shared), None)
         }
         Finish::Ended {

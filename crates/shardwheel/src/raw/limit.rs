@@ -35,7 +35,7 @@ impl Limit {
 
     /// Takes a permit, if there is one.
     pub(super) fn take(&self, home: usize) -> bool {
-        let (before, from_home) = self.shards.split_at(home);
+        let (before, from_home) = self.shards.split_at(home % self.shards.len());
         let mut last_total = None;
         loop {
             let mut total = 0;
@@ -56,6 +56,8 @@ impl Limit {
     }
 
     pub(super) fn give(&self, home: usize) {
-        self.shards[home].given.fetch_add(1, Release);
+        self.shards[home % self.shards.len()]
+            .given
+            .fetch_add(1, Release);
     }
 }

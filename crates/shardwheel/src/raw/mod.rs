@@ -3,12 +3,12 @@
 //! | file | job |
 //! |---|---|
 //! | `entry` | one timer's cache line, its state word, and references to it as types |
-//! | `task`, `sleep`, `job`, `id` | each party's hold on an entry |
-//! | `send` | getting an entry to its keeper, or back to its slab |
-//! | `shard` | a worker's inbox, wake-up protocol and wheel |
-//! | `port` | the same for an event loop that fires its own timers |
+//! | `task`, `sleep`, `job`, `fired`, `id` | each party's hold on an entry |
+//! | `send` | getting an entry to its driver, or back to its slab |
+//! | `shard` | an inbox, the wake-up protocol, a wheel and its driver |
+//! | `port` | shards that an event loop runs |
 //! | `alloc` | caches, slabs, pages, and giving memory back |
-//! | `shared`, `context` | what an engine's threads share, and what one thread keeps |
+//! | `shared`, `context` | what all users of a set of shards share, and what one thread keeps |
 //! | `shutdown` | every step of shutdown, in its order |
 //!
 //! # Access rules
@@ -31,6 +31,7 @@ mod alloc;
 mod batch;
 mod context;
 mod entry;
+mod fired;
 mod id;
 mod job;
 mod limit;
@@ -45,22 +46,22 @@ mod shutdown;
 mod sleep;
 mod task;
 
-pub(crate) use alloc::reclaim::MAINTENANCE_PERIOD;
 pub(crate) use batch::Batch;
 #[cfg(shardwheel_loom)]
 pub(crate) use context::exit_thread;
-pub(crate) use context::{EngineRef, Entered, ThreadContext};
+pub(crate) use context::{ContextGuard, SetRef, ThreadContext};
 pub(crate) use entry::{Closure, MAX_SHARDS};
+pub(crate) use fired::Fired;
 pub use id::TimerId;
 pub(crate) use job::DueTask;
 use limit::Limit;
+pub(crate) use owner::{GiveUp, Owner};
 pub(crate) use panic::{OnPanic, Panic, contain, discard};
-pub(crate) use port::PortId;
-pub(crate) use port::keeper::PortKeeper;
+pub(crate) use port::{Adopted, PortRef, PortState, Runtime, Traits};
 pub(crate) use routes::Routes;
-pub(crate) use shard::driver::{Driver, Fired, Pass};
+pub(crate) use shard::driver::Driver;
 pub(crate) use shard::mark_engine_thread;
-pub(crate) use shard::wakeup::Park;
+pub(crate) use shard::wakeup::{MAINTENANCE_PERIOD, Park};
 pub(crate) use shared::Shared;
 pub(crate) use shutdown::{Leftover, Phase, Threads, shut_down};
 #[cfg(shardwheel_loom)]

@@ -6,21 +6,21 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
-pub(super) trait GiveUp {
+pub(crate) trait GiveUp {
     fn give_up(self);
 }
 
 /// Calls [`GiveUp::give_up`] on its value when dropped.
-pub(super) struct Owner<T: GiveUp>(ManuallyDrop<T>);
+pub(crate) struct Owner<T: GiveUp>(ManuallyDrop<T>);
 
 impl<T: GiveUp> Owner<T> {
     #[inline(always)]
-    pub(super) fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value))
     }
 
     #[inline(always)]
-    pub(super) fn into_inner(self) -> T {
+    pub(crate) fn into_inner(self) -> T {
         // SAFETY: the owner is forgotten, so the value is taken only here.
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }
     }

@@ -1,19 +1,20 @@
-//! What all of an engine's threads and callers share. It holds no thread.
+//! A set of shards, an engine's or a port's: what all of its runners and callers share.
 
 use crossbeam_epoch::Collector;
 use crossbeam_utils::CachePadded;
 
 use super::entry::Home;
-use super::port::{Lead, Ports};
+use super::port::{PortState, Registry};
 use super::shard::Shard;
 use super::{Limit, OnPanic, Routes};
 use crate::clock::Clock;
 use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
-use crate::sync::{AtomicU32, Gauge, Relaxed};
+use crate::sync::{Arc, AtomicU32, Gauge, Relaxed};
 
 /// What the pool publishes for `stats`.
+#[derive(Default)]
 pub(crate) struct PoolGauges {
     pub(crate) threads: CachePadded<Gauge>,
     /// How many of each shard's due tasks wait for a thread.
@@ -27,23 +28,26 @@ pub(crate) struct Shared {
     /// The process that the engine's threads are in: see [`os::fork::generation`].
     process: u64,
     pub(crate) clock: Clock,
-    pub(super) limit: Option<Limit>,
-    pub(super) ports: Ports,
+    /// A port's is its engine's.
+    pub(super) limit: Option<std::sync::Arc<Limit>>,
+    pub(super) port: Option<Box<PortState>>,
     pub(super) shards: Box<[Shard]>,
     pub(crate) routes: Routes,
     pub(super) wheel_size: usize,
-    pub(crate) counters: Counters,
     /// Private, so that other users of the crate neither delay it nor run on its threads.
     pub(super) collector: Collector,
-    /// One for each shard.
-    pub(crate) lateness: Box<[lateness::Recorder]>,
-    pub(crate) pool: PoolGauges,
     /// The engine owns the handler, so that a handle which outlives it keeps no user code alive.
     pub(super) on_panic: Option<std::sync::Weak<OnPanic>>,
-    /// Not zero, and different for every engine of the process.
+    /// Not zero, and different for every set of the process.
     pub(super) number: u64,
     /// How far shutdown has got.
     pub(super) phase: AtomicU32,
+    // A port leaves these empty, and uses its engine's.
+    pub(crate) counters: Counters,
+    /// One for each shard.
+    pub(crate) lateness: Box<[lateness::Recorder]>,
+    pub(crate) pool: PoolGauges,
+    pub(super) ports: Registry,
 }
 
 // No user code runs while any of it is half-changed.
@@ -57,47 +61,86 @@ impl Shared {
         wheel_size: usize,
         max_pending: Option<usize>,
     ) -> Self {
-        static ENGINES: Gauge = Gauge::new(0);
-        let engine = ENGINES.fetch_add(1, Relaxed) + 1;
-        let lead = if clock.is_following() {
-            Lead::ALL
-        } else if clock.is_manual() {
-            Lead::NONE
-        } else {
-            Lead::for_tick(clock.ticks.length())
-        };
-        let shards = (0..routes.shards).map(|shard| Shard::new(Home { engine, shard }));
+        let shards = routes.shards;
         Self {
-            number: engine,
-            on_panic: None,
-            ports: Ports::new(lead, &clock.ticks),
-            clock,
-            shards: shards.collect(),
-            limit: max_pending.map(|max| Limit::new(max, routes.shards)),
-            lateness: (0..routes.shards).map(|_| Default::default()).collect(),
+            limit: max_pending.map(|max| Limit::new(max, shards).into()),
+            lateness: (0..shards).map(|_| Default::default()).collect(),
             pool: PoolGauges {
                 threads: CachePadded::default(),
-                backlog: (0..routes.shards).map(|_| CachePadded::default()).collect(),
+                backlog: (0..shards).map(|_| CachePadded::default()).collect(),
             },
+            ..Self::bare(clock, routes, wheel_size, |_| Default::default())
+        }
+    }
+
+    /// The set of a new port, with this many shards.
+    pub(super) fn for_port(port: PortState, clock: Clock, shards: usize) -> Self {
+        let (engine, routes) = (&port.engine, Routes::new(&vec![None; shards], &[]));
+        let gauges = |shard: usize| {
+            engine.shards[shard % engine.shard_count()]
+                .slab
+                .gauges
+                .clone()
+        };
+        let bare = Self::bare(clock, routes, engine.wheel_size, gauges);
+        Self {
+            process: engine.process,
+            limit: engine.limit.clone(),
+            on_panic: engine.on_panic.clone(),
+            port: Some(Box::new(port)),
+            ..bare
+        }
+    }
+
+    fn bare(
+        clock: Clock,
+        routes: Routes,
+        wheel_size: usize,
+        gauges: impl Fn(usize) -> std::sync::Arc<CachePadded<ShardGauges>>,
+    ) -> Self {
+        static SETS: Gauge = Gauge::new(0);
+        let number = SETS.fetch_add(1, Relaxed) + 1;
+        let shard = |shard| Shard::new(Home { set: number, shard }, gauges(shard));
+        Self {
+            process: os::fork::generation(),
+            clock,
+            limit: None,
+            port: None,
+            shards: (0..routes.shards).map(shard).collect(),
             routes,
             wheel_size,
-            counters: Counters::default(),
             collector: Collector::new(),
+            on_panic: None,
+            number,
             phase: AtomicU32::new(0),
-            process: os::fork::generation(),
+            counters: Counters::default(),
+            lateness: Box::default(),
+            pool: PoolGauges::default(),
+            ports: Registry::default(),
         }
+    }
+
+    /// The engine that `this` is a port of, or else `this`.
+    #[inline]
+    pub(crate) fn engine(this: &Arc<Self>) -> &Arc<Self> {
+        this.port.as_ref().map_or(this, |port| &port.engine)
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> Option<&PortState> {
+        self.port.as_deref()
+    }
+
+    /// Where the lateness of a shard's timers is recorded.
+    #[inline]
+    pub(crate) fn lateness(&self, shard: usize) -> &lateness::Recorder {
+        let all = &self.port().map_or(self, |port| &port.engine).lateness;
+        &all[shard % all.len()]
     }
 
     pub(crate) fn with_on_panic(self, handler: Option<&std::sync::Arc<OnPanic>>) -> Self {
         let on_panic = handler.map(std::sync::Arc::downgrade);
         Self { on_panic, ..self }
-    }
-
-    /// Has the workers forward timers to ports ahead of time, although the clock is manual.
-    #[cfg(shardwheel_loom)]
-    pub(crate) fn with_batches_of(mut self, ticks: u64) -> Self {
-        self.ports.lead = Lead::batches_of(ticks);
-        self
     }
 
     /// Whether this is a child process's copy of an engine whose threads stayed in the parent.
@@ -119,12 +162,7 @@ impl Shared {
     }
 
     pub(crate) fn gauges(&self, shard: usize) -> &ShardGauges {
-        &self.shards[shard].gauges
-    }
-
-    /// How many pages a shard has allocated.
-    pub(crate) fn pages(&self, shard: usize) -> u64 {
-        self.shards[shard].slab.pages()
+        &self.shards[shard].slab.gauges
     }
 
     /// About how many of a shard's due tasks wait for the pool.

@@ -6,8 +6,8 @@
 //! refused or found.
 //!
 //! 1. [`Phase::Closing`] begins. Each slab is closed to new pages, and its entries are swept.
-//! 2. [`Phase::Swept`] begins. Ids now match nothing. The workers and the ports are alerted, and
-//!    each lets go of its own entries. A worker then ends.
+//! 2. [`Phase::Swept`] begins. Ids now match nothing. The workers are alerted, and each lets go of
+//!    its own entries and ends. Each port goes through both steps too, and its shards are closed.
 //! 3. The sleeps that were pending are woken.
 //! 4. The executor is closed, so its threads end once their tasks have.
 //! 5. The unfired tasks are collected for the report, or dropped. This comes before any waiting,
@@ -19,21 +19,21 @@
 use std::time::{Duration, Instant};
 
 use super::alloc::grace::Grace;
-use super::entry::{Closure, Ref, Swept, SweptTask};
-use super::send::Keeper;
-use super::shard::Shard;
-use super::{Panic, Shared, ThreadContext, TimerId, contain, context, sleep};
-use crate::clock::Tick;
+use super::entry::{Closure, Kind, Ref, Swept, SweptSleep, SweptTask};
+use super::shard::wakeup::Urgency;
+use super::{Panic, PortRef, Shared, ThreadContext, TimerId, contain, context, sleep};
 use crate::metrics::Event;
 use crate::sync::{Acquire, Arc, MODEL, Release, SeqCst, fence, fence_after_rmw, yield_now};
 
 /// How far shutdown has got.
 #[derive(Clone, Copy)]
 pub(crate) enum Phase {
+    /// The set is a port that has lost its owner.
+    Dropped = 1,
     /// It has begun.
-    Closing = 1,
+    Closing = 2,
     /// Every entry is dead.
-    Swept = 2,
+    Swept = 3,
 }
 
 /// An engine's threads, as shutdown needs them.
@@ -54,98 +54,137 @@ pub(crate) trait Threads {
 pub(crate) fn shut_down<T>(
     shared: &Arc<Shared>,
     threads: &mut impl Threads,
-    unfired: Option<impl FnMut(Leftover) -> T>,
+    mut unfired: Option<impl FnMut(Leftover) -> T>,
 ) -> Vec<T> {
-    let (tasks, pages) = sweep(shared, &mut |panic| threads.report(panic));
+    let (harvests, pages) = sweep(shared, &mut |panic| threads.report(panic));
     threads.close();
-    let unfired = match unfired {
-        Some(convert) => tasks.collect(convert),
-        None => {
-            tasks.discard(&mut |panic| threads.report(panic));
-            Vec::new()
+    let mut left = Vec::new();
+    for harvest in harvests {
+        match &mut unfired {
+            Some(convert) => left.extend(harvest.tasks().map(convert)),
+            None => harvest.discard(&mut |panic| threads.report(panic)),
         }
-    };
+    }
     threads.wait();
     pages.release();
-    unfired
+    left
 }
 
 /// Steps 1 to 3.
 pub(crate) fn sweep(
-    shared: &Arc<Shared>,
+    engine: &Arc<Shared>,
     report: &mut impl FnMut(Panic),
-) -> (SweptTasks, SweptPages) {
-    assert!(!shared.enter(Phase::Closing), "an engine shuts down once");
-    let mut context = ThreadContext::enter(shared);
+) -> (Vec<Harvest>, SweptPages) {
     // No user code runs until the sweep is over, since it might wait for a timer not yet swept.
-    let (mut tasks, mut sleeps) = (Vec::new(), Vec::new());
-    let mut found = |swept| match swept {
-        Swept::Nothing => {}
-        Swept::Running => context.end_task(Event::Cancelled),
-        Swept::Waking => context.count(Event::SleepCancelled),
-        Swept::Task(task) => {
-            context.end_task(Event::Cancelled);
-            tasks.push(task);
-        }
-        Swept::Sleep(sleep) => {
-            let is_waiting = !sleep.word().is_expired();
-            context.count_many(Event::SleepCancelled, is_waiting.into());
-            sleeps.push(sleep);
-        }
-    };
-    for shard in &shared.shards {
-        // SAFETY: pages are orphaned only through the token returned below, which is made once.
-        unsafe { shard.slab.sweep(&mut found) };
-    }
-    drop(context);
-
-    shared.enter(Phase::Swept);
-    let workers = (0..shared.shards.len()).map(Keeper::Worker);
-    for keeper in workers.chain(shared.ports.all().map(Keeper::Port)) {
-        contain(shared, report, || shared.alert_now(keeper));
-    }
-
-    for sleep in sleeps {
-        let is_waiting = !sleep.word().is_expired();
-        let (waker, released) = sleep.take();
-        shared.dispose(released);
-        sleep::release_waker(shared, waker, is_waiting, report);
-    }
-    let (shared, pages) = (Arc::clone(shared), SweptPages(Arc::clone(shared)));
-    (SweptTasks { shared, tasks }, pages)
+    let (mut harvests, ports) = (vec![Harvest::last(engine)], engine.ports.close());
+    harvests.extend(ports.iter().map(|port| Harvest::last(port.shared())));
+    (0..engine.shard_count()).for_each(|shard| engine.alert(shard, Urgency::Now));
+    ports.iter().for_each(PortRef::close_shards);
+    harvests.iter_mut().for_each(|it| it.wake_sleeps(report));
+    let sets = harvests.iter().map(|it| Arc::clone(&it.shared)).collect();
+    (harvests, SweptPages(sets))
 }
 
-/// The tasks that a sweep cancelled. Their closures are still in their entries, so until step 5
-/// each costs only a pointer.
+/// Every step, for a port that is not in its engine's registry, and has no pending task.
+pub(super) fn close_port(port: &PortRef, report: &mut impl FnMut(Panic)) {
+    let mut harvest = Harvest::last(port.shared());
+    port.close_shards();
+    harvest.wake_sleeps(report);
+    harvest.discard(report);
+    SweptPages(vec![Arc::clone(port.shared())]).release();
+}
+
+/// The timers that a sweep of one set ended. Their payloads are still in their entries, so until
+/// those are taken each costs only a pointer.
 #[must_use]
-pub(crate) struct SweptTasks {
+pub(crate) struct Harvest {
     shared: Arc<Shared>,
     tasks: Vec<Ref<SweptTask>>,
+    sleeps: Vec<Ref<SweptSleep>>,
+    /// How many tasks it left pending.
+    pub(super) kept: usize,
 }
 
 /// A task that never started.
 pub(crate) struct Leftover {
     pub(crate) id: TimerId,
-    pub(crate) tick: Tick,
+    pub(crate) deadline: Instant,
     pub(crate) closure: Closure,
 }
 
-/// Step 5.
-impl SweptTasks {
-    pub(crate) fn collect<T>(self, convert: impl FnMut(Leftover) -> T) -> Vec<T> {
+impl Harvest {
+    /// Ends every timer of a set, but for pending tasks of the `kept` kinds.
+    ///
+    /// # Safety
+    /// As for `Slab::sweep`, for each of the set's slabs.
+    pub(super) unsafe fn sweep(shared: &Arc<Shared>, kept: &[Kind]) -> Self {
+        shared.port().inspect(|port| port.stop());
+        let mut context = ThreadContext::enter(shared);
+        let (mut tasks, mut sleeps, mut left) = (Vec::new(), Vec::new(), 0);
+        let mut found = |swept| match swept {
+            Swept::Nothing => {}
+            Swept::Kept => left += 1,
+            Swept::Running => context.end_task(Event::Cancelled),
+            Swept::Waking => context.count_sleeps(Event::SleepCancelled, 1),
+            Swept::Task(task) => {
+                context.end_task(Event::Cancelled);
+                tasks.push(task);
+            }
+            Swept::Sleep(sleep) => {
+                let is_waiting = !sleep.word().is_expired();
+                context.count_sleeps(Event::SleepCancelled, is_waiting.into());
+                sleeps.push(sleep);
+            }
+        };
+        for shard in &shared.shards {
+            // SAFETY: the caller's promise.
+            unsafe { shard.slab.sweep(kept, &mut found) };
+        }
+        Self {
+            shared: Arc::clone(shared),
+            tasks,
+            sleeps,
+            kept: left,
+        }
+    }
+
+    /// Step 1, and the start of step 2.
+    fn last(shared: &Arc<Shared>) -> Self {
+        assert!(!shared.enter(Phase::Closing), "a set shuts down once");
+        // SAFETY: a set's pages are orphaned only through the token that follows this one call.
+        let harvest = unsafe { Self::sweep(shared, &[]) };
+        shared.enter(Phase::Swept);
+        harvest
+    }
+
+    /// Step 3.
+    pub(super) fn wake_sleeps(&mut self, report: &mut impl FnMut(Panic)) {
+        for sleep in self.sleeps.drain(..) {
+            let is_waiting = !sleep.word().is_expired();
+            let (waker, released) = sleep.take();
+            self.shared.dispose(released);
+            sleep::release_waker(&self.shared, waker, is_waiting, report);
+        }
+    }
+
+    /// Step 5.
+    pub(crate) fn tasks(self) -> impl Iterator<Item = Leftover> {
         let mut context = ThreadContext::enter(&self.shared);
-        let take = |task: Ref<SweptTask>| {
+        self.tasks.into_iter().map(move |task| {
             let id = TimerId::new(&task, task.serial(|| context.next_serial()));
-            let tick = task.word().tick();
+            let deadline = self.shared.clock.ticks.instant_of_tick(task.word().tick());
             let (closure, released) = task.take();
             self.shared.dispose(released);
-            Leftover { id, tick, closure }
-        };
-        self.tasks.into_iter().map(take).map(convert).collect()
+            Leftover {
+                id,
+                deadline,
+                closure,
+            }
+        })
     }
 
     /// Drops the closures one by one, so that a destructor's panic stops nothing.
-    fn discard(self, report: &mut impl FnMut(Panic)) {
+    pub(super) fn discard(self, report: &mut impl FnMut(Panic)) {
         for task in self.tasks {
             let (closure, released) = task.take();
             self.shared.dispose(released);
@@ -154,9 +193,9 @@ impl SweptTasks {
     }
 }
 
-/// The right to free an engine's pages, which only its one sweep gives.
+/// The right to free the pages of some sets, which only their last sweep gives.
 #[must_use]
-pub(crate) struct SweptPages(Arc<Shared>);
+pub(crate) struct SweptPages(Vec<Arc<Shared>>);
 
 /// Step 7.
 impl SweptPages {
@@ -182,17 +221,20 @@ impl SweptPages {
     }
 
     /// Gives up if `pause` returns false before the grace period is over.
-    fn release_after_grace(self, pause: impl Fn() -> bool) -> Result<(), Self> {
-        let epoch = self.0.collector.register();
-        let grace = Grace::start(&epoch);
-        while !grace.is_over(&epoch) {
-            if !pause() {
-                return Err(self);
+    fn release_after_grace(mut self, pause: impl Fn() -> bool) -> Result<(), Self> {
+        while let Some(shared) = self.0.last() {
+            let epoch = shared.collector.register();
+            let grace = Grace::start(&epoch);
+            while !grace.is_over(&epoch) {
+                if !pause() {
+                    return Err(self);
+                }
             }
-        }
-        for shard in &self.0.shards {
-            // SAFETY: this follows the one sweep and a grace period, and ids now stop at `Swept`.
-            unsafe { shard.slab.orphan() };
+            for shard in &shared.shards {
+                // SAFETY: this follows the last sweep and a grace period, and ids stop at `Swept`.
+                unsafe { shard.slab.orphan() };
+            }
+            self.0.pop();
         }
         Ok(())
     }
@@ -208,35 +250,35 @@ impl Shared {
 
     /// True if it had been reached before. A read-modify-write, so that an alert may follow.
     /// Loom cannot see its ordering: see `has_reached`.
-    fn enter(&self, phase: Phase) -> bool {
+    pub(super) fn enter(&self, phase: Phase) -> bool {
         self.phase.fetch_max(phase as u32, Release) >= phase as u32
     }
 
     // Spares in a shard's cache keep their pages, so someone must release them after shutdown.
-    // A thread that is putting some there may race with the worker's last look. Each fences between
-    // its two steps, so either the worker finds the spares, or the thread finds the engine swept.
+    // A thread that is putting some there may race with the driver's last look. Each fences between
+    // its two steps, so either the driver finds the spares, or the thread finds the engine swept.
 
     /// Follows putting spares in a cache that was empty. Whoever puts more on top need do nothing,
     /// since a cache is always emptied to the bottom.
     #[cold]
-    pub(super) fn announce_spares(&self, shard: &Shard) {
+    pub(super) fn announce_spares(&self, shard: usize) {
         fence_after_rmw();
         if self.has_reached(Phase::Swept) {
             self.release_spares(shard);
         } else {
-            shard.wakeup.request_maintenance();
+            self.request_maintenance(shard);
         }
     }
 
-    /// The worker's last look at its shard's cache.
-    pub(super) fn release_spares_at_close(&self, shard: &Shard) {
+    /// The driver's last look at its shard's cache.
+    pub(super) fn release_spares_at_close(&self, shard: usize) {
         assert!(self.has_reached(Phase::Swept));
         fence(SeqCst);
         self.release_spares(shard);
     }
 
-    fn release_spares(&self, shard: &Shard) {
-        let mut spares = Vec::new();
+    fn release_spares(&self, shard: usize) {
+        let (shard, mut spares) = (&self.shards[shard], Vec::new());
         while shard.cache.take(&shard.slab, &mut spares) {
             spares.drain(..).for_each(|it| self.dispose(it.release()));
         }

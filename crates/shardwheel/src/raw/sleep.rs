@@ -1,101 +1,100 @@
-//! A sleep's entry, from the side of the future and from the side of its keeper.
+//! A sleep's entry, from the side of the future and from the side of its driver.
 //!
 //! The waker stays in the entry when it fires, and is woken by reference, so a sleep that is reset
-//! keeps it without another clone. A waker is never replaced, since a keeper may be reading it:
+//! keeps it without another clone. A waker is never replaced, since a driver may be reading it:
 //! a sleep that is polled by another task takes another entry.
 //!
-//! **The future against a keeper that is in the middle of waking it.** The future never waits. It
+//! **The future against a driver that is in the middle of waking it.** The future never waits. It
 //! may poll or reset freely, since neither writes the waker. If it is dropped it leaves the waker
-//! behind, and the keeper finds `HELD` gone and drops it.
+//! behind, and the driver finds `HELD` gone and drops it.
 
+use std::ptr;
 use std::task::Waker;
 
 use super::entry::{Ref, Sleep, Waking};
 use super::owner::{GiveUp, Owner};
-use super::{Entered, Panic, PortId, Shared, Status, ThreadContext, contain};
+use super::{Panic, Shared, Status, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
-use crate::os;
 use crate::sync::Arc;
 
 /// An armed sleep's hold on its entry. Dropping it cancels the timer.
-pub(crate) struct SleepRef(Owner<Ref<Sleep>>);
+pub(crate) struct SleepRef {
+    entry: Owner<Ref<Sleep>>,
+    /// The addresses in the entry's waker, kept here since reading the entry is a cache miss. While
+    /// the entry has that waker, no other task's can have the same.
+    waker: [usize; 2],
+}
+
+#[inline]
+fn addresses(waker: &Waker) -> [usize; 2] {
+    [waker.data().addr(), ptr::from_ref(waker.vtable()).addr()]
+}
 
 impl SleepRef {
-    /// Arms a sleep. If the engine has stopped, the waker comes back.
+    /// Arms a sleep. `None` if the set has stopped.
     #[inline(always)]
-    pub(crate) fn arm(
-        context: &mut ThreadContext,
-        waker: Waker,
-        tick: Tick,
-        port: Option<PortId>,
-        is_far: bool,
-    ) -> Result<Self, Waker> {
-        let entry = context.arm(waker, tick, port, is_far)?;
-        context.count(Event::SleepArmed);
-        Ok(Self(Owner::new(entry)))
-    }
-
-    #[inline]
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        self.0.shared()
-    }
-
-    #[inline(always)]
-    pub(crate) fn enter(&self) -> Entered {
-        ThreadContext::enter_for(&self.0)
-    }
-
-    /// The port that it comes due on, if any.
-    pub(crate) fn port(&self) -> Option<PortId> {
-        self.0.port().filter(|_| self.0.word().is_for_port())
-    }
-
-    /// Whether it was armed before a `fork` that left its engine's threads behind.
-    #[inline]
-    pub(crate) fn is_forked(&self) -> bool {
-        // Most processes never fork, and need not read the page's header to know.
-        os::fork::generation() != 0 && self.shared().is_forked()
+    pub(crate) fn arm(context: &mut ThreadContext, waker: &Waker, tick: Tick) -> Option<Self> {
+        let clone = waker.clone();
+        // A clone need not be equal, and then nothing keeps the original's addresses from reuse.
+        let waker = addresses(&clone);
+        let entry = Owner::new(context.arm(clone, tick, Event::SleepArmed).ok()?);
+        Some(Self { entry, waker })
     }
 
     #[inline]
     pub(crate) fn status(&self) -> Status {
-        Status::of(&self.0)
+        Status::of(&self.entry)
     }
 
     /// Whether the sleep was armed with an equal waker.
     #[inline]
     pub(crate) fn will_wake(&self, waker: &Waker) -> bool {
-        self.0.will_wake(waker)
+        self.waker == addresses(waker)
     }
 
-    /// Moves the deadline, whether or not the sleep has fired. False if the engine has stopped.
+    /// Whether its waker is of the kind that `vtable` makes.
+    #[inline]
+    pub(super) fn has_vtable(&self, vtable: usize) -> bool {
+        self.waker[1] == vtable
+    }
+
+    /// Moves the deadline, whether or not the sleep has fired. False if the set has stopped.
     #[inline(always)]
     pub(crate) fn rearm(&mut self, context: &mut ThreadContext, tick: Tick) -> bool {
         if context.shared.is_forked() {
             return false;
         }
-        let Some((had_expired, notify)) = self.0.rearm(tick) else {
+        let Some((had_expired, notify)) = self.entry.rearm(tick) else {
             return false;
         };
-        if had_expired {
-            context.count(Event::SleepArmed);
-        }
-        context.notify(&self.0, notify);
+        context.count_sleeps(Event::SleepArmed, had_expired.into());
+        context.shared.notify(&self.entry, notify);
         true
+    }
+
+    /// Cancels the timer. The caller drops the waker once it has given up `context`, since that
+    /// may hold the last reference to a task, whose sleeps will want the context.
+    #[inline(always)]
+    pub(crate) fn cancel(self, context: &mut ThreadContext) -> Option<Waker> {
+        assert!(self.entry.is_of_set(context.number));
+        disarm(self.entry.into_inner(), context)
     }
 }
 
+#[inline(always)]
+fn disarm(entry: Ref<Sleep>, context: &mut ThreadContext) -> Option<Waker> {
+    let (was_pending, waker, ended) = entry.disarm();
+    context.recycle(ended);
+    context.count_sleeps(Event::SleepCancelled, was_pending.into());
+    waker
+}
+
 impl GiveUp for Ref<Sleep> {
-    #[inline]
     fn give_up(self) {
         let mut context = ThreadContext::enter_for(&self);
-        let (was_pending, waker, ended) = self.disarm();
-        context.count_many(Event::SleepCancelled, was_pending.into());
-        context.recycle(ended);
-        // The waker may hold the last reference to a task, whose sleeps will want the context.
-        drop(context);
-        drop(waker);
+        let waker = disarm(self, &mut context);
+        drop((context, waker));
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::entry::{Once, Pack, Ref, Repeater, Task};
 use super::owner::{GiveUp, Owner};
-use super::{Phase, PortId, Shared, ThreadContext, TimerId};
+use super::{ContextGuard, Phase, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
 use crate::error::{Cause, Refusal, ScheduleError, ShutDown};
 use crate::metrics::Event;
@@ -39,19 +39,30 @@ impl TaskRef {
     #[inline]
     pub(crate) fn once<F: FnOnce() + Send + 'static>(
         shared: &Arc<Shared>,
-        port: Option<PortId>,
-        when: impl FnOnce(&mut ThreadContext) -> Tick,
+        when: impl Fn(&mut ThreadContext) -> Tick,
         task: F,
     ) -> Result<Self, ScheduleError<F>> {
         let mut context = ThreadContext::enter(shared);
         let tick = when(&mut context);
-        Self::admit(&mut context, Once(task), tick, port)
-            .map_err(|(refusal, Once(task))| ScheduleError::new(refusal, task))
+        Self::admit(&mut context, Once(task), tick)
+            .or_else(|Once(task)| Self::once_elsewhere(context, when, task))
+    }
+
+    /// A port that has been dropped leaves new tasks to its engine.
+    #[cold]
+    fn once_elsewhere<F: FnOnce() + Send + 'static>(
+        context: ContextGuard,
+        when: impl Fn(&mut ThreadContext) -> Tick,
+        task: F,
+    ) -> Result<Self, ScheduleError<F>> {
+        match context.shared.successor() {
+            Some(engine) => Self::once(engine, when, task),
+            None => Err(ScheduleError::new(refuse(&context), task)),
+        }
     }
 
     pub(crate) fn repeat<F: FnMut() -> ControlFlow<()> + Send + 'static>(
         shared: &Arc<Shared>,
-        port: Option<PortId>,
         plan: Repeat,
         task: F,
     ) -> Result<Self, ScheduleError<F>> {
@@ -62,13 +73,13 @@ impl TaskRef {
         }
         let cadence = Cadence::start(plan, &shared.clock);
         let tick = cadence.tick;
-        Self::admit(
-            &mut context,
-            Box::new(Repeater { cadence, task }),
-            tick,
-            port,
-        )
-        .map_err(|(refusal, repeater)| ScheduleError::new(refusal, repeater.task))
+        Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick).or_else(|refused| {
+            // A repeat ends with its runtime.
+            match (shared.successor()).filter(|_| !shared.port().is_some_and(|it| it.is_hosted())) {
+                Some(engine) => Self::repeat(engine, plan, refused.task),
+                None => Err(ScheduleError::new(refuse(&context), refused.task)),
+            }
+        })
     }
 
     #[inline(always)]
@@ -76,18 +87,14 @@ impl TaskRef {
         context: &mut ThreadContext,
         task: P,
         tick: Tick,
-        port: Option<PortId>,
-    ) -> Result<Self, (Refusal, P)> {
+    ) -> Result<Self, P> {
         if !context.take_permit() {
-            return Err((refuse_without_permit(context), task));
+            return Err(task);
         }
-        match context.arm(task, tick, port, false) {
-            Ok(entry) => {
-                context.count(Event::Scheduled);
-                Ok(Self(Owner::new(entry)))
-            }
-            Err(task) => Err((refuse_with_permit(context), task)),
-        }
+        let entry = context.arm(task, tick, Event::Scheduled);
+        entry
+            .map(|it| Self(Owner::new(it)))
+            .inspect_err(|_| context.give_permit())
     }
 
     #[inline]
@@ -127,7 +134,9 @@ impl TaskRef {
             return false;
         }
         let notify = self.0.reset(when(&mut context));
-        notify.map(|it| context.notify(&self.0, it)).is_some()
+        notify
+            .map(|it| context.shared.notify(&self.0, it))
+            .is_some()
     }
 }
 
@@ -139,23 +148,24 @@ impl GiveUp for Ref<Task> {
 }
 
 #[cold]
-fn refuse_without_permit(context: &ThreadContext) -> Refusal {
+fn refuse(context: &ThreadContext) -> Refusal {
     context.count(Event::Rejected);
     let shared = &context.shared;
+    let is_running = shared.routes.is_open() && !shared.has_reached(Phase::Dropped);
     match &shared.limit {
-        Some(limit) if !shared.is_forked() && !shared.has_reached(Phase::Closing) => {
-            Refusal::Full {
-                max_pending: limit.max,
-            }
-        }
+        Some(limit) if is_running && !shared.is_forked() => Refusal::Full {
+            max_pending: limit.max,
+        },
         _ => Refusal::Stopped(ShutDown::of(shared)),
     }
 }
 
-#[cold]
-fn refuse_with_permit(context: &mut ThreadContext) -> Refusal {
-    context.end_task(Event::Rejected);
-    Refusal::Stopped(ShutDown::of(&context.shared))
+impl Shared {
+    /// The engine, if this is one of its ports, and has stopped.
+    pub(crate) fn successor(&self) -> Option<&Arc<Self>> {
+        let port = self.port().filter(|_| self.has_reached(Phase::Dropped));
+        port.map(|port| &port.engine)
+    }
 }
 
 impl ShutDown {
@@ -163,6 +173,12 @@ impl ShutDown {
     pub(crate) fn of(shared: &Shared) -> Self {
         Self(match shared.routes.refusal() {
             _ if shared.is_forked() => Cause::Fork,
+            _ if shared
+                .successor()
+                .is_some_and(|it| !it.has_reached(Phase::Closing)) =>
+            {
+                Cause::Runtime
+            }
             Some(os_error) => Cause::NoThread { os_error },
             None => Cause::Shutdown,
         })

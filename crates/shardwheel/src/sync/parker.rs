@@ -41,7 +41,6 @@ impl Parker {
     }
 
     /// Whether a park on `token` would end at once.
-    #[cfg(shardwheel_loom)]
     pub(crate) fn is_unparked(&self, token: ParkToken) -> bool {
         self.0.word.load(Relaxed) != token.0
     }

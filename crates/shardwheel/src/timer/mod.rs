@@ -15,7 +15,7 @@ pub use stats::Lateness;
 pub use stats::{ShardStats, Stats};
 
 use crate::error::ScheduleError;
-use crate::raw::{PortId, Shared, TaskRef, TimerId};
+use crate::raw::{Shared, TaskRef, TimerId};
 use crate::repeat::Repeat;
 use crate::sync::Arc;
 
@@ -37,13 +37,11 @@ use crate::sync::Arc;
 #[derive(Clone)]
 pub struct Timer {
     pub(crate) shared: Arc<Shared>,
-    /// Where its timers come due, unless that is on the engine's own threads.
-    pub(crate) port: Option<PortId>,
 }
 
 impl Timer {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, port: None }
+        Self { shared }
     }
 
     /// The precise time: the manual clock's under a [`ManualEngine`](crate::ManualEngine).
@@ -66,13 +64,7 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        TaskRef::once(
-            &self.shared,
-            self.port,
-            |context| context.tick_after(delay),
-            task,
-        )
-        .map(TimerHandle)
+        TaskRef::once(&self.shared, |context| context.tick_after(delay), task).map(TimerHandle)
     }
 
     /// Runs `task` once, no sooner than `deadline`. A past deadline waits at most one tick.
@@ -88,13 +80,7 @@ impl Timer {
     where
         F: FnOnce() + Send + 'static,
     {
-        TaskRef::once(
-            &self.shared,
-            self.port,
-            |context| context.tick_of(deadline),
-            task,
-        )
-        .map(TimerHandle)
+        TaskRef::once(&self.shared, |context| context.tick_of(deadline), task).map(TimerHandle)
     }
 
     /// Runs `task` by `plan`, until it returns `Break`, uses up its runs, or is cancelled.
@@ -124,12 +110,13 @@ impl Timer {
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,
     {
-        TaskRef::repeat(&self.shared, self.port, plan, task).map(TimerHandle)
+        TaskRef::repeat(&self.shared, plan, task).map(TimerHandle)
     }
 
     /// Cancels a task by its id, as [`TimerHandle::cancel`] does.
     ///
-    /// False if the task has started or ended, or belongs to another engine.
+    /// False if the task has started or ended, or belongs to another engine. An engine and its
+    /// ports count as one.
     pub fn cancel(&self, id: TimerId) -> bool {
         id.cancel(&self.shared).is_some()
     }
@@ -139,7 +126,7 @@ impl Timer {
     /// It is exact when no call is in progress. It reads one counter for each thread.
     #[must_use]
     pub fn pending(&self) -> usize {
-        self.shared.counters.pending() as usize
+        Shared::engine(&self.shared).counters.pending() as usize
     }
 }
 

@@ -1,11 +1,22 @@
 //! Timers that come due on an event loop of the user's.
 
-use std::fmt;
-use std::task::Waker;
-use std::time::Instant;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 use super::Timer;
-use crate::raw::PortKeeper;
+use crate::clock::Tick;
+use crate::raw::{Fired, PortRef, Shared, Traits};
+use crate::sync::{Gauge, Relaxed};
+
+/// Most timers come from the loop's own thread, so a few shards are enough for the others.
+const MOST_SHARDS: usize = 8;
+
+/// How many timers [`Port::run`] fires before it lets other tasks run.
+const RUN_STEP: usize = 1024;
 
 /// Makes timers come due on your own event loop, from [`Timer::port`].
 ///
@@ -14,8 +25,9 @@ use crate::raw::PortKeeper;
 /// never times out a reply that came in time. A task must still be `Send`, but it can reach the
 /// loop's own state with no lock, through a thread-local.
 ///
-/// The engine's workers still keep the timers, and hand them over in batches shortly before they
-/// are due. When the port is dropped, its timers go on as ordinary ones.
+/// A port has shards of its own, which those calls run, so no worker sees its timers. It shares the
+/// engine's clock, statistics, limit and shutdown. When it is dropped, its timers go on as
+/// ordinary ones.
 ///
 /// ```
 /// use std::sync::{Arc, mpsc};
@@ -49,21 +61,21 @@ use crate::raw::PortKeeper;
 #[must_use = "the timers of a port that is dropped are ordinary ones"]
 pub struct Port {
     timer: Timer,
-    keeper: PortKeeper,
+    port: PortRef,
+    fired: Fired,
 }
 
 impl Timer {
     /// A new port on this timer's engine. Make one for each event loop.
-    ///
-    /// # Panics
-    /// If the engine has 65,535 ports already.
     pub fn port(&self) -> Port {
-        let keeper = PortKeeper::open(&self.shared);
-        let timer = Self {
-            shared: self.shared.clone(),
-            port: Some(keeper.id()),
-        };
-        Port { timer, keeper }
+        let engine = Shared::engine(&self.shared);
+        let shards = engine.shard_count().min(MOST_SHARDS);
+        let port = PortRef::open(engine, engine.clock.clone(), shards, Traits::default());
+        Port {
+            timer: Self::new(port.shared().clone()),
+            port,
+            fired: Fired::default(),
+        }
     }
 }
 
@@ -84,21 +96,112 @@ impl Port {
     /// and must not block.
     #[must_use = "the loop must not wait past this instant"]
     pub fn next_due(&mut self, waker: &Waker) -> Option<Instant> {
-        let tick = self.keeper.next_due(waker)?;
-        Some(self.timer.shared.clock.ticks.instant_of_tick(tick))
+        let (clock, is_registered) = (&self.timer.shared.clock, self.port.register(waker));
+        let until = self.port.plan()?.until;
+        let retry = (!is_registered).then(|| clock.now() + clock.ticks.length());
+        (until.into_iter().chain(retry).min()).map(|at| clock.ticks.instant(at))
     }
 
     /// Runs the tasks and wakes the sleeps that are due, in tick order, and returns how many.
     ///
     /// It stops after `most`, and [`Self::next_due`] then says that more are due. A task can still
     /// cancel or reset a later one, and what it schedules for right now waits for the next call.
-    /// A timer that is *reset* to right now may have to come from a worker first, which under
-    /// manual time takes an `advance`.
     ///
     /// This does not unwind: a panic goes to [`Builder::on_panic`](crate::Builder::on_panic).
     pub fn run_due(&mut self, most: usize) -> usize {
-        let shared = &self.timer.shared;
-        self.keeper.run_due(most, &mut |panic| shared.report(panic))
+        let clock = &self.timer.shared.clock;
+        self.run_until(clock.ticks.floor(clock.now()), most)
+    }
+
+    fn run_until(&mut self, until: Tick, most: usize) -> usize {
+        let (shared, mut count) = (&self.timer.shared, 0);
+        let report = &mut |panic| shared.report(panic);
+        self.port.begin_turn(until);
+        while count < most && self.port.step(until, most - count, &mut self.fired) {
+            count += self.fired.wake(shared, report);
+            for job in self.fired.jobs.drain(..) {
+                // Only this port could make a repeat due again, so no job is left.
+                count += usize::from(job.run(shared, report).0);
+            }
+        }
+        count
+    }
+
+    /// Runs the port for good, as a task of any executor. `sleep_until` is that executor's own timer.
+    ///
+    /// Timers fire only up to a deadline that the executor's timer has reached, so they come due
+    /// where its own would. With [`Timer::enter`], no timer need be passed around.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let executor = smol::LocalExecutor::new();
+    /// let port = shardwheel::global().port();
+    /// let _entered = port.timer().enter();
+    /// executor.spawn(port.run(|at| async move { _ = smol::Timer::at(at).await })).detach();
+    ///
+    /// smol::block_on(executor.run(shardwheel::sleep(Duration::from_millis(5))));
+    /// ```
+    pub async fn run<F: Future<Output = ()>>(mut self, mut sleep_until: impl FnMut(Instant) -> F) {
+        /// An executor's timer that is ready at once shows nothing about its sockets.
+        const AHEAD: Duration = Duration::from_micros(20);
+
+        let mut alarm = pin!(None);
+        let mut set: Option<Instant> = None;
+        let mut bell = Arc::new(Bell(Waker::noop().clone(), Gauge::new(0)));
+        poll_fn(|cx| {
+            if !bell.0.will_wake(cx.waker()) {
+                bell = Arc::new(Bell(cx.waker().clone(), Gauge::new(1)));
+            }
+            // Some executors' timers read the clock when polled, and would complete after a stall
+            // with the sockets unread. So the alarm is polled only when it has woken the task.
+            let waker = Waker::from(Arc::clone(&bell));
+            let mut has_rung = bell.1.swap(0, Relaxed) != 0;
+            let mut has_run = false;
+            loop {
+                if let (true, Some(at), Some(sleep)) = (has_rung, set, alarm.as_mut().as_pin_mut())
+                {
+                    if F::poll(sleep, &mut Context::from_waker(&waker)).is_ready() {
+                        let clock = &self.timer.shared.clock;
+                        let until = clock.ticks.floor(clock.ticks.time_of(at).min(clock.now()));
+                        self.run_until(until, RUN_STEP);
+                        set = None;
+                        if mem::replace(&mut has_run, true) {
+                            cx.waker().wake_by_ref();
+                            return Poll::Pending;
+                        }
+                    }
+                }
+                let due = self.next_due(cx.waker());
+                let at = due.map(|due| due.max(self.timer.now() + AHEAD));
+                let Some(at) = at.filter(|&at| set.is_none_or(|before| at < before)) else {
+                    return Poll::Pending;
+                };
+                alarm.set(Some(sleep_until(at)));
+                (set, has_rung) = (Some(at), true);
+            }
+        })
+        .await
+    }
+}
+
+/// A task's waker, and whether it has been woken through this. The executor orders the flag.
+struct Bell(Waker, Gauge);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.1.store(1, Relaxed);
+        self.0.wake_by_ref();
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.port.abandon(Vec::new());
     }
 }
 

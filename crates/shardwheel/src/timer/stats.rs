@@ -5,7 +5,7 @@ use crate::metrics::Event;
 use crate::raw::Shared;
 use crate::sync::Relaxed;
 
-/// An engine's counts since it started, from [`Timer::stats`].
+/// The counts of an engine and its ports since it started, from [`Timer::stats`].
 ///
 /// They are exact when no call is in progress.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct Stats {
     pub rejected: u64,
     /// Panics caught in tasks, destructors, wakers, hooks and a user's executor.
     pub panicked: u64,
+    /// How many times a sleep has begun to wait. One that was ready at once does not count.
+    pub sleeps_armed: u64,
     /// Sleeps that have been polled, and have not yet fired or been dropped. Each timeout,
     /// interval or queue that is waiting has one.
     pub sleeps_pending: usize,
@@ -34,7 +36,7 @@ pub struct Stats {
     pub pool_backlog: usize,
 }
 
-/// One shard's part of [`Stats`].
+/// One shard's part of [`Stats`]. The entries and pages of ports are shared out among the shards.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShardStats {
@@ -56,7 +58,7 @@ impl ShardStats {
             core: (gauges.core.load(Relaxed) as usize).checked_sub(1),
             wakeups: gauges.wakeups.load(Relaxed),
             linked: gauges.linked.load(Relaxed) as usize,
-            pages: shared.pages(shard) as usize,
+            pages: gauges.pages.load(Relaxed) as usize,
         }
     }
 }
@@ -74,7 +76,8 @@ impl Timer {
     /// ```
     #[must_use]
     pub fn stats(&self) -> Stats {
-        let total = |event| self.shared.counters.total(event);
+        let engine = Shared::engine(&self.shared);
+        let total = |event| engine.counters.total(event);
         Stats {
             // Endings are read first, so that they seldom run ahead of `scheduled`.
             fired: total(Event::Started) + total(Event::Repeated),
@@ -82,14 +85,15 @@ impl Timer {
             scheduled: total(Event::Scheduled),
             rejected: total(Event::Rejected),
             panicked: total(Event::Panicked),
-            shards: (0..self.shared.shard_count())
-                .map(|shard| ShardStats::read(&self.shared, shard))
+            shards: (0..engine.shard_count())
+                .map(|shard| ShardStats::read(engine, shard))
                 .collect(),
-            sleeps_pending: self.shared.counters.sleeps_pending() as usize,
+            sleeps_armed: total(Event::SleepArmed),
+            sleeps_pending: engine.counters.sleeps_pending() as usize,
             sleeps_fired: total(Event::SleepFired),
-            pool_threads: self.shared.pool.threads.load(Relaxed) as usize,
-            pool_backlog: (0..self.shared.shard_count())
-                .map(|shard| self.shared.pool_backlog(shard) as usize)
+            pool_threads: engine.pool.threads.load(Relaxed) as usize,
+            pool_backlog: (0..engine.shard_count())
+                .map(|shard| engine.pool_backlog(shard) as usize)
                 .sum(),
         }
     }
@@ -115,7 +119,7 @@ impl Timer {
     #[must_use]
     pub fn lateness(&self) -> Lateness {
         use crate::metrics::lateness::Buckets;
-        let shards = || self.shared.lateness.iter();
+        let shards = || Shared::engine(&self.shared).lateness.iter();
         Lateness {
             dispatch: Buckets::merge(shards().map(|shard| &shard.dispatch)),
             start: Buckets::merge(shards().map(|shard| &shard.start)),

@@ -379,26 +379,6 @@ impl<T> Wheel<T> {
     }
 }
 
-/// What only a port's keeper needs.
-impl<T> Wheel<T> {
-    pub(crate) fn with_grid(ticks: Ticks, size: usize) -> Self {
-        let wheel = Self::shrinking(ticks.origin(), ticks.length().duration(), 16_384);
-        let rings = Rings::new(size, ticks.length().0);
-        Self { rings, ..wheel }
-    }
-
-    #[inline]
-    pub(crate) fn insert_tick(&mut self, value: T, tick: Tick) -> Key {
-        self.insert_deadline(value, Deadline::at(self.ticks.start(tick)))
-    }
-
-    #[inline]
-    pub(crate) fn pop_entry(&mut self, now: Tick) -> Option<(u32, Deadline, T)> {
-        let index = self.first_expired(now, u32::MAX)?;
-        Some((index, self.nodes[index].deadline, self.remove_index(index)?))
-    }
-}
-
 impl<T> fmt::Debug for Wheel<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Wheel")

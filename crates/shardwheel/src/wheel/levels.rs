@@ -88,6 +88,15 @@ impl Levels {
         Some(self.arena.pop(keys))
     }
 
+    pub(crate) fn slot_len(&self, id: SlotId) -> u32 {
+        self.rings.slot(id).map_or(0, |slot| slot.contents.len)
+    }
+
+    /// The tick on which the first occupied slot starts.
+    pub(crate) fn next_slot(&self) -> Option<u64> {
+        self.rings.next_slot()
+    }
+
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.
     ///
     /// The owner pops that slot's keys, and files again those that are not due at the cursor.

@@ -251,6 +251,14 @@ impl<C: Contents> Rings<C> {
         (self.first_occupied()).filter_map(|(level, number)| self.slot(self.id(level, number)?))
     }
 
+    /// The tick on which the first occupied slot starts.
+    pub(super) fn next_slot(&self) -> Option<u64> {
+        let starts = self.first_occupied();
+        starts
+            .map(|(level, number)| self.start(level, number))
+            .min()
+    }
+
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.
     ///
     /// The owner empties that slot, and files again the timers that are not due at the cursor.

@@ -1,8 +1,7 @@
 //! Promise 16: a port's timers come due only inside `run_due`, on its owner's thread.
 
-use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use shardwheel::{Engine, Port, Repeat, ScheduleErrorKind};
 
@@ -53,7 +52,7 @@ fn the_owner_is_woken_once_for_a_batch() {
         for delay in 1..=100 {
             port.timer().schedule(ms(delay), || ()).unwrap();
         }
-        assert_eq!(port.next_due(&waker), None);
+        assert_eq!(port.next_due(&waker), Some(sim.timer.now() + ms(1)));
         sim.advance(ms(100));
         assert_eq!((wakes.count(), port.run_due(ALL)), (round, 100));
     }
@@ -173,10 +172,10 @@ fn a_waker_that_panics_inside_schedule_loses_no_task() {
 }
 
 #[test]
-fn a_dropped_ports_timers_go_on_as_ordinary_ones_even_if_its_slot_is_reused() {
+fn a_dropped_ports_timers_go_on_as_ordinary_ones() {
     let (mut sim, mut port) = with_port();
     let timer = port.timer().clone();
-    // One each in the port's wheel, in its inbox, and at the worker.
+    // Two are due when it is dropped.
     for delay in [1, 2, 5] {
         timer.schedule(ms(delay), sim.mark()).unwrap();
     }
@@ -193,7 +192,7 @@ fn a_dropped_ports_timers_go_on_as_ordinary_ones_even_if_its_slot_is_reused() {
 }
 
 #[test]
-fn more_ports_than_one_slot_has_ids_for_can_come_and_go() {
+fn many_ports_can_come_and_go() {
     let (mut sim, first) = with_port();
     first.timer().schedule(ms(1), sim.mark()).unwrap();
     drop(first);
@@ -229,7 +228,6 @@ fn any_threads_timers_run_on_the_owners_thread_and_never_early() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             in_parallel(4, |_| {
-                // These span several of the batches in which workers hand timers over.
                 for delay in (0..200).map(ms) {
                     let due = Instant::now() + delay;
                     let task = runs.record(move || (thread_name(), Instant::now() >= due));
@@ -244,7 +242,7 @@ fn any_threads_timers_run_on_the_owners_thread_and_never_early() {
 }
 
 #[test]
-fn timers_move_between_the_worker_and_the_port_as_they_are_reset() {
+fn a_ports_entries_are_in_the_engines_statistics() {
     let (engine, ran) = (Engine::new().unwrap(), Counter::new());
     let mut port = engine.timer().port();
     let handle = port.timer().schedule(ms(10), ran.task()).unwrap();
@@ -260,7 +258,7 @@ fn timers_move_between_the_worker_and_the_port_as_they_are_reset() {
             .iter()
             .any(|it| it.linked == 1)
     };
-    eventually("a worker has it", || port.run_due(ALL) == 0 && linked());
+    eventually("it is linked", || port.run_due(ALL) == 0 && linked());
     assert!(handle.reset(ms(1)));
     run_until(&mut port, || ran.count() == 1);
 }
@@ -284,23 +282,4 @@ fn a_stalled_owner_delays_only_its_own_port() {
         other.run_due(ALL) == 0 && ran.count() == 200
     });
     assert!(waiting.is_pending());
-}
-
-#[test]
-fn a_following_clocks_port_names_the_next_pending_deadline() {
-    let (start, elapsed) = (
-        Instant::now(),
-        Arc::new(std::sync::Mutex::new(Duration::ZERO)),
-    );
-    let clock = Arc::clone(&elapsed);
-    let now = move || start + *clock.lock().unwrap();
-    let engine = Engine::builder().build_following(now).unwrap();
-    let mut port = engine.timer().port();
-    let schedule = |hours| port.timer().schedule(hours * HOUR, || ()).unwrap();
-    let [cancelled, moved, _kept] = [1, 2, 3].map(schedule);
-    assert_eq!(port.next_due(Waker::noop()), Some(start + HOUR));
-    assert!(cancelled.cancel() && moved.reset(4 * HOUR));
-    assert_eq!(port.next_due(Waker::noop()), Some(start + 3 * HOUR));
-    *elapsed.lock().unwrap() = 3 * HOUR;
-    assert_eq!(port.run_due(ALL), 1);
 }

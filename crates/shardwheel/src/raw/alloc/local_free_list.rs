@@ -1,9 +1,8 @@
 //! Free entries of one page, which one thread has taken to allocate from without atomics.
 
-use super::page::Page;
 use super::page_state::FreeList;
 use crate::os;
-use crate::raw::entry::{Free, Ref};
+use crate::raw::entry::{Free, Page, Ref};
 
 /// Its entries keep their page alive. It must be used up, or given back to its slab.
 pub(in crate::raw) struct LocalFreeList {

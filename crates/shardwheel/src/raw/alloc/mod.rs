@@ -5,20 +5,18 @@
 //! | tier | holds | shared by |
 //! |---|---|---|
 //! | `thread_cache` | a few spare entries, and part of one page's free list | nobody |
-//! | `shard_cache` | any number of spare entries, in magazines of 16 | a shard's callers and worker |
+//! | `shard_cache` | any number of spare entries, in magazines of 16 | a shard's callers and driver |
 //! | `slab` | the pages, each with a list of its free entries | the same, and the pool |
 //!
-//! A *spare* entry's timer has ended, but the entry may still be in the worker's wheel. Arming it
-//! again is no more than a reset, so callers recycle entries with no help from the worker. A *free*
-//! entry is in no wheel. `reclaim` is the worker's part: it turns spares that nobody has wanted
+//! A *spare* entry's timer has ended, but the entry may still be in the driver's wheel. Arming it
+//! again is no more than a reset, so callers recycle entries with no help from the driver. A *free*
+//! entry is in no wheel. `shard::reclaim` is the driver's part: it turns spares that nobody has wanted
 //! into free entries, and frees the pages that then stay empty.
 
 pub(super) mod grace;
 mod local_free_list;
-pub(super) mod page;
 mod page_state;
-pub(super) mod reclaim;
 pub(super) mod shard_cache;
 pub(super) mod slab;
-pub(super) mod stack;
+mod stack;
 pub(super) mod thread_cache;

@@ -9,7 +9,8 @@
 //!                      ▲                 │ take
 //!                      └─────────────────┘
 //! ```
-//! Shutdown adds `SWEPT`, which stops all of these, and later `ORPHANED`, after which whoever
+//! A port that is dropped adds `CLOSED`, which stops `publish`. Shutdown adds `SWEPT` too, which
+//! stops all of these, and later `ORPHANED`, after which whoever
 //! completes the free list frees the page.
 
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
@@ -23,10 +24,12 @@ const LIVE: u64 = 1 << 48;
 const RETIRED: u64 = 1 << 49;
 /// The slot is on the slab's stack of pages with free entries, or about to be.
 const LISTED: u64 = 1 << 50;
-/// The worker has seen the page empty, and nobody has used it since.
+/// The driver has seen the page empty, and nobody has used it since.
 const IDLE: u64 = 1 << 51;
 const SWEPT: u64 = 1 << 52;
 const ORPHANED: u64 = 1 << 53;
+/// The slot gets no new page.
+const CLOSED: u64 = 1 << 54;
 
 /// Free entries of one page, by their offsets. Each but the last is linked to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -68,7 +71,7 @@ pub(super) struct Given {
     pub(super) must_list: bool,
     /// No entry of the page is in use.
     pub(super) emptied: bool,
-    /// The engine has shut down, so no worker will free the page.
+    /// The engine has shut down, so no driver will free the page.
     pub(super) orphaned: bool,
 }
 
@@ -84,7 +87,7 @@ pub(super) enum Taken {
     Nothing,
 }
 
-/// What the worker found in a round of maintenance.
+/// What the driver found in a round of maintenance.
 #[derive(Debug, PartialEq)]
 pub(super) enum Aged {
     InUse,
@@ -125,7 +128,7 @@ impl PageState {
     /// Makes a vacant slot live, with every entry taken. False after shutdown.
     pub(super) fn publish(&self, capacity: u32) -> bool {
         let live = LIVE | u64::from(capacity) << (3 * FIELD_BITS);
-        self.update(|old| (old & SWEPT == 0).then_some(live))
+        self.update(|old| (old & CLOSED == 0).then_some(live))
             .is_ok()
     }
 
@@ -170,7 +173,7 @@ impl PageState {
             let new = if old & IDLE == 0 {
                 old | IDLE
             } else {
-                old & LISTED | RETIRED
+                old & (LISTED | CLOSED) | RETIRED
             };
             (is_empty_page(old) && old & SWEPT == 0).then_some(new)
         };
@@ -183,16 +186,18 @@ impl PageState {
 
     /// Makes a retired slot vacant.
     pub(super) fn vacate(&self) -> Vacated {
-        match self.update(|old| (old & SWEPT == 0).then_some(old & LISTED)) {
+        match self.update(|old| (old & SWEPT == 0).then_some(old & (LISTED | CLOSED))) {
             Ok(old) if old & LISTED == 0 => Vacated::Unlisted,
             Ok(_) => Vacated::Listed,
             Err(_) => Vacated::Swept,
         }
     }
 
-    /// Freezes the slot for shutdown. Returns the capacity of its page, if it has a live one.
-    pub(super) fn sweep(&self) -> Option<u32> {
-        let (Ok(old) | Err(old)) = self.update(|old| Some(old | SWEPT));
+    /// Closes the slot, and freezes it too if this `is_last`. Returns the capacity of its page, if
+    /// it has a live one.
+    pub(super) fn sweep(&self, is_last: bool) -> Option<u32> {
+        let flags = if is_last { CLOSED | SWEPT } else { CLOSED };
+        let (Ok(old) | Err(old)) = self.update(|old| Some(old | flags));
         (old & LIVE != 0).then(|| capacity(old))
     }
 

@@ -1,9 +1,9 @@
 //! Where threads leave spare entries for each other, 16 at a time, in *magazines*.
 //!
 //! The entries keep `HELD` and stay in the wheel. So a burst of cancels, or cancels on another
-//! thread than the one that arms, still ends in re-arming in place and costs the worker nothing.
+//! thread than the one that arms, still ends in re-arming in place and costs the driver nothing.
 //! The cache grows to any size, so however fast callers end timers, they get those entries back
-//! without waiting for the worker. What is left at a round of maintenance, the worker frees.
+//! without waiting for the driver. What is left at a round of maintenance, the driver frees.
 //!
 //! A magazine's slot can never be freed, since the stacks read its link, so it is kept tiny: it
 //! names only the first entry. The keys of the others are in the entries' own unused payloads.
@@ -76,7 +76,7 @@ impl ShardCache {
     }
 
     /// The most magazines that it has held at once.
-    pub(super) fn most_held(&self) -> u32 {
+    pub(in crate::raw) fn most_held(&self) -> u32 {
         self.made.load(Relaxed)
     }
 

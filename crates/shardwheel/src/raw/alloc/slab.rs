@@ -1,7 +1,7 @@
 //! One shard's pages, and the lock-free lists of their free entries.
 //!
 //! A thread takes free entries from one page as a [`LocalFreeList`], and allocates from that in
-//! private. Whoever gives up an entry's last reference pushes it on its page's list. The worker
+//! private. Whoever gives up an entry's last reference pushes it on its page's list. The driver
 //! retires pages that stay empty, and frees them after a grace period, because a cancel by id looks
 //! into a page while holding no reference.
 //!
@@ -11,12 +11,14 @@
 
 use std::ptr::NonNull;
 
+use crossbeam_utils::CachePadded;
+
 use super::local_free_list::LocalFreeList;
-use super::page::{Header, Page};
 use super::page_state::{Aged, FreeList, PageState, Taken, Vacated};
 use super::stack::{IndexStack, MAX_INDEX};
+use crate::metrics::ShardGauges;
 use crate::raw::Shared;
-use crate::raw::entry::{EntryKey, Free, Home, MAX_OFFSET, Ref, Swept, Visit};
+use crate::raw::entry::{EntryKey, Free, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit};
 use crate::sync::{Arc, AtomicPtr, AtomicU32, Directory, Gauge, MODEL, Relaxed};
 
 /// In `Slab::len`: no more slots may be added.
@@ -40,7 +42,7 @@ impl PageSlot {
 }
 
 /// An empty page that nobody can get an entry from any more.
-pub(super) struct RetiredPage(u32);
+pub(in crate::raw) struct RetiredPage(u32);
 
 /// Freeing a page drops the page's reference to the engine, and so must not be the last thing that
 /// keeps this slab alive. It never is. The only way to borrow the engine from a page is through a
@@ -53,6 +55,8 @@ pub(in crate::raw) struct Slab {
     partial: IndexStack,
     vacant: IndexStack,
     pages: Gauge,
+    /// Those of the engine's shard that this one is counted with.
+    pub(in crate::raw) gauges: std::sync::Arc<CachePadded<ShardGauges>>,
 }
 
 /// The most entries in the next page of a slab that has this many.
@@ -70,7 +74,10 @@ fn most_entries(pages: u64) -> u32 {
 }
 
 impl Slab {
-    pub(in crate::raw) fn new(home: Home) -> Self {
+    pub(in crate::raw) fn new(
+        home: Home,
+        gauges: std::sync::Arc<CachePadded<ShardGauges>>,
+    ) -> Self {
         Self {
             home,
             slots: Directory::default(),
@@ -78,12 +85,8 @@ impl Slab {
             partial: IndexStack::default(),
             vacant: IndexStack::default(),
             pages: Gauge::new(0),
+            gauges,
         }
-    }
-
-    /// How many pages are allocated.
-    pub(in crate::raw) fn pages(&self) -> u64 {
-        self.pages.load(Relaxed)
     }
 
     #[inline]
@@ -146,7 +149,7 @@ impl Slab {
     }
 
     fn grow(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
-        assert_eq!(shared.number, self.home.engine);
+        assert_eq!(shared.number, self.home.set);
         let append = |len| {
             assert_ne!(len, MAX_INDEX, "a shard holds at most a million pages");
             (len & CLOSED == 0).then_some(len + 1)
@@ -155,6 +158,7 @@ impl Slab {
             .or_else(|| self.len.fetch_update(Relaxed, Relaxed, append).ok())?;
         let slot = self.slots.ensure(index as usize);
         let capacity = most.min(most_entries(self.pages.fetch_add(1, Relaxed)));
+        self.gauges.pages.fetch_add(1, Relaxed);
         let header = Header {
             shared: Arc::clone(shared),
             index,
@@ -176,7 +180,7 @@ impl Slab {
         None
     }
 
-    /// Frees one entry. True if that empties its page, so that the worker has a page to age.
+    /// Frees one entry. True if that empties its page, so that the driver has a page to age.
     #[inline]
     pub(in crate::raw) fn free(&self, entry: Ref<Free>) -> bool {
         let offset = entry.key().offset();
@@ -212,7 +216,7 @@ impl Slab {
 
     /// Adds to `retired` the pages that have stayed empty since the last call. True if others are
     /// empty now.
-    pub(super) fn age(&self, retired: &mut Vec<RetiredPage>) -> bool {
+    pub(in crate::raw) fn age(&self, retired: &mut Vec<RetiredPage>) -> bool {
         let mut idle = false;
         for index in 0..self.len.load(Relaxed) & !CLOSED {
             match self.slots.get(index as usize).map(|slot| slot.state.age()) {
@@ -228,7 +232,7 @@ impl Slab {
     ///
     /// # Safety
     /// A grace period has passed since this slab's [`Self::age`] retired it.
-    pub(super) unsafe fn vacate(&self, RetiredPage(index): RetiredPage) {
+    pub(in crate::raw) unsafe fn vacate(&self, RetiredPage(index): RetiredPage) {
         let slot = self.slot(index);
         let page = slot.page();
         match slot.state.vacate() {
@@ -240,16 +244,18 @@ impl Slab {
         unsafe { self.free_page(page) };
     }
 
-    /// Closes the slab, marks every entry dead, and shows `found` what each one held.
+    /// Closes the slab, marks every entry dead but for pending timers of the `kept` kinds, and shows
+    /// `found` what each one held.
     ///
     /// # Safety
-    /// [`Self::orphan`] has not been called, and is not until this returns.
-    pub(in crate::raw) unsafe fn sweep(&self, mut found: impl FnMut(Swept)) {
+    /// [`Self::orphan`] has not been called, and is not until this returns. If any kind is kept,
+    /// nor is [`Self::vacate`] called meanwhile.
+    pub(in crate::raw) unsafe fn sweep(&self, kept: &[Kind], mut found: impl FnMut(Swept)) {
         for index in 0..self.len.fetch_or(CLOSED, Relaxed) & !CLOSED {
             let slot = self.slots.ensure(index as usize);
-            for offset in 0..slot.state.sweep().unwrap_or(0) {
-                // SAFETY: a swept page is not freed before `orphan`.
-                found(unsafe { Swept::sweep(slot.page().entry(offset)) });
+            for offset in 0..slot.state.sweep(kept.is_empty()).unwrap_or(0) {
+                // SAFETY: only `orphan` frees a frozen page, and only `vacate` any other.
+                found(unsafe { Swept::sweep(slot.page().entry(offset), kept) });
             }
         }
     }
@@ -273,6 +279,7 @@ impl Slab {
     /// Nobody refers to the page or any of its entries.
     unsafe fn free_page(&self, page: Page) {
         self.pages.fetch_sub(1, Relaxed);
+        self.gauges.pages.fetch_sub(1, Relaxed);
         // SAFETY: the caller's promise. For the engine, see the comment on the type.
         unsafe { page.free() };
     }

@@ -7,13 +7,13 @@ use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release};
 
 const INDEX_BITS: u32 = 20;
 /// Indices are below this.
-pub(in crate::raw) const MAX_INDEX: u32 = INDEX_MASK as u32;
+pub(super) const MAX_INDEX: u32 = INDEX_MASK as u32;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
 /// The top index plus one, or zero if it is empty. Above that is a 44-bit count of changes, so a
 /// pop that read a stale link fails even if the same index is on top again (the ABA problem).
 #[derive(Default)]
-pub(in crate::raw) struct IndexStack(AtomicU64);
+pub(super) struct IndexStack(AtomicU64);
 
 fn replace_top(word: u64, top: u32) -> u64 {
     (word | INDEX_MASK).wrapping_add(1) | u64::from(top)
@@ -21,7 +21,7 @@ fn replace_top(word: u64, top: u32) -> u64 {
 
 impl IndexStack {
     /// Pushes `index`, which is on no stack, and whose link is `below`. True if it was empty.
-    pub(in crate::raw) fn push(&self, index: u32, below: &AtomicU32) -> bool {
+    pub(super) fn push(&self, index: u32, below: &AtomicU32) -> bool {
         // Releases the link, and what the index stands for, to `pop`.
         let pushed = self.0.fetch_update(Release, Relaxed, |old| {
             below.store((old & INDEX_MASK) as u32, Relaxed);
@@ -31,7 +31,7 @@ impl IndexStack {
     }
 
     #[inline]
-    pub(in crate::raw) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
+    pub(super) fn pop<'a>(&self, below: impl Fn(u32) -> &'a AtomicU32) -> Option<u32> {
         let top = |word| ((word & INDEX_MASK) as u32).checked_sub(1);
         let step = |old| Some(replace_top(old, below(top(old)?).load(Relaxed)));
         // Each reading acquires the link of the index that it finds.

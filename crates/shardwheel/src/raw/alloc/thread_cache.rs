@@ -1,15 +1,14 @@
 //! Where one thread gets entries, and where it puts those whose timers have ended.
 //!
 //! An ended timer's entry becomes a spare here, still linked in its wheel. The thread's next timer
-//! re-arms it in place, which is one compare-and-swap and usually no message to the worker. When
+//! re-arms it in place, which is one compare-and-swap and usually no message to the driver. When
 //! there are too many spares, a magazine of them goes to the shard's cache. When there are none,
 //! one comes from there, and only then is the slab asked.
 
 use super::local_free_list::LocalFreeList;
 use super::shard_cache::{MAGAZINE, Put};
 use crate::raw::Shared;
-use crate::raw::entry::{MAX_OFFSET, Ref, Spare, Word};
-use crate::raw::port::PortId;
+use crate::raw::entry::{MAX_OFFSET, Ref, Spare};
 use crate::sync::{Arc, MODEL};
 
 /// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
@@ -23,11 +22,6 @@ const FIRST_SHARE: u32 = 15;
 pub(in crate::raw) struct ThreadCache {
     /// The next to be used is last.
     spares: Vec<Ref<Spare>>,
-    /// Spares for `near_port`'s near timers, which the worker does not have. That port
-    /// may, and then only the same port's timers may use them, or its stalling would delay
-    /// timers that have nothing to do with it.
-    near_spares: Vec<Ref<Spare>>,
-    near_port: Option<PortId>,
     /// Free entries, and their shard.
     free: Option<(LocalFreeList, usize)>,
     share: u32,
@@ -39,8 +33,6 @@ impl Default for ThreadCache {
     fn default() -> Self {
         Self {
             spares: Vec::with_capacity(MOST_SPARES),
-            near_spares: Vec::new(),
-            near_port: None,
             free: None,
             share: FIRST_SHARE,
             taken: 0,
@@ -52,6 +44,12 @@ impl Default for ThreadCache {
 impl ThreadCache {
     #[inline(always)]
     pub(in crate::raw) fn pop_spare(&mut self) -> Option<Ref<Spare>> {
+        self.spares.pop()
+    }
+
+    /// As [`Self::pop_spare`], unless that one is in a wheel.
+    pub(in crate::raw) fn pop_unlinked(&mut self) -> Option<Ref<Spare>> {
+        self.spares.last().filter(|it| !it.word().is_linked())?;
         self.spares.pop()
     }
 
@@ -69,32 +67,13 @@ impl ThreadCache {
         self.allocate(shared, shard)
     }
 
-    /// An entry that can go to `port` without passing through the worker, because the worker does
-    /// not have it. Unless `may_be_at_port`, the port does not have it either.
-    pub(in crate::raw) fn take_near(
+    /// An entry that is in no wheel.
+    #[inline]
+    pub(in crate::raw) fn allocate(
         &mut self,
         shared: &Arc<Shared>,
         shard: usize,
-        port: PortId,
-        may_be_at_port: bool,
     ) -> Option<Ref<Spare>> {
-        let has_no_keeper = |entry: &Ref<Spare>| !entry.word().is_kept();
-        let suits = |entry| may_be_at_port || has_no_keeper(entry);
-        if self.near_port == Some(port) && self.near_spares.last().is_some_and(suits) {
-            return self.near_spares.pop();
-        }
-        if self.spares.is_empty() {
-            let home = &shared.shards[shard];
-            home.cache.take(&home.slab, &mut self.spares);
-        }
-        if self.spares.last().is_some_and(has_no_keeper) {
-            return self.spares.pop();
-        }
-        self.allocate(shared, shard)
-    }
-
-    #[inline]
-    fn allocate(&mut self, shared: &Arc<Shared>, shard: usize) -> Option<Ref<Spare>> {
         let at_hand = match &mut self.free {
             Some((list, its_shard)) if *its_shard == shard => list.pop(),
             _ => None,
@@ -115,41 +94,11 @@ impl ThreadCache {
 
 /// Giving entries back.
 impl ThreadCache {
-    /// Keeps a spare, whose state was `word` when its timer ended.
     #[inline(always)]
-    pub(in crate::raw) fn recycle(&mut self, shared: &Shared, entry: Ref<Spare>, word: Word) {
-        if word.is_at_port() || (word.is_for_port() && !word.is_kept()) {
-            return self.recycle_near(shared, entry, word);
-        }
-        self.push_spare(shared, entry);
-    }
-
-    #[inline(always)]
-    fn push_spare(&mut self, shared: &Shared, entry: Ref<Spare>) {
+    pub(in crate::raw) fn recycle(&mut self, shared: &Shared, entry: Ref<Spare>) {
         self.spares.push(entry);
         if self.spares.len() >= MOST_SPARES {
             self.spill(shared);
-        }
-    }
-
-    #[inline(never)]
-    fn recycle_near(&mut self, shared: &Shared, entry: Ref<Spare>, word: Word) {
-        if self.near_port != entry.port() {
-            self.release_near(shared);
-            self.near_port = entry.port();
-        }
-        if self.near_spares.len() < MAGAZINE {
-            self.near_spares.push(entry);
-        } else if word.is_at_port() {
-            shared.dispose(entry.release());
-        } else {
-            self.push_spare(shared, entry);
-        }
-    }
-
-    fn release_near(&mut self, shared: &Shared) {
-        for entry in self.near_spares.drain(..) {
-            shared.dispose(entry.release());
         }
     }
 
@@ -165,7 +114,7 @@ impl ThreadCache {
         }
         let home = &shared.shards[shard];
         match home.cache.put(&home.slab, &mut self.spares, len) {
-            Put::First => shared.announce_spares(home),
+            Put::First => shared.announce_spares(shard),
             Put::Added => {}
             Put::Full => {
                 for entry in self.spares.drain(..len) {
@@ -177,16 +126,14 @@ impl ThreadCache {
 
     fn return_free(&mut self, shared: &Shared) {
         if let Some((list, shard)) = self.free.take() {
-            let shard = &shared.shards[shard];
-            if shard.slab.give_back(list) {
-                shard.wakeup.request_maintenance();
+            if shared.shards[shard].slab.give_back(list) {
+                shared.request_maintenance(shard);
             }
         }
     }
 
     /// Gives everything back, as the thread ends.
     pub(in crate::raw) fn empty(&mut self, shared: &Shared) {
-        self.release_near(shared);
         while !self.spares.is_empty() {
             self.spill(shared);
         }

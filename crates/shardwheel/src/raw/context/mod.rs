@@ -1,24 +1,24 @@
-//! What one thread keeps for one engine, so that the hot path shares nothing with other threads.
+//! What one thread keeps for one set of shards, so that the hot path shares nothing with other threads.
 
-mod engine_ref;
 mod registry;
+mod set_ref;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crossbeam_epoch::LocalHandle;
 
-pub(crate) use engine_ref::EngineRef;
-pub(crate) use registry::Entered;
+pub(crate) use registry::ContextGuard;
 #[cfg(shardwheel_loom)]
 pub(crate) use registry::exit_thread;
 pub(super) use registry::forget_stopped;
+pub(crate) use set_ref::SetRef;
 
-use super::Shared;
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
-use super::port::PortId;
+use super::port::PortState;
 use super::routes::Route;
+use super::{Phase, Shared, SleepRef};
 use crate::clock::{Estimate, Nanos, RecentTick, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::sync::{Arc, Gauge, Relaxed};
@@ -30,28 +30,46 @@ const BACKPRESSURE_STRIDE: u32 = 1000;
 #[repr(C, align(64))]
 pub(crate) struct ThreadContext {
     pub(super) shared: Arc<Shared>,
-    /// A copy of the engine's, to compare an entry's tag with.
-    engine_number: u64,
+    /// A copy of the set's, to compare an entry's tag with.
+    pub(super) number: u64,
     counters: ThreadCounters,
-    engine_refs: engine_ref::Stash,
+    set_refs: set_ref::Stash,
     /// It serves one call and is then dropped, since nothing would drop it later.
     is_passing: bool,
+    /// The set is a port that counts its live timers.
+    counts_live: bool,
+    /// How many sleeps in a row have been ready at their first poll.
+    pub(crate) ready_in_a_row: u8,
+    /// The address of the port's `task_waker`, or zero.
+    task_waker: usize,
+    /// A sleep that was dropped and left armed, for this time.
+    pub(crate) parked: Option<(SleepRef, i64)>,
     recent: RecentTick,
     estimate: Estimate,
     cache: ThreadCache,
     route: Route,
+    /// What picks its shard, where its core does not.
+    thread: usize,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
 }
 
 impl ThreadContext {
     fn new(shared: &Arc<Shared>, is_passing: bool) -> Self {
-        let counters = shared.counters.claim();
+        let (counters, port) = (Shared::engine(shared).counters.claim(), shared.port());
+        let task_waker = port.and_then(|port| port.traits.task_waker);
         Self {
             shared: Arc::clone(shared),
-            engine_number: shared.number,
-            engine_refs: engine_ref::Stash::default(),
+            number: shared.number,
+            set_refs: set_ref::Stash::default(),
             is_passing,
+            counts_live: shared.clock.is_following(),
+            ready_in_a_row: 0,
+            task_waker: task_waker.map_or(0, |it| std::ptr::from_ref(it).addr()),
+            parked: None,
+            thread: port.map_or(counters.number, |it| {
+                it.threads.fetch_add(1, Relaxed) as usize
+            }),
             recent: RecentTick::default(),
             estimate: Estimate::default(),
             cache: ThreadCache::default(),
@@ -72,7 +90,7 @@ impl ThreadContext {
     fn home_shard(&mut self) -> usize {
         let shared = &*self.shared;
         let linked = |shard| shared.gauges(shard).linked.load(Relaxed);
-        (shared.routes).shard(&mut self.route, self.counters.number, &shared.clock, linked)
+        (shared.routes).shard(&mut self.route, self.thread, &shared.clock, linked)
     }
 
     /// This thread's membership of the engine's collector.
@@ -142,34 +160,47 @@ impl ThreadContext {
         self.shared.clock.has_come(at, &mut self.estimate)
     }
 
-    /// Whether deadline `at` has not come, nor, if it is for a port, is near. False if that takes
-    /// more than one cheap reading to tell.
+    /// A time that is not before now, and may be well after it, if one cheap reading gives one.
     #[inline(always)]
-    pub(crate) fn is_surely_far(&mut self, at: Nanos, port: Option<PortId>) -> bool {
-        let margin = port.map_or(Nanos::ZERO, |_| self.shared.ports.longest_lead);
-        self.shared
-            .clock
-            .is_surely_before(at.since(margin), &mut self.estimate)
-    }
-
-    /// Whether a port's timer for `tick` belongs at the port by now.
-    #[inline(never)]
-    pub(super) fn is_near(&mut self, tick: Tick) -> bool {
-        let near_from = self.shared.ports.lead.near_from(tick);
-        self.has_come(self.shared.clock.ticks.start(near_from))
+    pub(crate) fn loose_bound(&mut self) -> Option<Nanos> {
+        self.estimate.loose_bound(crate::os::cycles)
     }
 }
 
 /// Counting, and the limit on pending tasks.
 impl ThreadContext {
     #[inline]
-    pub(super) fn count(&self, event: Event) {
+    pub(crate) fn count(&self, event: Event) {
         self.count_many(event, 1);
     }
 
     #[inline]
-    pub(super) fn count_many(&self, event: Event, times: usize) {
+    fn count_many(&self, event: Event, times: usize) {
         self.counters.add(event, times as u64);
+        if self.counts_live {
+            self.shared.count_live(event.change() * times as i64);
+        }
+    }
+
+    /// Whether a dropped sleep may be left armed. An entry then says nothing of its sleep, so the
+    /// sleeps count themselves.
+    #[inline]
+    pub(crate) fn parks_sleeps(&self) -> bool {
+        self.task_waker != 0
+    }
+
+    /// Whether `sleep` is one that may be left armed.
+    #[inline]
+    pub(crate) fn may_park(&self, sleep: &SleepRef) -> bool {
+        sleep.has_vtable(self.task_waker)
+    }
+
+    /// Counts what has happened to the entries of sleeps.
+    #[inline]
+    pub(super) fn count_sleeps(&self, event: Event, times: usize) {
+        if !self.parks_sleeps() {
+            self.count_many(event, times);
+        }
     }
 
     /// Takes a permit under `max_pending`, if there is a limit. False if none is free.
@@ -182,6 +213,11 @@ impl ThreadContext {
     #[inline]
     pub(super) fn end_task(&mut self, event: Event) {
         self.count(event);
+        self.give_permit();
+    }
+
+    #[inline]
+    pub(super) fn give_permit(&mut self) {
         if self.shared.limit.is_some() {
             self.with_limit(super::Limit::give);
         }
@@ -196,35 +232,33 @@ impl ThreadContext {
 
 /// The start and the end of a timer's use of an entry.
 impl ThreadContext {
-    /// Arms a timer. If the engine has stopped, `value` comes back.
-    ///
-    /// `is_far` spares a port's timer the check of whether it is near. If that is wrong, the entry
-    /// at worst reaches the port by way of the worker.
+    /// Arms a timer, and counts it as `event`. If the set has stopped, `value` comes back.
     #[inline(always)]
     pub(super) fn arm<P: Pack>(
         &mut self,
         value: P,
         tick: Tick,
-        port: Option<PortId>,
-        is_far: bool,
+        event: Event,
     ) -> Result<Ref<P::Holder>, P> {
         if self.shared.is_forked() {
             return Err(value);
         }
-        let entry = match port {
-            Some(port) if !is_far && self.is_near(tick) => self.take_near(port, tick),
-            _ => self.cache.pop_spare().or_else(|| {
-                // A sleep or a port's timer is armed from an event loop, which must never sleep.
-                let may_pause = P::KIND != Kind::Waker && port.is_none();
-                self.restock(may_pause.then_some(tick))
-            }),
+        let is_task = P::KIND != Kind::Waker;
+        let has_passed =
+            |port: &PortState| self.shared.clock.ticks.start(tick).0 as i64 <= port.passed();
+        let entry = if is_task && self.shared.port().is_some_and(has_passed) {
+            self.take_unlinked(tick)
+        } else {
+            // A sleep is armed from an event loop, which must never be paused.
+            (self.cache.pop_spare()).or_else(|| self.restock(is_task.then_some(tick)))
         };
         let Some(entry) = entry else {
             return Err(value);
         };
-        match entry.arm(value, tick, port) {
+        match entry.arm(value, tick) {
             Ok((entry, notify)) => {
-                self.notify(&entry, notify);
+                self.count_many(event, (is_task || !self.parks_sleeps()).into());
+                self.shared.notify(&entry, notify);
                 Ok(entry)
             }
             Err((value, released)) => {
@@ -238,28 +272,39 @@ impl ThreadContext {
     fn restock(&mut self, may_pause_for: Option<Tick>) -> Option<Ref<Spare>> {
         // An engine that has not started has no spares, so each of its first timers comes here.
         self.shared.start_workers().ok()?;
+        let shard = self.shard_for(may_pause_for);
+        self.cache.restock(&self.shared, shard)
+    }
+
+    /// An entry for a port's task that is due already. If that were re-armed in the wheel, the turn
+    /// in progress could find it there.
+    #[inline(never)]
+    fn take_unlinked(&mut self, tick: Tick) -> Option<Ref<Spare>> {
+        if self.shared.has_reached(Phase::Dropped) {
+            return None;
+        }
+        self.cache.pop_unlinked().or_else(|| {
+            let shard = self.shard_for(Some(tick));
+            self.cache.allocate(&self.shared, shard)
+        })
+    }
+
+    /// The shard for a new entry, after any pause that a task for the given tick is to take.
+    #[inline]
+    fn shard_for(&mut self, may_pause_for: Option<Tick>) -> usize {
         let shard = self.home_shard();
         if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {
             self.cache.taken = 0;
             self.shared.apply_backpressure(shard, tick);
         }
-        self.cache.restock(&self.shared, shard)
+        shard
     }
 
-    #[inline(never)]
-    fn take_near(&mut self, port: PortId, tick: Tick) -> Option<Ref<Spare>> {
-        // A timer for right now must go through the inbox. If it were re-armed in the port's
-        // wheel, a `run_due` in progress could find it there.
-        let is_ahead = !self.has_come(self.shared.clock.ticks.start(tick));
-        let shard = self.home_shard();
-        self.cache.take_near(&self.shared, shard, port, is_ahead)
-    }
-
-    /// Recycles an entry of this engine, if it can be.
+    /// Recycles an entry of this set, if it can be.
     #[inline(always)]
     pub(super) fn recycle(&mut self, ended: Ended) {
         match ended {
-            Ended::Spare(entry, word) => self.cache.recycle(&self.shared, entry, word),
+            Ended::Spare(entry) => self.cache.recycle(&self.shared, entry),
             Ended::Released(released) => self.shared.dispose(released),
         }
     }
@@ -267,6 +312,8 @@ impl ThreadContext {
 
 impl Drop for ThreadContext {
     fn drop(&mut self) {
+        let parked = self.parked.take();
+        let _waker = parked.map(|(sleep, _)| sleep.cancel(self));
         self.cache.empty(&self.shared);
     }
 }

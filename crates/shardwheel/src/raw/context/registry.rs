@@ -1,4 +1,4 @@
-//! Finding the calling thread's [`ThreadContext`] for an engine.
+//! Finding the calling thread's [`ThreadContext`] for a set of shards.
 //!
 //! A context is moved out of thread-local storage while it is in use. So a call that re-enters,
 //! as one from a closure's destructor may, or that comes after the storage was destroyed, simply
@@ -12,13 +12,14 @@ use std::ops::{Deref, DerefMut};
 use super::ThreadContext;
 use crate::raw::entry::Ref;
 use crate::raw::owner::{GiveUp, Owner};
+use crate::raw::port::PortState;
 use crate::raw::{Phase, Shared};
 use crate::sync::{Arc, per_thread};
 
 /// Both are in one thread-local, with one destructor. Where thread-locals are built on pthread
 /// keys, a destructor cannot count on reaching any other.
 struct Contexts {
-    /// For the engine that this thread used last.
+    /// For the set that this thread used last.
     current: Cell<Option<Box<ThreadContext>>>,
     others: Cell<Vec<Box<ThreadContext>>>,
 }
@@ -30,25 +31,46 @@ per_thread! {
     };
 }
 
-/// A [`ThreadContext`] in use. It keeps the engine alive.
-pub(crate) struct Entered(Owner<Box<ThreadContext>>);
+/// A [`ThreadContext`] in use. It keeps its set alive.
+pub(crate) struct ContextGuard(Owner<Box<ThreadContext>>);
 
 impl ThreadContext {
     #[inline(always)]
-    pub(crate) fn enter(shared: &Arc<Shared>) -> Entered {
-        Entered(Owner::new(match take_current() {
+    pub(crate) fn enter(shared: &Arc<Shared>) -> ContextGuard {
+        ContextGuard(Owner::new(match take_current() {
             Some(context) if Arc::ptr_eq(&context.shared, shared) => context,
             other => switch(shared, other),
         }))
     }
 
-    /// Enters the engine that `entry` belongs to.
+    /// Enters the set that `entry` belongs to.
     #[inline(always)]
-    pub(in crate::raw) fn enter_for<K>(entry: &Ref<K>) -> Entered {
-        Entered(Owner::new(match take_current() {
-            Some(context) if entry.is_of_engine(context.engine_number) => context,
+    pub(in crate::raw) fn enter_for<K>(entry: &Ref<K>) -> ContextGuard {
+        ContextGuard(Owner::new(match take_current() {
+            Some(context) if entry.is_of_set(context.number) => context,
             other => switch(entry.shared(), other),
         }))
+    }
+
+    /// Enters one of `engine`'s ports. Only a thread's first call for a port takes a lock.
+    pub(in crate::raw) fn enter_port(engine: &Arc<Shared>, number: u32) -> Option<ContextGuard> {
+        let is_it = |context: &Self| {
+            let is_it =
+                |port: &PortState| port.number == number && Arc::ptr_eq(&port.engine, engine);
+            context.shared.port().is_some_and(is_it) && !context.shared.has_reached(Phase::Swept)
+        };
+        let known = match take_current() {
+            Some(context) if is_it(&context) => Some(context),
+            other => with_others(other, |others| {
+                let found = others.iter().position(|it| is_it(it));
+                found.map(|it| others.swap_remove(it))
+            }),
+        };
+        match known {
+            Some(context) => Some(ContextGuard(Owner::new(context))),
+            None if engine.is_forked() => None,
+            None => Some(Self::enter(engine.ports.find(number)?.shared())),
+        }
     }
 }
 
@@ -70,7 +92,7 @@ fn with_others<R>(
 }
 
 fn drop_stopped(contexts: &mut Vec<Box<ThreadContext>>) {
-    contexts.retain(|context| !context.shared.has_reached(Phase::Swept));
+    contexts.retain(|context| !context.shared.has_reached(Phase::Dropped));
 }
 
 #[cold]
@@ -81,16 +103,16 @@ fn switch(shared: &Arc<Shared>, current: Option<Box<ThreadContext>>) -> Box<Thre
             None => {
                 drop_stopped(others);
                 // Nothing would free it after this thread's storage has gone, and nothing need
-                // keep it after shutdown.
+                // keep it once its set has stopped.
                 let is_passing =
-                    CONTEXTS.try_with(|_| ()).is_err() || shared.has_reached(Phase::Swept);
+                    CONTEXTS.try_with(|_| ()).is_err() || shared.has_reached(Phase::Dropped);
                 Box::new(ThreadContext::new(shared, is_passing))
             }
         }
     })
 }
 
-/// Lets go of what this thread keeps for engines that have shut down.
+/// Lets go of what this thread keeps for sets that have stopped.
 pub(in crate::raw) fn forget_stopped() {
     with_others(take_current(), drop_stopped);
 }
@@ -121,7 +143,7 @@ fn put_away(context: Box<ThreadContext>) {
     with_others(Some(context).filter(|it| !it.is_passing), |_| ());
 }
 
-impl Deref for Entered {
+impl Deref for ContextGuard {
     type Target = ThreadContext;
 
     #[inline]
@@ -130,7 +152,7 @@ impl Deref for Entered {
     }
 }
 
-impl DerefMut for Entered {
+impl DerefMut for ContextGuard {
     #[inline]
     fn deref_mut(&mut self) -> &mut ThreadContext {
         &mut self.0

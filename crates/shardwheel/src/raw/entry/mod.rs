@@ -4,19 +4,21 @@
 //! [`Ref`], whose methods keep the access rules at the top of `raw`.
 
 mod id_word;
+mod page;
 mod payload;
 mod refs;
 mod state;
 mod tag;
 mod word;
 
+pub(super) use page::{Header, Page};
 pub(crate) use payload::Closure;
 pub(super) use payload::{KEYS_PER_SPARE, Once, Pack, Repeater};
 pub(super) use refs::{
     Action, Claim, Ended, Finish, Free, Job, Linked, Notify, Queued, Ref, Released, Running, Sleep,
-    Spare, Swept, SweptTask, Task, Visit, Waking,
+    Spare, Swept, SweptSleep, SweptTask, Task, Visit, Waking,
 };
-pub(super) use state::Reviewer;
+pub(super) use state::Source;
 pub(crate) use tag::MAX_SHARDS;
 pub(super) use tag::{EntryKey, Home, MAX_OFFSET, Tag};
 pub(super) use word::{Kind, Word};
@@ -30,10 +32,8 @@ pub(super) struct Entry {
     id: id_word::IdWord,
     /// The next entry in an inbox or in a page's free list.
     next: Plain,
-    /// Where the entry is in its keeper's wheel.
+    /// Where the entry is in its shard's wheel.
     place: Plain,
-    /// The port that the timer is for. It means something only if the state word says so.
-    port: crate::sync::AtomicU32,
     tag: Tag,
     canary: Canary,
 }
@@ -54,7 +54,6 @@ impl Entry {
             id: id_word::IdWord::default(),
             next: Plain::new(0),
             place: Plain::new(0),
-            port: Default::default(),
             tag,
             canary: Canary::new(),
         }

@@ -14,15 +14,13 @@ use std::ptr::NonNull;
 use std::task::Waker;
 
 use super::payload::{KEYS_PER_SPARE, Payload};
-use super::state::{self, Reviewer, Source, State};
+use super::state::{self, Source, State};
 use super::word::{BUSY, Kind};
-use super::{Closure, Entry, EntryKey, Home, Pack, Repeater, Word};
+use super::{Closure, Entry, EntryKey, Header, Home, Pack, Page, Repeater, Word};
 use crate::clock::Tick;
 use crate::os;
 use crate::raw::Shared;
-use crate::raw::alloc::page::{Header, Page};
-use crate::raw::port::PortId;
-use crate::sync::{Arc, Relaxed};
+use crate::sync::Arc;
 
 /// Owns `HELD`, for a task's handle.
 pub(in crate::raw) enum Task {}
@@ -66,7 +64,7 @@ unsafe impl<K> Sync for Ref<K> {}
 /// The holder's reference to a timer that has just been armed with a `P`.
 type Armed<P> = (Ref<<P as Pack>::Holder>, Notify);
 
-/// What the keeper must be told of a new deadline, by `ThreadContext::notify`.
+/// What the driver must be told of a new deadline, by `ThreadContext::notify`.
 #[must_use]
 pub(in crate::raw) enum Notify {
     Nothing,
@@ -79,7 +77,7 @@ pub(in crate::raw) enum Notify {
 pub(in crate::raw) enum Released {
     /// Someone else still refers to the entry.
     Referenced,
-    /// Only the worker's wheel does, so the worker must be asked to unlink it.
+    /// Only the wheel does, so the driver must be asked to unlink it.
     Unlink(Ref<Queued>),
     Free(Ref<Free>),
 }
@@ -87,19 +85,17 @@ pub(in crate::raw) enum Released {
 /// What is left after a handle, a sleep or a cancel by id has finished with an entry.
 #[must_use]
 pub(in crate::raw) enum Ended {
-    /// This thread can reuse it. The word is a reading from about now.
-    Spare(Ref<Spare>, Word),
+    /// This thread can reuse it.
+    Spare(Ref<Spare>),
     Released(Released),
 }
 
-/// What a keeper must do with an entry that it has reviewed.
+/// What a driver must do with an entry that it has reviewed.
 #[must_use]
 pub(in crate::raw) enum Action {
     File(Ref<Linked>, Tick),
     Dispatch(Ref<Job>),
     Wake(Ref<Waking>),
-    /// Send it to the other keeper.
-    Forward(Ref<Queued>),
     Leave(Released),
 }
 
@@ -128,9 +124,11 @@ pub(in crate::raw) enum Finish {
 #[must_use]
 pub(in crate::raw) enum Swept {
     Nothing,
+    /// A task that is left pending.
+    Kept,
     /// A repeat in mid-run. It is now cancelled, and its runner drops it.
     Running,
-    /// A sleep that was reset during its wake. It has now ended, and its keeper drops the waker.
+    /// A sleep that was reset during its wake. It has now ended, and its driver drops the waker.
     Waking,
     Task(Ref<SweptTask>),
     Sleep(Ref<SweptSleep>),
@@ -200,7 +198,7 @@ impl<K> Ref<K> {
         if !word.is_reusable() {
             Ended::Released(self.release_hold())
         } else if self.entry().id.revoke() {
-            Ended::Spare(self.granted(), word)
+            Ended::Spare(self.granted())
         } else {
             // The last visitor inherits `HELD`.
             Ended::Released(Released::Referenced)
@@ -223,21 +221,21 @@ impl<K> Ref<K> {
         unsafe { self.page().header() }
     }
 
-    /// The entry's engine.
+    /// The entry's set of shards.
     #[inline]
     pub(in crate::raw) fn shared(&self) -> &Arc<Shared> {
         &self.header().shared
     }
 
     #[inline]
-    pub(in crate::raw) fn is_of_engine(&self, engine: u64) -> bool {
-        self.entry().tag.names(engine) || self.shared().number == engine
+    pub(in crate::raw) fn is_of_set(&self, set: u64) -> bool {
+        self.entry().tag.names(set) || self.shared().number == set
     }
 
     /// Checks that the entry's key may be stored in something of `home`'s.
     #[inline]
     pub(in crate::raw) fn assert_home(&self, home: Home) {
-        let is_home = self.shard() == home.shard && self.is_of_engine(home.engine);
+        let is_home = self.shard() == home.shard && self.is_of_set(home.set);
         assert!(is_home, "an entry of another shard");
     }
 
@@ -249,12 +247,6 @@ impl<K> Ref<K> {
     #[inline]
     pub(in crate::raw) fn key(&self) -> EntryKey {
         EntryKey::new(self.header().index, self.entry().tag.offset())
-    }
-
-    /// The port that the timer was armed for, if its word has said that it is for one.
-    #[inline]
-    pub(in crate::raw) fn port(&self) -> Option<PortId> {
-        PortId::from_bits(self.entry().port.load(Relaxed))
     }
 
     /// Starts loading the entry. It does not touch it, so it is harmless on a bitwise copy.
@@ -289,15 +281,11 @@ impl Ref<Spare> {
         self,
         value: P,
         tick: Tick,
-        port: Option<PortId>,
     ) -> Result<Armed<P>, (P, Released)> {
         let (entry, payload) = (self.entry(), value.pack());
         // SAFETY: rule 2.
         unsafe { entry.payload.set(payload) };
-        if let Some(port) = port {
-            entry.port.store(port.bits(), Relaxed);
-        }
-        match entry.state.arm(P::KIND, tick, port.is_some()) {
+        match entry.state.arm(P::KIND, tick) {
             Some(notify) => Ok((self.granted(), self.notify(notify))),
             // SAFETY: the entry was not armed, so the payload is still ours.
             None => Err((unsafe { P::unpack(payload) }, self.release())),
@@ -384,14 +372,6 @@ impl Ref<Sleep> {
         Some((had_expired, self.notify(notify)))
     }
 
-    /// Whether the sleep was armed with an equal waker.
-    #[inline]
-    pub(in crate::raw) fn will_wake(&self, waker: &Waker) -> bool {
-        // SAFETY: rule 3. Shutdown may have dropped the waker, but only its addresses are compared.
-        let ours = ManuallyDrop::new(unsafe { self.entry().payload.get().take::<Waker>() });
-        ours.will_wake(waker)
-    }
-
     /// Ends the sleep. Says whether it was pending, and returns its waker unless that is in use.
     #[inline(always)]
     pub(in crate::raw) fn disarm(self) -> (bool, Option<Waker>, Ended) {
@@ -399,7 +379,7 @@ impl Ref<Sleep> {
             (before, None) => {
                 // SAFETY: rule 3. The transition granted the waker, and left us `HELD`.
                 let waker = unsafe { self.entry().payload.get().take() };
-                let spare = Ended::Spare(self.granted(), before);
+                let spare = Ended::Spare(self.granted());
                 (before.is_pending(), Some(waker), spare)
             }
             (before, Some(released)) => {
@@ -438,7 +418,7 @@ impl Ref<Visit> {
             Ended::Released(self.leave())
         } else if self.entry().id.leave_and_revoke() {
             // There is no handle, job or run, so the entry is reusable.
-            Ended::Spare(self.granted(), before)
+            Ended::Spare(self.granted())
         } else {
             // The last visitor inherits `HELD`.
             Ended::Released(Released::Referenced)
@@ -462,12 +442,11 @@ impl Ref<Visit> {
 
 impl<K> Ref<K> {
     #[inline(always)]
-    fn reviewed(self, source: Source, reviewer: Reviewer, when_due: impl Fn()) -> Action {
-        match self.state().review(source, reviewer, when_due) {
+    fn reviewed(self, source: Source, cursor: Tick) -> Action {
+        match self.state().review(source, cursor) {
             state::Action::File(tick) => Action::File(self.granted(), tick),
             state::Action::Dispatch => Action::Dispatch(self.granted()),
             state::Action::Wake => Action::Wake(self.granted()),
-            state::Action::Forward => Action::Forward(self.granted()),
             state::Action::Leave(released) => Action::Leave(self.released(released)),
         }
     }
@@ -484,32 +463,22 @@ impl Ref<Queued> {
         self.entry().next.set(next.0);
     }
 
-    /// Reviews an entry from the inbox. If it is in the keeper's wheel too, `unlink` is given its
+    /// Reviews an entry from the inbox. If it is in the driver's wheel too, `unlink` is given its
     /// key and its place there, and must take it out. Nothing fires straight from the inbox.
     #[inline(always)]
     pub(in crate::raw) fn review(
         self,
-        reviewer: Reviewer,
+        cursor: Tick,
         unlink: impl FnOnce(EntryKey, u32) -> Ref<Linked>,
     ) -> Action {
         if self.word().is_linked() {
             let linked = unlink(self.key(), self.entry().place.get());
             assert!(linked.0 == self.0, "another entry was in its place");
         }
-        self.reviewed(Source::Inbox, reviewer, || {})
+        self.reviewed(Source::Inbox, cursor)
     }
 
-    /// Makes the timer's port its keeper. The entry must be in no wheel.
-    pub(in crate::raw) fn enter_port(&self) {
-        self.state().enter_port();
-    }
-
-    /// Makes the timer an ordinary one, and its worker its keeper. It must be in no wheel.
-    pub(in crate::raw) fn leave_port(&self) {
-        self.state().leave_port();
-    }
-
-    /// Gives up an entry that the worker's closed inbox has refused.
+    /// Gives up an entry that a closed inbox has refused.
     pub(in crate::raw) fn release(self) -> Released {
         let released = self.state().unqueue();
         self.released(released)
@@ -522,21 +491,11 @@ impl Ref<Linked> {
         self.entry().place.set(place);
     }
 
-    /// The timer's deadline, if it is pending and has not moved later since it was filed.
-    pub(in crate::raw) fn filed_deadline(&self) -> Option<Tick> {
-        let word = self.word();
-        (word.is_waiting() && word.tick() <= self.state().filed()).then(|| word.tick())
-    }
-
-    /// Reviews an entry that was taken from a port's wheel before its time. It does not fire.
-    pub(in crate::raw) fn refile(self, reviewer: Reviewer) -> Action {
-        self.reviewed(Source::WheelEarly, reviewer, || {})
-    }
-
-    /// Reviews an entry from the wheel. `when_due` is called before anyone can see it fire.
+    /// Reviews an entry from the wheel.
     #[inline(always)]
-    pub(in crate::raw) fn review(self, reviewer: Reviewer, when_due: impl Fn()) -> Action {
-        self.reviewed(Source::Wheel, reviewer, when_due)
+    pub(in crate::raw) fn review(self, source: Source, cursor: Tick) -> Action {
+        assert!(source != Source::Inbox);
+        self.reviewed(source, cursor)
     }
 }
 
@@ -596,6 +555,14 @@ impl Ref<Running> {
 }
 
 impl Ref<Waking> {
+    /// Starts loading what the waker points to.
+    #[inline]
+    pub(in crate::raw) fn prefetch_task(&self) {
+        // SAFETY: rules 3 and 4. The copy is only read.
+        let waker = ManuallyDrop::new(unsafe { self.entry().payload.get().take::<Waker>() });
+        os::prefetch(waker.data());
+    }
+
     /// Lends the waker to `wake`. If the sleep was dropped or swept meanwhile, returns the waker
     /// and whether its task is still waiting, which it is if it reset the sleep before the sweep.
     #[inline]
@@ -613,14 +580,15 @@ impl Ref<Waking> {
 }
 
 impl Swept {
-    /// Cancels whatever timer `entry` holds, and marks it dead.
+    /// Cancels whatever timer `entry` holds, and marks it dead, unless its kind is `kept`.
     ///
     /// # Safety
     /// `entry` is in a page that is not freed during this call.
     #[inline]
-    pub(in crate::raw) unsafe fn sweep(entry: NonNull<Entry>) -> Self {
+    pub(in crate::raw) unsafe fn sweep(entry: NonNull<Entry>, kept: &[Kind]) -> Self {
         let any = Ref::<()>(entry, PhantomData);
-        match any.state().sweep() {
+        match any.state().sweep(kept) {
+            state::Swept::Kept => Self::Kept,
             state::Swept::Nothing => Self::Nothing,
             state::Swept::InUse(Kind::Waker) => Self::Waking,
             state::Swept::InUse(_) => Self::Running,

@@ -2,7 +2,7 @@
 
 const OFFSET_BITS: u32 = 12;
 const SHARD_BITS: u32 = 10;
-const ENGINE_SHIFT: u32 = OFFSET_BITS + SHARD_BITS;
+const SET_SHIFT: u32 = OFFSET_BITS + SHARD_BITS;
 
 pub(in crate::raw) const MAX_OFFSET: u32 = (1 << OFFSET_BITS) - 1;
 pub(crate) const MAX_SHARDS: usize = 1 << SHARD_BITS;
@@ -30,33 +30,33 @@ impl EntryKey {
     }
 }
 
-/// Names one shard of one engine. A key means something only together with its home.
+/// Names one shard of one set, an engine's or a port's. A key means something only together with its home.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::raw) struct Home {
     /// Not zero.
-    pub(in crate::raw) engine: u64,
+    pub(in crate::raw) set: u64,
     pub(in crate::raw) shard: usize,
 }
 
-/// An entry's engine, shard and offset, which never change. The page's header has the first two
+/// An entry's set, shard and offset, which never change. The page's header has the first two
 /// as well, but reading them there would be a second cache miss.
 #[derive(Clone, Copy)]
 pub(in crate::raw) struct Tag(u32);
 
 impl Tag {
     #[inline]
-    pub(in crate::raw) fn new(Home { engine, shard }: Home, offset: u32) -> Self {
+    pub(in crate::raw) fn new(Home { set, shard }: Home, offset: u32) -> Self {
         assert!(shard < MAX_SHARDS && offset <= MAX_OFFSET);
-        let fits = engine < 1 << (u32::BITS - ENGINE_SHIFT);
-        let engine = if fits { engine as u32 } else { 0 };
-        Self(engine << ENGINE_SHIFT | (shard as u32) << OFFSET_BITS | offset)
+        let fits = set < 1 << (u32::BITS - SET_SHIFT);
+        let set = if fits { set as u32 } else { 0 };
+        Self(set << SET_SHIFT | (shard as u32) << OFFSET_BITS | offset)
     }
 
-    /// Whether it names this engine. There is room for a process's first 1,023. The tags of later
+    /// Whether it names this set. There is room for a process's first 1,023. The tags of later
     /// ones name none, and the header has to be asked.
     #[inline]
-    pub(super) fn names(self, engine: u64) -> bool {
-        u64::from(self.0 >> ENGINE_SHIFT) == engine
+    pub(super) fn names(self, set: u64) -> bool {
+        u64::from(self.0 >> SET_SHIFT) == set
     }
 
     #[inline]
@@ -75,15 +75,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_engine_that_does_not_fit_is_never_taken_for_another() {
+    fn a_set_that_does_not_fit_is_never_taken_for_another() {
         const LAST: u64 = 1023;
-        let engines = [1, 2, LAST, LAST + 1, LAST + 2, (1 << 32) + 1];
+        let sets = [1, 2, LAST, LAST + 1, LAST + 2, (1 << 32) + 1];
         let places = [(0, MAX_OFFSET), (1023, 0)].into_iter().cycle();
-        for (engine, (shard, offset)) in engines.into_iter().zip(places) {
-            let tag = Tag::new(Home { engine, shard }, offset);
+        for (set, (shard, offset)) in sets.into_iter().zip(places) {
+            let tag = Tag::new(Home { set, shard }, offset);
             assert_eq!((tag.shard(), tag.offset()), (shard, offset));
-            for other in engines {
-                assert_eq!(tag.names(other), other == engine && engine <= LAST);
+            for other in sets {
+                assert_eq!(tag.names(other), other == set && set <= LAST);
             }
         }
     }

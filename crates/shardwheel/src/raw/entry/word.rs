@@ -1,13 +1,13 @@
-//! What the bits of an entry's state word mean: a deadline's tick, and twelve flags.
+//! What the bits of an entry's state word mean: a deadline's tick, and ten flags.
 
 use crate::clock::Tick;
 
 // The first six flags are references. The entry is freed when none of them is left.
 /// The timer is pending. If it is a task, the entry owns its closure.
 pub(super) const ARMED: u64 = 1 << 0;
-/// The entry is in its keeper's inbox, or on its way there.
+/// The entry is in its shard's inbox, or on its way there.
 pub(super) const QUEUED: u64 = 1 << 1;
-/// The entry is in its keeper's wheel.
+/// The entry is in its shard's wheel.
 pub(super) const LINKED: u64 = 1 << 2;
 /// A handle or a sleep has the entry, or it is a spare in a cache.
 pub(super) const HELD: u64 = 1 << 3;
@@ -19,20 +19,16 @@ pub(super) const BUSY: u64 = 1 << 5;
 /// The deadline came, and there has been no reset or cancel since. With `ARMED` the task is *due*,
 /// and waits to start. Without it the timer has *expired*.
 pub(super) const FIRED: u64 = 1 << 6;
-/// The engine has shut down, and the entry can never be armed again.
+/// The engine has shut down or the port has closed, and the entry can never be armed again.
 pub(super) const DEAD: u64 = 1 << 7;
 /// The payload is a repeat.
 pub(super) const REPEAT: u64 = 1 << 8;
 /// The payload is a waker, which the entry owns.
 pub(super) const WAKER: u64 = 1 << 9;
-/// The timer must fire on a port, so the worker hands it over and does not fire it.
-pub(super) const FOR_PORT: u64 = 1 << 10;
-/// The entry's keeper is that port. Otherwise it is the shard's worker.
-pub(super) const AT_PORT: u64 = 1 << 11;
 
-/// The other 52 bits are just enough for a hundred years of the shortest tick, 1 µs. All ones
+/// The other 54 bits are enough for a hundred years of the shortest tick, 1 µs. All ones
 /// stands for [`Tick::NEVER`].
-const TICK_SHIFT: u32 = 12;
+const TICK_SHIFT: u32 = 10;
 const FLAGS: u64 = (1 << TICK_SHIFT) - 1;
 
 /// What a payload is.
@@ -110,23 +106,7 @@ impl Word {
         self.any(LINKED)
     }
 
-    /// Whether a keeper has the entry, in its wheel or its inbox.
-    #[inline]
-    pub(in crate::raw) fn is_kept(self) -> bool {
-        self.any(LINKED | QUEUED)
-    }
-
-    #[inline]
-    pub(in crate::raw) fn is_for_port(self) -> bool {
-        self.any(FOR_PORT)
-    }
-
-    #[inline]
-    pub(in crate::raw) fn is_at_port(self) -> bool {
-        self.any(AT_PORT)
-    }
-
-    /// Whether the holder of `HELD` is the only one left who can reach the payload. A keeper may
+    /// Whether the holder of `HELD` is the only one left who can reach the payload. A driver may
     /// still have the entry, but it looks at the payload only after firing an armed timer.
     #[inline]
     pub(super) fn is_reusable(self) -> bool {
@@ -167,10 +147,5 @@ impl Word {
             "a sleep as a task",
         );
         implies(self.any(WAKER), self.any(HELD | BUSY), "a leaked waker");
-        implies(
-            self.any(AT_PORT),
-            self.any(LINKED | QUEUED),
-            "at a port that does not have it",
-        );
     }
 }

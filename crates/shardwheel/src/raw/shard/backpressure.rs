@@ -4,7 +4,8 @@
 //! times faster than tasks can be run, and they crowd the worker off its core as well. A yield
 //! gives the worker too little, so the caller sleeps. The pause is bounded, and waits for nobody.
 //!
-//! Cancelled timers and sleeps never need this, because their callers recycle the entries.
+//! A port's own loop is never paused, since only it could end the backlog. Cancelled timers and
+//! sleeps never need this, because their callers recycle the entries.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use super::INBOX_BATCH;
 use crate::clock::{Nanos, Tick};
 use crate::raw::Shared;
-use crate::sync::Relaxed;
+use crate::sync::{Gauge, Relaxed};
 
 const FAR_BEHIND: u64 = 16 * INBOX_BATCH as u64;
 /// For each entry that the engine is behind: about the least that it costs there.
@@ -23,6 +24,15 @@ const LONGEST_FOR_QUEUES: Duration = Duration::from_millis(4);
 const LONGEST: Duration = Duration::from_millis(40);
 /// A task due later than this can wait in the inbox for as long as a worker may be starved.
 const SOON: Nanos = Nanos(100_000_000);
+
+/// How far behind a shard's driver is.
+#[derive(Default)]
+pub(in crate::raw) struct Backlog {
+    /// Entries that it has taken from the inbox, and not yet filed.
+    pub(super) in_hand: Gauge,
+    /// One while it has more timers due than one pass can expire.
+    pub(super) is_behind: Gauge,
+}
 
 // It is no part of any protocol, so loom need not see it.
 std::thread_local!(static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) });
@@ -46,13 +56,17 @@ impl Shared {
         if self.limit.is_some() || self.clock.is_manual() || IS_ENGINE_THREAD.get() {
             return;
         }
-        let (mut queued, mut in_hand) = (self.pool_backlog(shard), 0);
+        let (mut queued, mut in_hand) = match &self.port {
+            None => (self.pool_backlog(shard), 0),
+            Some(port) if port.is_own_loop() => return,
+            Some(port) => (port.backlog(), 0),
+        };
         let shard = &self.shards[shard];
         // Unfiled timers are a backlog only if they are coming due. Otherwise they are just live.
         let is_soon = self.clock.ticks.start(tick) < self.clock.now() + SOON;
-        if is_soon || shard.gauges.is_behind.load(Relaxed) != 0 {
+        if is_soon || shard.backlog.is_behind.load(Relaxed) != 0 {
             queued += u64::from(shard.inbox.len());
-            in_hand = shard.gauges.in_hand.load(Relaxed);
+            in_hand = shard.backlog.in_hand.load(Relaxed);
         }
         if let Some(pause) = pause(queued, in_hand) {
             std::thread::sleep(pause);

@@ -1,64 +1,25 @@
-//! The private half of a shard: its wheel, and everything that only its worker may do.
+//! The private half of a shard: its wheel, and everything that only its runner may do.
 //!
-//! A driver has no thread, so real workers, the manual clock and loom all run this same code. It
+//! A driver has no thread, so workers, ports, the manual clock and loom all run this same code. It
 //! runs no user code: what comes due is put in a [`Fired`], for the caller to deliver.
+
+use std::mem;
 
 use super::entry_wheel::EntryWheel;
 use super::inbox::Mail;
-use super::wakeup::{Park, ParkPlanner};
+use super::reclaim::Reclaimer;
+use super::wakeup::{MAINTENANCE_PERIOD, Park, ParkPlanner};
 use super::{INBOX_BATCH, Shard};
 use crate::clock::{Nanos, Tick};
-use crate::metrics::Event;
-use crate::raw::alloc::reclaim::{MAINTENANCE_PERIOD, Reclaimer};
-use crate::raw::entry::{Action, Linked, Queued, Ref, Released, Reviewer, Spare, Waking};
-use crate::raw::send::Keeper;
-use crate::raw::{DueTask, Panic, Shared, ThreadContext, sleep};
+use crate::raw::entry::{Action, Linked, Queued, Ref, Released, Source, Spare};
+use crate::raw::{Fired, Shared};
 use crate::sync::{Arc, Relaxed};
 use crate::wheel::{CASCADE_STEP, SlotId};
 
-/// The most entries filed, and the most expired, before the worker looks at the clock again. Each
+/// The most entries filed, and the most expired, before the runner looks at the clock again. Each
 /// step takes some tens of microseconds.
-const MAIL_STEP: u32 = 2 * INBOX_BATCH;
-const EXPIRY_STEP: u32 = 1024;
-
-/// How much one pass does.
-#[derive(Clone, Copy)]
-pub(crate) enum Pass {
-    /// A bounded step of each kind of work, up to the clock's present time.
-    Step,
-    /// All the mail, and then the first timers that are due by this tick. A manual clock is moved
-    /// to their tick.
-    NextDueBy(Tick),
-}
-
-/// What has come due. [`Self::wake`] must be called before the driver's next pass.
-#[derive(Default)]
-pub(crate) struct Fired {
-    pub(crate) jobs: Vec<DueTask>,
-    wakes: Vec<Ref<Waking>>,
-    /// Those that have been sent entries, and are yet to be alerted.
-    keepers: Vec<Keeper>,
-}
-
-impl Fired {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.wakes.is_empty() && self.keepers.is_empty()
-    }
-
-    /// Wakes the sleeps that have expired, and the owners of ports that have been handed timers.
-    pub(crate) fn wake(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) {
-        if !self.wakes.is_empty() {
-            let context = ThreadContext::enter(shared);
-            context.count_many(Event::SleepFired, self.wakes.len());
-        }
-        for waking in self.wakes.drain(..) {
-            sleep::wake(shared, waking, report);
-        }
-        for keeper in self.keepers.drain(..) {
-            crate::raw::contain(shared, report, || shared.alert_now(keeper));
-        }
-    }
-}
+pub(in crate::raw) const MAIL_STEP: u32 = 2 * INBOX_BATCH;
+pub(in crate::raw) const EXPIRY_STEP: u32 = 1024;
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
@@ -72,12 +33,15 @@ pub(crate) struct Driver {
     reclaimer: Reclaimer,
     next_round: Nanos,
     is_trimming: bool,
+    /// This driver's part of the `linked` gauge.
+    published: u64,
     // Scratch space, kept to save allocating it.
     queued: Vec<Ref<Queued>>,
     linked: Vec<Ref<Linked>>,
     spares: Vec<Ref<Spare>>,
 }
 
+/// The steps of which every runner's work is made.
 impl Driver {
     /// Shares `shared`, and makes the one driver of each of its shards.
     pub(crate) fn for_each_shard(shared: Shared) -> (Arc<Shared>, Vec<Self>) {
@@ -92,6 +56,7 @@ impl Driver {
             reclaimer: Reclaimer::new(&shared, index),
             next_round: Nanos::ZERO,
             is_trimming: false,
+            published: 0,
             queued: Vec::new(),
             linked: Vec::new(),
             spares: Vec::new(),
@@ -110,118 +75,139 @@ impl Driver {
         &self.shared.shards[self.index]
     }
 
-    #[inline]
-    fn reviewer(&self) -> Reviewer {
-        Reviewer::Worker {
-            cursor: self.wheel.cursor(),
-            lead: self.shared.ports.lead,
-        }
-    }
-
-    /// Files mail and expires timers. True if another pass should follow at once.
-    ///
-    /// No mail is filed while timers are overdue. Otherwise a flood could be filed faster than it
-    /// fires, and every timer would be ever later. This way the excess stays in the inbox, where
-    /// back-pressure sees it.
-    pub(crate) fn pass(&mut self, pass: Pass, fired: &mut Fired) -> bool {
-        let mut budget = match pass {
-            Pass::Step => EXPIRY_STEP,
-            Pass::NextDueBy(_) => u32::MAX,
-        };
-        let until = self.behind.take().unwrap_or_else(|| self.take_mail(pass));
-        while let Some(slot) = self.wheel.advance(until) {
-            self.empty(slot, &mut budget, fired);
-            if budget == 0 {
-                self.behind = Some(until);
-                return true;
-            }
-            if matches!(pass, Pass::NextDueBy(_)) && !fired.is_empty() {
-                return true;
-            }
-        }
-        !self.mail.is_empty()
-    }
-
-    /// Files mail, first taking the inbox unless some is left. Returns the tick to expire up to.
-    fn take_mail(&mut self, pass: Pass) -> Tick {
+    /// Files up to `most` entries, first taking the inbox unless some are left from last time.
+    /// False if there were none.
+    pub(in crate::raw) fn file_mail(&mut self, most: u32) -> bool {
         if self.mail.is_empty() {
-            self.shard().wakeup.begin_pass();
-            self.mail = self.shard().inbox.take(None);
+            self.mail = self.shard().inbox.take();
         }
-        let had_mail = !self.mail.is_empty();
-        if let Pass::NextDueBy(tick) = pass {
-            self.file_mail(u32::MAX);
-            return tick;
-        }
-        self.file_mail(MAIL_STEP);
-        let now = self.shared.clock.now();
-        if had_mail {
-            self.planner.had_mail(now);
-        }
-        self.shared.clock.ticks.floor(now)
-    }
-
-    fn file_mail(&mut self, most: u32) {
-        let slab = &self.shared.shards[self.index].slab;
+        let (had_mail, slab) = (self.has_mail(), &self.shared.shards[self.index].slab);
         self.mail.take(slab, most, &mut self.queued);
         while let Some(entry) = self.queued.pop() {
             self.file(entry);
         }
         self.queued.shrink_to(MAIL_STEP as usize);
+        had_mail
+    }
+
+    /// Files all that was sent before this call.
+    pub(crate) fn file_all_mail(&mut self) -> bool {
+        let had_rest = self.has_mail() && self.file_mail(u32::MAX);
+        self.file_mail(u32::MAX) || had_rest
+    }
+
+    pub(in crate::raw) fn has_mail(&self) -> bool {
+        !self.mail.is_empty()
     }
 
     /// Files an entry by its present deadline, or unlinks it if its timer has ended.
     #[inline(always)]
     fn file(&mut self, entry: Ref<Queued>) {
-        // A port's entry may be linked too, but in another wheel.
-        assert!(!entry.word().is_at_port());
-        // SAFETY: only this worker links an entry of its shard that is not at a port. And none is
-        // out of the wheel in `self.linked`, which `empty` leaves empty.
-        let action = entry.review(self.reviewer(), |key, place| unsafe {
+        // SAFETY: only this driver links an entry of its shard. And none is out of the wheel in
+        // `self.linked`, which is empty between calls.
+        let action = entry.review(self.wheel.cursor(), |key, place| unsafe {
             self.wheel.remove(key, place)
         });
+        self.refile(action);
+    }
+
+    /// Carries out a review that could not fire its entry. True if that is due all the same.
+    #[inline(always)]
+    fn refile(&mut self, action: Action) -> bool {
         match action {
-            Action::File(entry, tick) => self.wheel.insert(entry, tick),
+            Action::File(entry, tick) => {
+                self.wheel.insert(entry, tick);
+                return tick <= self.wheel.cursor();
+            }
             Action::Leave(released) => self.shared.dispose(released),
-            _ => unreachable!("nothing fires straight from the inbox"),
+            Action::Dispatch(_) | Action::Wake(_) => unreachable!("only `expire` fires timers"),
+        }
+        false
+    }
+
+    /// Files again up to `most` of a slot's entries. True if one of them is due.
+    fn refile_slot(&mut self, slot: SlotId, most: u32) -> bool {
+        let (mut linked, cursor) = (mem::take(&mut self.linked), self.wheel.cursor());
+        let (mut left, mut is_due) = (most, false);
+        loop {
+            self.wheel.pop_group(slot, left, &mut linked);
+            if linked.is_empty() {
+                self.linked = linked;
+                return is_due;
+            }
+            left -= linked.len() as u32;
+            for entry in linked.drain(..) {
+                is_due |= self.refile(entry.review(Source::Early, cursor));
+            }
         }
     }
 
     /// Moves some entries down a level ahead of need. False if none should move yet.
-    pub(crate) fn cascade(&mut self, fired: &mut Fired) -> bool {
+    pub(crate) fn cascade(&mut self) -> bool {
         let slot = self.wheel.levels().cascade();
-        slot.map(|(slot, _)| self.empty(slot, &mut { CASCADE_STEP }, fired))
-            .is_some()
+        (slot.map(|(slot, _)| self.refile_slot(slot, CASCADE_STEP))).is_some()
     }
 
-    /// Reviews a slot's entries, until it is empty or the budget is spent.
-    fn empty(&mut self, slot: SlotId, budget: &mut u32, fired: &mut Fired) {
-        let (reviewer, cursor) = (self.reviewer(), self.wheel.cursor());
-        let (shared, before) = (&self.shared, fired.jobs.len() + fired.wakes.len());
-        let time = shared.clock.ticks.start(cursor);
-        loop {
-            self.wheel.pop_group(slot, *budget, &mut self.linked);
-            if self.linked.is_empty() {
-                break;
-            }
-            *budget -= self.linked.len() as u32;
-            for entry in self.linked.drain(..) {
-                match entry.review(reviewer, || shared.clock.advance_to(time)) {
-                    Action::File(entry, tick) => self.wheel.insert(entry, tick),
-                    Action::Dispatch(job) => fired.jobs.push(DueTask::new(job)),
-                    Action::Wake(waking) => fired.wakes.push(waking),
-                    Action::Forward(entry) => shared.forward(entry, &mut fired.keepers),
-                    Action::Leave(released) => shared.dispose(released),
+    /// The first tick on which [`Self::expire`] would have an entry to look at.
+    pub(crate) fn next_slot(&self) -> Option<Tick> {
+        self.wheel.levels().next_slot().map(Tick)
+    }
+
+    /// Fires the timers that are due by `until`, in tick order. Each entry that is looked at costs
+    /// one of the `budget`.
+    pub(crate) fn expire(&mut self, until: Tick, budget: &mut u32, fired: &mut Fired) {
+        while let Some(slot) = (*budget != 0).then(|| self.wheel.advance(until)).flatten() {
+            let (shared, cursor, before) = (&self.shared, self.wheel.cursor(), fired.len());
+            loop {
+                self.wheel.pop_group(slot, *budget, &mut self.linked);
+                if self.linked.is_empty() {
+                    break;
+                }
+                *budget -= self.linked.len() as u32;
+                for entry in self.linked.drain(..) {
+                    match entry.review(Source::Due, cursor) {
+                        Action::File(entry, tick) => self.wheel.insert(entry, tick),
+                        Action::Dispatch(job) => fired.add_job(job),
+                        Action::Wake(waking) => fired.add_wake(waking),
+                        Action::Leave(released) => shared.dispose(released),
+                    }
                 }
             }
+            (shared.lateness(self.index)).dispatched(&shared.clock, cursor, fired.len() - before);
         }
-        let count = fired.jobs.len() + fired.wakes.len() - before;
-        shared.lateness[self.index].dispatched(&shared.clock, cursor, count);
     }
 
-    /// Sets an empty wheel back to `tick`, after a manual pass that found nothing ever due.
-    pub(crate) fn rewind(&mut self, tick: Tick) {
-        self.wheel.rewind(tick);
+    /// Whether a pending timer is due by `tick`. None fires, so that a manual clock can be moved to
+    /// that tick first.
+    pub(crate) fn has_due(&mut self, tick: Tick) -> bool {
+        while let Some(slot) = self.wheel.advance(tick) {
+            if self.refile_slot(slot, self.wheel.levels().slot_len(slot)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Lets go of every entry whose timer has ended, and sets the wheel back to tick `cursor`.
+    pub(crate) fn purge(&mut self, cursor: Tick) {
+        let mut pending = Vec::new();
+        self.wheel
+            .drain(|entry| match entry.review(Source::Early, cursor) {
+                Action::Leave(released) => self.shared.dispose(released),
+                action => pending.push(action),
+            });
+        self.wheel.rewind(cursor);
+        pending.into_iter().for_each(|it| _ = self.refile(it));
+    }
+
+    /// The tick that the wheel has got to.
+    pub(crate) fn cursor(&self) -> Tick {
+        self.wheel.cursor()
+    }
+
+    /// How many entries are in the wheel.
+    pub(in crate::raw) fn len(&self) -> usize {
+        self.wheel.levels().len()
     }
 
     /// Gives some memory back at time `now`, and publishes the gauges. True if there is more to
@@ -242,59 +228,89 @@ impl Driver {
             }
         }
         self.is_trimming = self.is_trimming && self.wheel.trim();
-
-        let gauges = &self.shard().gauges;
-        gauges
-            .linked
-            .store(self.wheel.levels().len() as u64, Relaxed);
-        gauges.in_hand.store(self.mail.len().into(), Relaxed);
-        gauges
-            .is_behind
-            .store(self.behind.is_some().into(), Relaxed);
+        self.publish();
         more || self.is_trimming
+    }
+
+    fn publish(&mut self) {
+        let linked = self.len() as u64;
+        let change = linked.wrapping_sub(mem::replace(&mut self.published, linked));
+        let Shard { slab, backlog, .. } = self.shard();
+        if change != 0 {
+            slab.gauges.linked.fetch_add(change, Relaxed);
+        }
+        backlog.in_hand.store(self.mail.len().into(), Relaxed);
+        (backlog.is_behind).store(self.behind.is_some().into(), Relaxed);
     }
 
     fn next_round(&self) -> Option<Nanos> {
         (self.reclaimer.wants_round() || self.wheel.levels().has_slack()).then_some(self.next_round)
     }
 
-    /// Announces that the worker is about to park. `None` if there is no time to.
-    pub(crate) fn plan_park(&self) -> Option<Park> {
-        let clock = &self.shared.clock;
-        self.planner.plan(
-            &self.shard().wakeup,
-            &clock.ticks,
-            clock.now(),
+    /// The next tick with work to do, and the time of the next round of maintenance.
+    pub(in crate::raw) fn next_work(&self) -> (Option<Tick>, Option<Nanos>) {
+        (
             self.wheel.levels().next_wakeup().map(Tick),
             self.next_round(),
         )
     }
 
-    pub(crate) fn park(&self, park: Park) {
-        let until = park.until.map(|at| self.shared.clock.ticks.instant(at));
-        self.shard().wakeup.parker.park(park.token, until);
-        self.shard().gauges.wakeups.fetch_add(1, Relaxed);
-    }
-
-    /// Lets go of every entry, once shutdown has swept them.
+    /// Lets go of every entry, once a sweep has ended them all.
     pub(crate) fn close(mut self) {
-        self.shared.release_spares_at_close(self.shard());
-        self.file_mail(u32::MAX);
+        self.shared.release_spares_at_close(self.index);
+        self.file_all_mail();
         self.mail = self.shard().inbox.close();
         self.file_mail(u32::MAX);
-        let reviewer = self.reviewer();
-        self.wheel
-            .drain(|entry| match entry.review(reviewer, || {}) {
-                Action::Leave(released) => self.shared.dispose(released),
-                _ => unreachable!("every entry is dead"),
-            });
-        self.shard().gauges.linked.store(0, Relaxed);
+        self.purge(Tick(0));
+        assert_eq!(self.len(), 0, "every entry is dead");
+        self.publish();
     }
 }
 
-#[cfg(shardwheel_loom)]
+/// How a worker runs its shard.
+impl Driver {
+    /// Does a bounded step of filing mail and expiring timers, up to the clock's present time. True
+    /// if another pass should follow at once.
+    ///
+    /// No mail is filed while timers are overdue. Otherwise a flood could be filed faster than it
+    /// fires, and every timer would be ever later. This way the excess stays in the inbox, where
+    /// back-pressure sees it.
+    pub(crate) fn pass(&mut self, fired: &mut Fired) -> bool {
+        let until = self.behind.take().unwrap_or_else(|| {
+            if !self.has_mail() {
+                self.shard().wakeup.begin_pass();
+            }
+            let (had_mail, now) = (self.file_mail(MAIL_STEP), self.shared.clock.now());
+            if had_mail {
+                self.planner.had_mail(now);
+            }
+            self.shared.clock.ticks.floor(now)
+        });
+        let mut budget = EXPIRY_STEP;
+        self.expire(until, &mut budget, fired);
+        self.behind = (budget == 0).then_some(until);
+        budget == 0 || self.has_mail()
+    }
+
+    /// Announces that the worker is about to park, until time `latest` at the most. `None` if there
+    /// is no time to.
+    pub(crate) fn plan_park(&self, latest: Option<Nanos>) -> Option<Park> {
+        let (clock, wakeup) = (&self.shared.clock, &self.shard().wakeup);
+        let now = clock.now();
+        let park = (self.planner).plan(wakeup, &clock.ticks, now, self.next_work(), true);
+        let until = park.until.into_iter().chain(latest).min();
+        (until.is_none_or(|until| now < until)).then_some(Park { until, ..park })
+    }
+
+    pub(crate) fn park(&self, park: Park) {
+        let until = park.until.map(|at| self.shared.clock.ticks.instant(at));
+        self.shard().wakeup.parker.park(park.token, until);
+        self.shard().slab.gauges.wakeups.fetch_add(1, Relaxed);
+    }
+}
+
 impl Park {
-    /// Whether a park of the first shard's worker would end at once.
+    /// Whether the runner of the first shard has been unparked since it announced this wait.
     pub(crate) fn is_unparked(&self, shared: &Shared) -> bool {
         shared.shards[0].wakeup.parker.is_unparked(self.token)
     }

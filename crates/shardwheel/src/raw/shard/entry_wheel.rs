@@ -1,4 +1,4 @@
-//! A worker's wheel: the safe `Levels`, holding entries by their keys.
+//! A shard's wheel: the safe `Levels`, holding entries by their keys.
 
 use super::PREFETCH_GROUP;
 use crate::clock::Tick;

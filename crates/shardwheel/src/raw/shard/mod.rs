@@ -1,9 +1,10 @@
-//! A shard: the part that any thread may touch, and in `driver` the part private to its worker.
+//! A shard: the part that any thread may touch, and in `driver` the part private to its runner.
 
 mod backpressure;
 pub(super) mod driver;
 mod entry_wheel;
 pub(super) mod inbox;
+mod reclaim;
 pub(super) mod wakeup;
 
 use crossbeam_utils::CachePadded;
@@ -12,11 +13,12 @@ use super::alloc::shard_cache::ShardCache;
 use super::alloc::slab::Slab;
 use super::entry::Home;
 use crate::metrics::ShardGauges;
+use backpressure::Backlog;
 pub(crate) use backpressure::mark_engine_thread;
 use inbox::Inbox;
 use wakeup::Wakeup;
 
-/// The worker is woken once this many entries wait in its inbox, so that it files them while they
+/// The driver is woken once this many entries wait in its inbox, so that it files them while they
 /// are still in its core's cache: 128 KiB.
 pub(super) const INBOX_BATCH: u32 = 2048;
 
@@ -25,21 +27,21 @@ pub(super) const INBOX_BATCH: u32 = 2048;
 pub(super) const PREFETCH_GROUP: usize = 32;
 
 pub(super) struct Shard {
-    pub(super) inbox: CachePadded<Inbox>,
+    pub(in crate::raw) inbox: CachePadded<Inbox>,
     pub(super) wakeup: CachePadded<Wakeup>,
     pub(super) slab: CachePadded<Slab>,
     pub(super) cache: CachePadded<ShardCache>,
-    pub(super) gauges: CachePadded<ShardGauges>,
+    pub(super) backlog: CachePadded<Backlog>,
 }
 
 impl Shard {
-    pub(super) fn new(home: Home) -> Self {
+    pub(super) fn new(home: Home, gauges: std::sync::Arc<CachePadded<ShardGauges>>) -> Self {
         Self {
-            inbox: Inbox::new(home, None).into(),
+            inbox: Inbox::new(home).into(),
             wakeup: CachePadded::default(),
-            slab: Slab::new(home).into(),
+            slab: Slab::new(home, gauges).into(),
             cache: ShardCache::new(home).into(),
-            gauges: CachePadded::default(),
+            backlog: CachePadded::default(),
         }
     }
 }

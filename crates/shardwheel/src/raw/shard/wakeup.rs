@@ -1,10 +1,10 @@
-//! The wake-up protocol: when a keeper will next look at its inbox, and how to make that sooner.
+//! The wake-up protocol: when a runner will next look at its inbox, and how to make that sooner.
 //!
-//! A keeper is a shard's worker or a port's owner. It publishes a *promise* in one word: "I will
-//! begin a new pass by this tick". A worker may add "and within one period of maintenance". A
+//! A shard's *runner* is its worker, or its port's owner. It publishes a *promise* in one word: "I will
+//! begin a new pass by this tick". It may add "and within one period of maintenance". A
 //! producer whose news can wait that long need do nothing, and so most make no system call.
 //!
-//! A keeper goes round these steps:
+//! A runner goes round these steps:
 //!
 //! 1. [`Wakeup::begin_pass`]: withdraw the promise, set `AWAKE`, and fence.
 //! 2. Take the inbox, and work.
@@ -12,30 +12,32 @@
 //!    producers have asked for since step 1.
 //! 4. Park until then.
 //!
-//! A producer pushes its entry, fences, and reads the word ([`Wakeup::alert`]). The two fences are
+//! A producer pushes its entry, fences, and reads the word ([`Wakeup::must_unpark`]). The two fences are
 //! in some order.
 //!
 //! - **The producer's fence is first.** Step 2 of that pass sees the entry.
-//! - **The keeper's fence is first.** The producer reads the word from step 1, or a later one.
-//!   If that promise is good enough, it is done. If not and the keeper is awake, it improves the
-//!   promise with a compare-and-swap, which step 3 either takes in or causes to fail. If the keeper
+//! - **The runner's fence is first.** The producer reads the word from step 1, or a later one.
+//!   If that promise is good enough, it is done. If not and the runner is awake, it improves the
+//!   promise with a compare-and-swap, which step 3 either takes in or causes to fail. If the runner
 //!   is asleep, it unparks it.
 //!
 //! No producer relies on another having finished anything, so one that is frozen half-way delays
 //! only its own timer. [`Parker`] keeps that true of the unparking too.
 
 use crate::clock::{Nanos, Tick, Ticks};
-use crate::raw::MAINTENANCE_PERIOD;
 use crate::sync::{
-    Acquire, AtomicBool, AtomicU64, ParkToken, Parker, Relaxed, Release, fence_after_rmw,
+    Acquire, AtomicBool, AtomicU64, ParkToken, Parker, Relaxed, Release, SeqCst, fence_after_rmw,
 };
+
+/// The time between rounds. A page is freed within five of its last spare's leaving a thread.
+pub(crate) const MAINTENANCE_PERIOD: Nanos = Nanos(100_000_000);
 
 const AWAKE: u64 = 1;
 const MAINTENANCE: u64 = 2;
 const TICK_SHIFT: u32 = 2;
 const NO_TICK: u64 = u64::MAX << TICK_SHIFT;
 
-/// How soon a producer needs the keeper to begin a pass. Each includes those below it.
+/// How soon a producer needs the runner to begin a pass. Each includes those below it.
 #[derive(Clone, Copy)]
 pub(in crate::raw) enum Urgency {
     Now,
@@ -44,12 +46,12 @@ pub(in crate::raw) enum Urgency {
     Soon,
 }
 
-/// When a keeper will begin its next pass.
+/// When a runner will begin its next pass.
 #[derive(Clone, Copy)]
-pub(in crate::raw) struct Promise {
-    pub(in crate::raw) tick: Option<Tick>,
+struct Promise {
+    tick: Option<Tick>,
     /// It will also do so within one period of maintenance.
-    pub(in crate::raw) maintenance: bool,
+    maintenance: bool,
 }
 
 impl Promise {
@@ -80,25 +82,9 @@ impl Default for Wakeup {
 
 /// The producer's side. It has just published its news by a read-modify-write.
 impl Wakeup {
-    /// Makes a worker begin a pass in time.
+    /// Whether the runner must be unparked, for it to begin a pass in time.
     #[inline]
-    pub(in crate::raw) fn alert(&self, urgency: Urgency) {
-        if self.must_unpark(urgency) {
-            self.parker.unpark();
-        }
-    }
-
-    /// Makes a port's owner begin a pass in time. It waits in its own event loop and not in the
-    /// parker, so `wake` is called to rouse it, and says whether it could.
-    #[inline]
-    pub(in crate::raw) fn alert_with(&self, urgency: Urgency, wake: impl FnOnce() -> bool) {
-        if self.must_unpark(urgency) {
-            self.parker.unpark_with(wake);
-        }
-    }
-
-    #[inline]
-    fn must_unpark(&self, urgency: Urgency) -> bool {
+    pub(in crate::raw) fn must_unpark(&self, urgency: Urgency) -> bool {
         fence_after_rmw();
         let wanted = Promise {
             tick: match urgency {
@@ -126,19 +112,21 @@ impl Wakeup {
         false
     }
 
-    /// Tells a worker that a page has become empty, or that its shard's cache no longer is.
-    #[cold]
+    /// Notes that a page has become empty, or that the shard's cache no longer is. An alert must
+    /// follow.
     pub(in crate::raw) fn request_maintenance(&self) {
-        // Releases the page's state or the cache to `take_maintenance_request`.
-        self.wants_maintenance.swap(true, Release);
-        self.alert(Urgency::Soon);
+        // Releases the page's state or the cache to `take_maintenance_request`. Loom cannot see
+        // why it is `SeqCst`: a weaker swap whose result is unused may be compiled to a plain
+        // store, which is not the barrier that `fence_after_rmw` takes it for.
+        self.wants_maintenance.swap(true, SeqCst);
     }
 }
 
-/// The keeper's side.
+/// The runner's side.
 impl Wakeup {
     pub(in crate::raw) fn begin_pass(&self) {
-        self.word.swap(NO_TICK | AWAKE, Relaxed);
+        // Loom cannot see why this is `SeqCst`: see `request_maintenance`.
+        self.word.swap(NO_TICK | AWAKE, SeqCst);
         fence_after_rmw();
     }
 
@@ -147,8 +135,8 @@ impl Wakeup {
         self.wants_maintenance.load(Relaxed) && self.wants_maintenance.swap(false, Acquire)
     }
 
-    /// Announces that the keeper is about to park, and returns the promise that it must now keep.
-    pub(in crate::raw) fn promise(&self, plan: Promise) -> (Promise, ParkToken) {
+    /// Announces that the runner is about to park, and returns the promise that it must now keep.
+    fn promise(&self, plan: Promise) -> (Promise, ParkToken) {
         let token = self.parker.prepare_park();
         let (Ok(old) | Err(old)) = self
             .word
@@ -162,50 +150,51 @@ impl Wakeup {
     }
 }
 
-/// A wait that a worker has announced, and must now take.
+/// A wait that a runner has announced, and must now take.
+#[derive(Clone, Copy)]
 pub(crate) struct Park {
-    pub(super) token: ParkToken,
-    /// When it must end, if nobody unparks the worker.
+    pub(in crate::raw) token: ParkToken,
+    /// When it must end, if nobody unparks the runner. That may have passed.
     pub(crate) until: Option<Nanos>,
 }
 
-/// Decides how long a worker parks for.
+/// Decides how long a runner parks for.
 #[derive(Default)]
-pub(super) struct ParkPlanner {
+pub(in crate::raw) struct ParkPlanner {
     last_mail: Option<Nanos>,
-    /// Until this time the worker comes by for mail unasked, which spares producers a system call.
+    /// Until this time the runner comes by for mail unasked, which spares producers a system call.
     expects_mail_until: Nanos,
 }
 
 impl ParkPlanner {
     /// Notes a pass that found mail. Two close together suggest that more will follow.
-    pub(super) fn had_mail(&mut self, now: Nanos) {
+    pub(in crate::raw) fn had_mail(&mut self, now: Nanos) {
         let is_recent = |last| now < last + MAINTENANCE_PERIOD + MAINTENANCE_PERIOD;
         if self.last_mail.replace(now).is_some_and(is_recent) {
             self.expects_mail_until = now + MAINTENANCE_PERIOD;
         }
     }
 
-    /// Makes the worker's promise. `None` if it is due already, so that there is no time to park.
-    pub(super) fn plan(
+    /// Makes the runner's promise.
+    ///
+    /// Unless it `keeps_rounds`, it grants every request for maintenance in advance, and does that
+    /// work only when it runs anyway. A clock that jumps to each alarm must not be given one.
+    pub(in crate::raw) fn plan(
         &self,
         wakeup: &Wakeup,
         ticks: &Ticks,
         now: Nanos,
-        next_tick: Option<Tick>,
-        next_round: Option<Nanos>,
-    ) -> Option<Park> {
+        (next_tick, next_round): (Option<Tick>, Option<Nanos>),
+        keeps_rounds: bool,
+    ) -> Park {
         let (promise, token) = wakeup.promise(Promise {
             tick: next_tick,
-            maintenance: next_round.is_some() || now < self.expects_mail_until,
+            maintenance: !keeps_rounds || next_round.is_some() || now < self.expects_mail_until,
         });
         let for_tick = promise.tick.map(|tick| ticks.start(tick));
-        let for_maintenance = promise
-            .maintenance
+        let for_maintenance = (promise.maintenance && keeps_rounds)
             .then(|| next_round.unwrap_or(now + MAINTENANCE_PERIOD));
         let until = for_tick.into_iter().chain(for_maintenance).min();
-        until
-            .is_none_or(|until| now < until)
-            .then_some(Park { token, until })
+        Park { token, until }
     }
 }

@@ -81,23 +81,35 @@ fn exactly_one_party_moves_a_freed_pages_slot_to_the_vacant_stack() {
 #[test]
 fn a_sweep_stops_publishing_taking_and_freeing() {
     let vacant = PageState::default();
-    assert!(vacant.sweep().is_none() && !vacant.publish(3) && !vacant.orphan());
+    assert!(vacant.sweep(true).is_none() && !vacant.publish(3) && !vacant.orphan());
 
     let state = empty();
-    assert_eq!(state.sweep(), Some(3));
+    assert_eq!(state.sweep(true), Some(3));
     assert_eq!((state.take(), state.age()), (Taken::Nothing, Aged::InUse));
     assert!(state.orphan());
 
     let state = retired();
-    assert_eq!((state.sweep(), state.vacate()), (None, Vacated::Swept));
+    assert_eq!((state.sweep(true), state.vacate()), (None, Vacated::Swept));
     assert!(state.orphan());
 }
 
 #[test]
 fn an_orphaned_page_is_left_to_whoever_empties_it() {
     let state = full();
-    assert!(state.sweep().is_some() && !state.orphan());
+    assert!(state.sweep(true).is_some() && !state.orphan());
     let outcomes = [list(0, 1, 2), list(2, 2, 1)].map(|list| state.give(list, |_| ()));
     let frees = outcomes.map(|given| given.emptied && given.orphaned);
     assert_eq!(frees, [false, true]);
+}
+
+#[test]
+fn a_closed_slot_frees_its_page_as_usual_and_gets_no_other() {
+    let state = PageState::default();
+    assert!(state.publish(3));
+    let (head, tail, len) = (0, 2, 3);
+    assert!(state.give(FreeList { head, tail, len }, |_| ()).emptied);
+    assert_eq!(state.sweep(false), Some(3));
+    assert_eq!([state.age(), state.age()], [Aged::Idle, Aged::Retired]);
+    assert_eq!(state.vacate(), Vacated::Listed);
+    assert!(state.take() == Taken::Vacant && !state.publish(3));
 }

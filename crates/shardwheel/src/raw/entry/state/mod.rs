@@ -5,17 +5,17 @@
 //!
 //! # Why a reset may be lazy
 //!
-//! An entry in a wheel has a second atomic, `filed`: the tick by which its keeper will look at it
-//! again. When the keeper looks, it reads the deadline from the word, and fires the timer only if
+//! An entry in a wheel has a second atomic, `filed`: the tick by which its driver will look at it
+//! again. When the driver looks, it reads the deadline from the word, and fires the timer only if
 //! that has come. Otherwise it files the entry again. So moving the deadline to any tick from
 //! `filed` on needs no message, and that is nearly every reset in a server. Only a deadline
-//! before `filed` needs the entry pushed to the keeper's inbox.
+//! before `filed` needs the entry pushed to the driver's inbox.
 //!
 //! # A reset against an expiry
 //!
 //! Both are a compare-and-swap of the same word, so one comes first.
 //!
-//! - **The reset is first.** The keeper's swap fails. It reads the new deadline, and files the
+//! - **The reset is first.** The driver's swap fails. It reads the new deadline, and files the
 //!   entry for that.
 //! - **The expiry is first.** It takes the entry out of the wheel and sets `FIRED`. A task is then
 //!   still `ARMED`, so the reset succeeds: it clears `FIRED`, and pushes the entry to the inbox.
@@ -25,28 +25,24 @@
 //!
 //! # A reset against a re-filing
 //!
-//! The keeper stores a later `filed` and *then* swaps the word, even if no bit of it changes. A
-//! holder swaps the word and *then* loads `filed`. If the holder's swap is first, the keeper's
+//! The driver stores a later `filed` and *then* swaps the word, even if no bit of it changes. A
+//! holder swaps the word and *then* loads `filed`. If the holder's swap is first, the driver's
 //! fails, and it tries again with the new deadline. If it is second, it acquires the new `filed`,
 //! and the holder sends a message if its deadline is before that.
 
-use super::word::{
-    ARMED, AT_PORT, BUSY, DEAD, FIRED, FOR_PORT, HELD, JOB, Kind, LINKED, QUEUED, REPEAT, WAKER,
-    Word,
-};
+use super::word::{ARMED, BUSY, DEAD, FIRED, HELD, JOB, Kind, LINKED, QUEUED, REPEAT, WAKER, Word};
 use crate::clock::Tick;
-use crate::raw::port::Lead;
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 
-/// What the keeper must be told of a new deadline.
+/// What the driver must be told of a new deadline.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Notify {
     /// It will look in time.
     Nothing,
-    /// The caller has set `QUEUED`, and must push the entry and then alert the keeper.
+    /// The caller has set `QUEUED`, and must push the entry and then alert the driver.
     Push,
-    /// The entry is queued already, but the keeper may be asleep until a later tick.
+    /// The entry is queued already, but the driver may be asleep until a later tick.
     Alert,
 }
 
@@ -56,44 +52,32 @@ pub(super) enum Notify {
 pub(super) enum Released {
     /// Someone else still refers to the entry.
     Referenced,
-    /// Only the worker's wheel does. The caller has set `QUEUED`, to ask the worker to unlink it.
+    /// Only the wheel does. The caller has set `QUEUED`, to ask the driver to unlink it.
     Unlink,
     /// That was the last reference.
     Free,
 }
 
-/// Which keeper is reviewing an entry, and what it knows.
-#[derive(Clone, Copy)]
-pub(in crate::raw) enum Reviewer {
-    /// The shard's worker, whose wheel has got to this tick.
-    Worker { cursor: Tick, lead: Lead },
-    /// The port that the timer is for, during this tick.
-    Port { now: Tick, lead: Lead },
-    /// That port, as it is being dropped.
-    DroppedPort,
-}
-
-/// Where a keeper has just taken an entry from. One from the inbox is out of the wheel as well.
+/// Where a driver has just taken an entry from. One from the inbox is out of the wheel as well.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Source {
+pub(in crate::raw) enum Source {
     Inbox,
-    Wheel,
-    /// From the wheel, before the tick that it was filed for has come.
-    WheelEarly,
+    /// From the wheel, to fire if it is due.
+    Due,
+    /// From the wheel, only to be filed again or let go of.
+    Early,
 }
 
-/// What a keeper must do with an entry that it has reviewed.
+/// What a driver must do with an entry that it has reviewed.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
     /// It holds `LINKED`, and files the entry for this tick.
     File(Tick),
-    /// The task is due, and the keeper holds `JOB`.
+    /// The task is due, and the driver holds `JOB`.
     Dispatch,
-    /// The sleep has expired, and the keeper holds `BUSY`.
+    /// The sleep has expired, and the driver holds `BUSY`.
     Wake,
-    /// The other keeper is to have the entry, and this one holds `QUEUED` to send it with.
-    Forward,
     /// It has no more to do with the entry.
     Leave(Released),
 }
@@ -125,6 +109,7 @@ pub(super) enum Finish {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Swept {
     Nothing,
+    Kept,
     /// A pending timer whose payload is in use. It is now cancelled, and its user drops it.
     InUse(Kind),
     /// The caller owns the payload, and holds `BUSY`.
@@ -136,8 +121,8 @@ impl Word {
     /// Completes a word from which a reference has just been removed.
     #[inline]
     fn released(self) -> (Self, Released) {
-        // A port looks at all that it has within moments, and a worker that is closing does too.
-        let unlinks_unasked = self.any(LINKED) && self.any(AT_PORT | DEAD);
+        // A driver that is closing looks at all that it has.
+        let unlinks_unasked = self.all(LINKED | DEAD);
         if self.any(ARMED | QUEUED | HELD | JOB | BUSY) || unlinks_unasked {
             (self, Released::Referenced)
         } else if self.any(LINKED) {
@@ -157,31 +142,20 @@ impl Word {
         (self.with(QUEUED), notify)
     }
 
-    /// Takes the entry out of its keeper's wheel. A port stays its keeper while a push is on its
-    /// way there, so that whoever holds `QUEUED` always knows which inbox to push to.
-    #[inline]
-    fn unlinked(self) -> Self {
-        self.without(if self.any(QUEUED) {
-            LINKED
-        } else {
-            LINKED | AT_PORT
-        })
-    }
-
     #[inline]
     fn left(self) -> (Self, Action) {
-        let (new, released) = self.unlinked().released();
+        let (new, released) = self.without(LINKED).released();
         (new, Action::Leave(released))
     }
 
     #[inline]
     fn fired(self) -> (Self, Action) {
-        let word = self.unlinked().with(FIRED);
+        let word = self.without(LINKED).with(FIRED);
         if word.any(WAKER) {
             // A second grant of `BUSY` would give the waker two owners.
             assert!(
                 !word.any(BUSY),
-                "a keeper must finish a wake before its next pass"
+                "a driver must finish a wake before its next pass"
             );
             (word.without(ARMED).with(BUSY), Action::Wake)
         } else if word.any(JOB) {
@@ -195,7 +169,7 @@ impl Word {
 
 pub(super) struct State {
     word: AtomicU64,
-    /// While the entry is linked, its keeper will look at it by this tick. Only the keeper writes
+    /// While the entry is linked, its driver will look at it by this tick. Only the driver writes
     /// it, and the swaps of `word` order it.
     filed: AtomicU64,
 }
@@ -250,7 +224,7 @@ impl State {
         self.apply(|old| old.without(flags).released())
     }
 
-    /// Applies a `step` that sets a deadline. Returns the word from before, and whether the keeper
+    /// Applies a `step` that sets a deadline. Returns the word from before, and whether the driver
     /// must be told.
     #[inline(always)]
     fn retime(&self, step: impl Fn(Word) -> Option<Word>) -> Option<(Word, Notify)> {
@@ -290,17 +264,16 @@ impl State {
 impl State {
     /// Arms a spare entry, whose payload has just been written. `None` after shutdown.
     #[inline(always)]
-    pub(super) fn arm(&self, kind: Kind, tick: Tick, for_port: bool) -> Option<Notify> {
+    pub(super) fn arm(&self, kind: Kind, tick: Tick) -> Option<Notify> {
         let kind = match kind {
             Kind::Once => 0,
             Kind::Repeat => REPEAT,
             Kind::Waker => WAKER,
         };
-        let flags = ARMED | HELD | kind | if for_port { FOR_PORT } else { 0 };
         let step = move |old: Word| {
             debug_assert!(old.any(DEAD) || old.is_reusable());
-            let keepers = old.without(!(QUEUED | LINKED | AT_PORT));
-            (!old.any(DEAD)).then(|| keepers.with(flags).at(tick))
+            let drivers = old.without(!(QUEUED | LINKED));
+            (!old.any(DEAD)).then(|| drivers.with(ARMED | HELD | kind).at(tick))
         };
         self.retime(step).map(|(_, notify)| notify)
     }
@@ -361,107 +334,45 @@ impl State {
     }
 }
 
-/// Transitions made by the holder of `QUEUED`, before it pushes the entry.
+/// Transitions made by the driver.
 impl State {
-    /// Makes the port the keeper of an entry that is in no wheel.
-    pub(super) fn enter_port(&self) {
-        self.apply(|old| {
-            assert!(!old.any(LINKED));
-            (old.with(AT_PORT), ())
-        });
-    }
-
-    /// Makes the timer an ordinary one, because its port has been dropped.
-    pub(super) fn leave_port(&self) {
-        self.apply(|old| {
-            assert!(!old.any(LINKED));
-            (old.without(AT_PORT | FOR_PORT), ())
-        });
-    }
-
-    /// Gives up `QUEUED`, because the worker's inbox has closed.
-    pub(super) fn unqueue(&self) -> Released {
-        self.release(QUEUED)
-    }
-}
-
-/// Transitions made by the keeper.
-impl State {
-    /// Decides what becomes of an entry. `when_due` is called before anyone can see it fire.
+    /// Decides what becomes of an entry, in a wheel that has got to tick `cursor`.
     #[inline(always)]
-    pub(super) fn review(&self, source: Source, reviewer: Reviewer, when_due: impl Fn()) -> Action {
+    pub(super) fn review(&self, source: Source, cursor: Tick) -> Action {
         let filed = self.filed();
-        if let (Source::Wheel, Reviewer::Worker { cursor, lead }) = (source, reviewer) {
-            // An entry that comes out of the wheel before its tick is only cascading to a lower
-            // level. If it is still wanted on that tick then `filed` stays true, and no holder
-            // needs to hear of the move, so the swap can be saved.
-            if cursor < filed {
-                let word = Word(self.word.load(Relaxed));
-                if word.is_waiting() && lead.worker_tick(word) == filed {
-                    return Action::File(filed);
-                }
+        // An entry that comes out of the wheel before its tick is only cascading to a lower level.
+        // If it is still wanted on that tick then `filed` stays true, and no holder needs to hear
+        // of the move, so the swap can be saved.
+        if source != Source::Inbox && cursor < filed {
+            let word = Word(self.word.load(Relaxed));
+            if word.is_waiting() && word.tick() == filed {
+                return Action::File(filed);
             }
         }
-        let taken = match source {
-            Source::Inbox => QUEUED,
-            Source::Wheel | Source::WheelEarly => LINKED,
+        let taken = if source == Source::Inbox {
+            QUEUED
+        } else {
+            LINKED
         };
         self.apply(|old| {
             let word = old.without(taken);
             if !word.is_waiting() {
-                return word.left();
-            }
-            match reviewer {
-                Reviewer::Worker { cursor, lead } => {
-                    let wanted = lead.worker_tick(word);
-                    if source != Source::Wheel || cursor < wanted {
-                        self.file(word, where_to_file(word, filed, wanted, cursor))
-                    } else {
-                        when_due();
-                        if word.any(FOR_PORT) {
-                            self.forward(word, word.with(AT_PORT), cursor)
-                        } else {
-                            word.fired()
-                        }
-                    }
-                }
-                Reviewer::Port { now, lead } => {
-                    if now < lead.worker_tick(word) {
-                        // It has been reset to later than a port keeps timers for.
-                        self.forward(word, word.without(AT_PORT), now)
-                    } else if source == Source::Wheel && word.tick() <= filed {
-                        word.fired()
-                    } else {
-                        // Even if that tick has passed, for other timers may come before it.
-                        self.file(word, word.tick())
-                    }
-                }
-                // The holder of `QUEUED` will find the port's inbox closed, or we will find its push.
-                Reviewer::DroppedPort if word.any(QUEUED) => word.left(),
-                Reviewer::DroppedPort => {
-                    let ordinary = word.without(LINKED | AT_PORT | FOR_PORT);
-                    (ordinary.with(QUEUED), Action::Forward)
-                }
+                word.left()
+            } else if source == Source::Due && word.tick() <= cursor {
+                word.fired()
+            } else {
+                // An attempt that fails leaves `filed` wrong only until the next attempt, which
+                // reads the deadline that any holder has set meanwhile.
+                let tick = where_to_file(word, filed, cursor);
+                self.filed.store(tick.0, Relaxed);
+                (word.with(LINKED), Action::File(tick))
             }
         })
     }
 
-    /// Part of a review. An attempt that fails leaves `filed` wrong only until the next attempt,
-    /// which reads the deadline that any holder has set meanwhile.
-    #[inline(always)]
-    fn file(&self, word: Word, tick: Tick) -> (Word, Action) {
-        self.filed.store(tick.0, Relaxed);
-        (word.with(LINKED), Action::File(tick))
-    }
-
-    /// Part of a review: changes the keeper to that of `moved`. Sending an entry needs its `next`
-    /// field, which goes with `QUEUED`. So if someone else holds `QUEUED`, the entry stays for one more tick.
-    #[inline]
-    fn forward(&self, word: Word, moved: Word, now: Tick) -> (Word, Action) {
-        if word.any(QUEUED) {
-            return self.file(word, Tick(now.0 + 1));
-        }
-        (moved.without(LINKED).with(QUEUED), Action::Forward)
+    /// Gives up `QUEUED`, because the inbox has closed.
+    pub(super) fn unqueue(&self) -> Released {
+        self.release(QUEUED)
     }
 
     /// Gives up `BUSY` after waking a sleep. Returns the word from before if the caller now owns
@@ -478,11 +389,12 @@ impl State {
     }
 }
 
-/// Where the worker files an entry that it must see again by tick `wanted`.
+/// Where the driver files an entry, so as to see it again by its deadline.
 #[inline(always)]
-fn where_to_file(word: Word, filed: Tick, wanted: Tick, cursor: Tick) -> Tick {
+fn where_to_file(word: Word, filed: Tick, cursor: Tick) -> Tick {
     /// Nearer than this many ticks, a second look would cost about as much as it could save.
     const NOT_WORTH_IT: u64 = 128;
+    let wanted = word.tick();
     let distance = wanted.0.saturating_sub(cursor.0);
     if !word.any(LINKED) {
         wanted
@@ -568,9 +480,13 @@ pub(super) fn is_detached(word: Word) -> bool {
 
 /// Transitions made by shutdown.
 impl State {
-    /// Cancels whatever timer the entry holds, and makes sure that it is never armed again.
-    pub(super) fn sweep(&self) -> Swept {
+    /// Cancels whatever timer the entry holds, and makes sure that it is never armed again,
+    /// unless it is pending and of a kind that is to be `kept`.
+    pub(super) fn sweep(&self, kept: &[Kind]) -> Swept {
         self.apply(|old| {
+            if old.any(ARMED) && kept.contains(&old.kind()) {
+                return (old, Swept::Kept);
+            }
             let cancelled = if old.any(ARMED) {
                 old.without(ARMED | FIRED)
             } else {

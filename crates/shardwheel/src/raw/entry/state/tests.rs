@@ -2,35 +2,22 @@
 
 use super::*;
 
-/// Batches of four ticks.
-const LEAD: Lead = Lead::batches_of(4);
-
-fn worker(source: Source, cursor: u64) -> (Source, Reviewer) {
-    let (cursor, lead) = (Tick(cursor), LEAD);
-    (source, Reviewer::Worker { cursor, lead })
+fn inbox(cursor: u64) -> (Source, u64) {
+    (Source::Inbox, cursor)
 }
 
-fn inbox(cursor: u64) -> (Source, Reviewer) {
-    worker(Source::Inbox, cursor)
+fn wheel(cursor: u64) -> (Source, u64) {
+    (Source::Due, cursor)
 }
 
-fn wheel(cursor: u64) -> (Source, Reviewer) {
-    worker(Source::Wheel, cursor)
+fn review(state: &State, (source, cursor): (Source, u64)) -> Action {
+    state.review(source, Tick(cursor))
 }
 
-fn port(source: Source, now: u64) -> (Source, Reviewer) {
-    let (now, lead) = (Tick(now), LEAD);
-    (source, Reviewer::Port { now, lead })
-}
-
-fn review(state: &State, (source, reviewer): (Source, Reviewer)) -> Action {
-    state.review(source, reviewer, || {})
-}
-
-/// An entry that the worker has filed for tick 10.
+/// An entry that the driver has filed for tick 10.
 fn linked(kind: Kind) -> State {
     let state = State::new();
-    assert_eq!(state.arm(kind, Tick(10), false), Some(Notify::Push));
+    assert_eq!(state.arm(kind, Tick(10)), Some(Notify::Push));
     assert_eq!(review(&state, inbox(0)), Action::File(Tick(10)));
     state
 }
@@ -81,7 +68,7 @@ fn only_a_deadline_before_the_filed_tick_needs_a_message() {
 }
 
 #[test]
-fn the_worker_refiles_a_moved_deadline_and_drops_a_cancelled_one() {
+fn the_driver_refiles_a_moved_deadline_and_drops_a_cancelled_one() {
     let state = linked(Kind::Once);
     assert_eq!(review(&state, wheel(9)), Action::File(Tick(10)));
     assert_eq!(state.reset(Tick(20)), Some(Notify::Nothing));
@@ -101,10 +88,7 @@ fn the_worker_refiles_a_moved_deadline_and_drops_a_cancelled_one() {
 fn a_far_deadline_that_moved_earlier_is_filed_well_before() {
     for (tick, filed) in [(227, 227), (228, 116), (900, 200)] {
         let state = State::new();
-        assert_eq!(
-            state.arm(Kind::Once, Tick(1_000), false),
-            Some(Notify::Push)
-        );
+        assert_eq!(state.arm(Kind::Once, Tick(1_000)), Some(Notify::Push));
         assert_eq!(review(&state, inbox(100)), Action::File(Tick(1_000)));
         assert_eq!(state.reset(Tick(tick)), Some(Notify::Push));
         assert_eq!(review(&state, inbox(100)), Action::File(Tick(filed)));
@@ -126,10 +110,7 @@ fn a_holder_cancels_once() {
 #[test]
 fn never_is_not_filed() {
     let state = State::new();
-    assert_eq!(
-        state.arm(Kind::Once, Tick(u64::MAX), false),
-        Some(Notify::Nothing)
-    );
+    assert_eq!(state.arm(Kind::Once, Tick(u64::MAX)), Some(Notify::Nothing));
     assert_eq!(state.release_hold(), Released::Referenced);
     assert_eq!(by_id(&state), Some((Some(Kind::Once), true)));
     assert_eq!(state.release_hold(), Released::Free);
@@ -142,10 +123,7 @@ fn a_cancelled_entry_is_rearmed_in_place_or_queued_for_unlinking() {
     assert_eq!(by_id(&state), Some((Some(Kind::Repeat), false)));
     assert_eq!((state.cancel(), state.reset(Tick(30))), (None, None));
     assert!(state.load().is_reusable() && !state.load().is_expired());
-    assert_eq!(
-        state.arm(Kind::Once, Tick(30), false),
-        Some(Notify::Nothing)
-    );
+    assert_eq!(state.arm(Kind::Once, Tick(30)), Some(Notify::Nothing));
     assert_eq!(state.release_hold(), Released::Referenced);
     assert_eq!(by_id(&state), Some((Some(Kind::Once), true)));
     assert_eq!(state.release_hold(), Released::Unlink);
@@ -238,12 +216,12 @@ fn a_fired_sleep_keeps_its_waker_until_it_is_dropped() {
 fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
     for kind in [Kind::Once, Kind::Repeat, Kind::Waker] {
         let state = linked(kind);
-        assert_eq!(state.sweep(), Swept::Taken(kind));
+        assert_eq!(state.sweep(&[]), Swept::Taken(kind));
         assert_eq!(state.end_sweep(), Released::Referenced);
         assert!(!state.load().is_reusable());
         assert_eq!(
             (
-                state.arm(kind, Tick(5), false),
+                state.arm(kind, Tick(5)),
                 state.rearm(Tick(5)),
                 state.reset(Tick(5))
             ),
@@ -252,12 +230,12 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
         assert_eq!(state.release_hold(), Released::Referenced);
         assert_eq!(review(&state, wheel(0)), Action::Leave(Released::Free));
     }
-    assert_eq!(State::new().sweep(), Swept::Nothing);
-    assert_eq!(running().sweep(), Swept::InUse(Kind::Repeat));
+    assert_eq!(State::new().sweep(&[]), Swept::Nothing);
+    assert_eq!(running().sweep(&[]), Swept::InUse(Kind::Repeat));
 
     let state = waking();
     assert_eq!(state.rearm(Tick(20)), Some((true, Notify::Push)));
-    assert_eq!(state.sweep(), Swept::InUse(Kind::Waker));
+    assert_eq!(state.sweep(&[]), Swept::InUse(Kind::Waker));
     assert!(matches!(state.end_wake(), (Some(_), Released::Referenced)));
     assert_eq!(
         (state.disarm().1, state.unqueue()),
@@ -265,73 +243,26 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
     );
 }
 
-/// A port's task for tick 21, which the worker has forwarded and the port has filed.
-fn at_port() -> State {
-    let state = State::new();
-    assert_eq!(state.arm(Kind::Once, Tick(21), true), Some(Notify::Push));
-    assert_eq!(review(&state, inbox(0)), Action::File(Tick(16)));
-    assert_eq!(review(&state, wheel(16)), Action::Forward);
-    assert!(state.load().is_at_port() && !state.load().is_linked());
-    let filed = review(&state, port(Source::Inbox, 16));
-    assert_eq!(filed, Action::File(Tick(21)));
-    state
+#[test]
+fn a_sweep_keeps_only_pending_timers_of_the_given_kinds() {
+    let (once, kept) = (dispatched(Kind::Once), &[Kind::Once]);
+    assert_eq!(once.sweep(kept), Swept::Kept);
+    assert_eq!(once.claim(), Claim::Once(Released::Referenced));
+    assert_eq!(once.sweep(kept), Swept::Nothing);
+    assert_eq!(once.arm(Kind::Once, Tick(5)), None);
+    assert_eq!(linked(Kind::Repeat).sweep(kept), Swept::Taken(Kind::Repeat));
 }
 
 #[test]
-fn a_port_fires_a_timer_in_the_order_of_its_latest_tick() {
-    let state = at_port();
-    assert_eq!(state.reset(Tick(22)), Some(Notify::Nothing));
-    let look = |source| review(&state, port(source, 30));
-    assert_eq!(look(Source::Wheel), Action::File(Tick(22)));
-    assert_eq!(look(Source::WheelEarly), Action::File(Tick(22)));
-    assert_eq!(look(Source::Wheel), Action::Dispatch);
-    assert!(state.load().is_for_port() && !state.load().is_at_port());
-}
-
-#[test]
-fn a_timer_that_is_no_longer_near_goes_back_to_its_worker() {
-    let state = at_port();
-    assert_eq!(state.reset(Tick(90)), Some(Notify::Nothing));
-    assert_eq!(review(&state, port(Source::Wheel, 21)), Action::Forward);
-    assert!(state.load().is_for_port() && !state.load().is_at_port());
-    assert_eq!(review(&state, inbox(21)), Action::File(Tick(84)));
-}
-
-#[test]
-fn the_keeper_stays_the_same_while_a_push_is_on_its_way() {
-    let state = at_port();
-    assert_eq!(state.reset(Tick(20)), Some(Notify::Push));
-    assert_eq!(state.reset(Tick(90)), Some(Notify::Nothing));
-    let stays = review(&state, port(Source::Wheel, 21));
-    assert_eq!(stays, Action::File(Tick(22)));
-    let dropped = review(&state, (Source::Wheel, Reviewer::DroppedPort));
-    assert_eq!(dropped, Action::Leave(Released::Referenced));
-    assert!(state.load().is_at_port());
-    state.leave_port();
-    assert_eq!(review(&state, inbox(21)), Action::File(Tick(90)));
-}
-
-#[test]
-fn a_dropped_ports_timer_becomes_an_ordinary_one() {
-    let state = at_port();
-    let dropped = review(&state, (Source::Wheel, Reviewer::DroppedPort));
-    assert_eq!(dropped, Action::Forward);
-    assert_eq!(review(&state, inbox(16)), Action::File(Tick(21)));
-    assert_eq!(review(&state, wheel(21)), Action::Dispatch);
-}
-
-#[test]
-fn a_port_unlinks_an_ended_timer_unasked() {
-    let state = at_port();
-    assert!(state.cancel().is_some());
-    assert_eq!(state.release_hold(), Released::Referenced);
-    let left = review(&state, port(Source::Wheel, 21));
-    assert_eq!(left, Action::Leave(Released::Free));
+fn an_early_review_fires_nothing() {
+    let state = linked(Kind::Once);
+    assert_eq!(review(&state, (Source::Early, 30)), Action::File(Tick(10)));
+    assert_eq!(review(&state, wheel(30)), Action::Dispatch);
 }
 
 #[test]
 #[cfg(debug_assertions)]
-#[should_panic(expected = "at a port that does not have it")]
+#[should_panic(expected = "dead, yet armed")]
 fn an_illegal_word_is_caught() {
-    State::new().enter_port();
+    Word(DEAD | ARMED).debug_assert_legal();
 }

@@ -3,9 +3,9 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
+use super::{Entry, Home, Tag};
 use crate::os;
 use crate::raw::Shared;
-use crate::raw::entry::{Entry, Home, Tag};
 use crate::sync::Arc;
 
 /// It never changes, so every core may keep a copy of its cache line.
@@ -15,12 +15,12 @@ pub(in crate::raw) struct Header {
     pub(in crate::raw) shared: Arc<Shared>,
     /// The page's slot in its slab.
     pub(in crate::raw) index: u32,
-    pub(super) capacity: u32,
+    pub(in crate::raw) capacity: u32,
 }
 
 /// A pointer to a page, which does not keep it alive.
 #[derive(Clone, Copy)]
-pub(in crate::raw) struct Page(pub(super) NonNull<Header>);
+pub(in crate::raw) struct Page(pub(in crate::raw) NonNull<Header>);
 
 impl Page {
     fn layout(capacity: u32) -> Layout {
@@ -29,7 +29,7 @@ impl Page {
     }
 
     /// A page of free entries.
-    pub(super) fn new(header: Header, home: Home) -> Self {
+    pub(in crate::raw) fn new(header: Header, home: Home) -> Self {
         let capacity = header.capacity;
         let layout = Self::layout(capacity);
         // SAFETY: the size is not zero, and has room for the header and then `capacity` entries.
@@ -55,7 +55,7 @@ impl Page {
 
     /// Where the entry at `offset` is, if the page is that large.
     #[inline]
-    pub(super) fn entry(self, offset: u32) -> NonNull<Entry> {
+    pub(in crate::raw) fn entry(self, offset: u32) -> NonNull<Entry> {
         let first = self.0.as_ptr().wrapping_add(1).cast::<Entry>();
         NonNull::new(first.wrapping_add(offset as usize)).unwrap_or(NonNull::dangling())
     }
@@ -71,7 +71,7 @@ impl Page {
     /// # Safety
     /// Nobody refers to the page or any of its entries. The caller keeps the engine alive by some
     /// other reference than this page's.
-    pub(super) unsafe fn free(self) {
+    pub(in crate::raw) unsafe fn free(self) {
         // SAFETY: the page is the caller's alone, and is not used again. Entries need no drop.
         unsafe {
             let header = self.0.read();

@@ -1,4 +1,4 @@
-//! The worker's part in giving memory back, in rounds of maintenance 100 ms apart.
+//! The driver's part in giving memory back, in rounds of maintenance 100 ms apart.
 //!
 //! A round frees the spares in the shard's cache, and ages the pages. One round marks an empty page
 //! idle, and the next retires it if it is still unused. It then waits out a grace period, and is
@@ -6,22 +6,18 @@
 
 use std::mem;
 
-use super::grace::Grace;
-use super::slab::RetiredPage;
-use crate::clock::Nanos;
+use super::Shard;
+use crate::raw::alloc::grace::Grace;
+use crate::raw::alloc::slab::RetiredPage;
 use crate::raw::entry::{Ref, Spare};
-use crate::raw::shard::Shard;
 use crate::raw::{Shared, ThreadContext};
 use crate::sync::Arc;
-
-/// The time between rounds. A page is freed within five of its last spare's leaving a thread.
-pub(crate) const MAINTENANCE_PERIOD: Nanos = Nanos(100_000_000);
 
 /// The most magazines taken in one step: about a thousand entries, as in a step of expiry.
 const MAGAZINE_STEP: u32 = 64;
 
 /// One shard's pages on their way to being freed.
-pub(in crate::raw) struct Reclaimer {
+pub(super) struct Reclaimer {
     shared: Arc<Shared>,
     shard: usize,
     retired: Vec<RetiredPage>,
@@ -34,7 +30,7 @@ pub(in crate::raw) struct Reclaimer {
 }
 
 impl Reclaimer {
-    pub(in crate::raw) fn new(shared: &Arc<Shared>, shard: usize) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, shard: usize) -> Self {
         Self {
             shared: Arc::clone(shared),
             shard,
@@ -51,16 +47,16 @@ impl Reclaimer {
     }
 
     /// Takes note of any request for a round.
-    pub(in crate::raw) fn take_request(&mut self) {
+    pub(super) fn take_request(&mut self) {
         self.is_requested |= self.shard().wakeup.take_maintenance_request();
     }
 
     /// Whether another round would have anything to do.
-    pub(in crate::raw) fn wants_round(&self) -> bool {
+    pub(super) fn wants_round(&self) -> bool {
         self.is_requested || !self.retired.is_empty() || self.in_grace.is_some()
     }
 
-    pub(in crate::raw) fn begin_round(&mut self) {
+    pub(super) fn begin_round(&mut self) {
         let shard = &self.shared.shards[self.shard];
         if self.is_requested {
             self.is_requested = shard.slab.age(&mut self.retired);
@@ -81,7 +77,7 @@ impl Reclaimer {
 
     /// Frees one page, and adds to `spares` some for the caller to release. True if there is more
     /// to do in this round.
-    pub(in crate::raw) fn step(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
+    pub(super) fn step(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
         let shard = &self.shared.shards[self.shard];
         for _ in 0..self.magazines_left.min(MAGAZINE_STEP) {
             self.magazines_left -= 1;

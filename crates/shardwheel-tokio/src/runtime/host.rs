@@ -1,0 +1,161 @@
+//! A tokio runtime as the [`Host`] of a port. The alarm is one of tokio's own sleeps.
+
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use shardwheel::{Alarm, Host, HostSettings, HostedPort, Timer};
+use tokio::runtime::{Handle, Id, RuntimeFlavor};
+use tokio::task::coop::{self, unconstrained};
+use tokio::time::{Instant, Sleep};
+
+use super::probe;
+
+/// How far off an idle port's alarm is. It is there only to be rung by the runtime's shutdown.
+const IDLE: Duration = Duration::from_secs(365 * 86_400);
+
+/// A port's hold on its runtime, which keeps that runtime's descriptors open until it is closed.
+pub(super) struct Link {
+    id: Id,
+    can_pause: bool,
+    /// An instant that tokio's wheel has reached.
+    origin: Instant,
+    /// Nobody waits for this lock, since a port sets one alarm at a time.
+    alarm: Mutex<Option<Pin<Box<Sleep>>>>,
+    /// Once it is closed: the runtime's time then, and the real time.
+    handle: Mutex<Result<Handle, (Instant, std::time::Instant)>>,
+}
+
+struct TokioHost(Arc<Link>);
+
+/// Opens a port on the current runtime, whose handle is given.
+#[track_caller]
+pub(super) fn open(handle: &Handle) -> (Arc<Link>, HostedPort) {
+    let alarm = Box::pin(tokio::time::sleep(2 * IDLE));
+    let can_pause = probe::CAN_PAUSE && handle.runtime_flavor() == RuntimeFlavor::CurrentThread;
+    let origin = probe::last_tick();
+    let link = Arc::new(Link {
+        id: handle.id(),
+        can_pause,
+        origin,
+        alarm: Mutex::new(Some(alarm)),
+        handle: Mutex::new(Ok(handle.clone())),
+    });
+    let settings = HostSettings {
+        origin: origin.into_std(),
+        tick: probe::TICK,
+        threads: handle.metrics().num_workers(),
+        can_pause,
+        task_waker: probe::task_waker(),
+    };
+    (
+        Arc::clone(&link),
+        HostedPort::open(TokioHost(link), settings),
+    )
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Link {
+    fn handle(&self) -> Option<Handle> {
+        lock(&self.handle).clone().ok()
+    }
+
+    /// The runtime's time, from any thread. After the runtime it runs on as real time does.
+    fn now(&self) -> Instant {
+        if !self.can_pause {
+            return Instant::from_std(std::time::Instant::now());
+        }
+        let handle = match Handle::try_current() {
+            Ok(current) if current.id() == self.id => return Instant::now(),
+            Err(error) if error.is_thread_local_destroyed() => return Instant::now(),
+            _ => lock(&self.handle).clone(),
+        };
+        match &handle {
+            Ok(handle) => (handle.enter(), Instant::now()).1,
+            Err((then, real)) => *then + real.elapsed(),
+        }
+    }
+
+    /// Whether the runtime has shut down with no alarm set. If so it cancels a new task at once.
+    pub(super) fn has_ended_unseen(&self) -> bool {
+        let Some(handle) = self.handle().filter(|_| self.can_pause) else {
+            return false;
+        };
+        let task = pin!(unconstrained(handle.spawn(async {})));
+        matches!(
+            task.poll(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(Err(_))
+        )
+    }
+}
+
+impl Host for TokioHost {
+    fn set_alarm(&self, at: Option<std::time::Instant>, waker: &Waker) -> Alarm {
+        let mut alarm = lock(&self.0.alarm);
+        let Some(alarm) = &mut *alarm else {
+            return Alarm::Stopped;
+        };
+        let at = match at {
+            Some(at) => Instant::from_std(at),
+            None if !self.0.can_pause => self.0.now() + IDLE,
+            // A paused clock would jump to an alarm that is left set.
+            None => {
+                if !alarm.is_elapsed() {
+                    alarm.as_mut().reset(self.0.origin);
+                }
+                return Alarm::Set;
+            }
+        };
+        // Moving it takes a lock in tokio. One that rings too soon costs only a look at the port.
+        if at > alarm.deadline() && !alarm.is_elapsed() && !self.0.can_pause {
+            return Alarm::Set;
+        }
+        if at != alarm.deadline() {
+            alarm.as_mut().reset(at);
+        }
+        // Shutdown rings every sleep, however far off, and polling one then panics.
+        let mut cx = Context::from_waker(waker);
+        if !alarm.is_elapsed()
+            && pin!(unconstrained(alarm.as_mut()))
+                .poll(&mut cx)
+                .is_pending()
+        {
+            Alarm::Set
+        } else if at <= self.0.now() {
+            Alarm::Rung
+        } else {
+            Alarm::Stopped
+        }
+    }
+
+    fn spawn(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) {
+        self.0.handle().map(|handle| handle.spawn(task));
+    }
+
+    fn now(&self) -> std::time::Instant {
+        self.0.now().into_std()
+    }
+
+    fn is_current(&self) -> bool {
+        // A thread of the blocking pool is let off too, since tokio does not tell it apart.
+        Handle::try_current().is_ok_and(|current| current.id() == self.0.id)
+    }
+
+    fn other(&self, waker: &Waker) -> Option<Timer> {
+        super::other_than(&self.0, waker)
+    }
+
+    fn has_budget(&self) -> bool {
+        coop::has_budget_remaining()
+    }
+
+    fn close(&self) {
+        let closed = Err((self.0.now(), std::time::Instant::now()));
+        let _handle = std::mem::replace(&mut *lock(&self.0.handle), closed);
+        let _alarm = lock(&self.0.alarm).take();
+    }
+}

@@ -1,0 +1,54 @@
+//! What has come due, between the driver that found it and the runner that delivers it.
+
+use super::entry::{Job, Ref, Waking};
+use super::{DueTask, Panic, Shared, ThreadContext, sleep};
+use crate::metrics::Event;
+use crate::sync::Arc;
+
+/// Waking a task writes to it, and among many tasks that is a cache miss. So each is fetched this
+/// many wakes ahead.
+const WAKES_AHEAD: usize = 8;
+
+/// [`Self::wake`] must be called before the driver fires any more.
+#[derive(Default)]
+pub(crate) struct Fired {
+    pub(crate) jobs: Vec<DueTask>,
+    wakes: Vec<Ref<Waking>>,
+}
+
+impl Fired {
+    #[inline]
+    pub(super) fn add_job(&mut self, job: Ref<Job>) {
+        self.jobs.push(DueTask::new(job));
+    }
+
+    #[inline]
+    pub(super) fn add_wake(&mut self, waking: Ref<Waking>) {
+        self.wakes.push(waking);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.jobs.len() + self.wakes.len()
+    }
+
+    /// Wakes the sleeps of `shared` that have expired, and returns how many.
+    pub(crate) fn wake(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> usize {
+        let count = self.wakes.len();
+        if count != 0 {
+            ThreadContext::enter(shared).count_sleeps(Event::SleepFired, count);
+        }
+        self.wakes
+            .iter()
+            .take(WAKES_AHEAD)
+            .for_each(Ref::prefetch_task);
+        let mut wakes = self.wakes.drain(..);
+        while let Some(waking) = wakes.next() {
+            wakes
+                .as_slice()
+                .get(WAKES_AHEAD - 1)
+                .map(Ref::prefetch_task);
+            sleep::wake(shared, waking, report);
+        }
+        count
+    }
+}
