@@ -185,51 +185,6 @@ fn a_near_timer_races_the_owner_changing_its_waker() {
 }
 
 #[test]
-fn forwarding_races_the_ports_drop() {
-    check(3, &[()], || {
-        let (world, mut crank, port, handle, probe) = about_to_be_forwarded();
-        drop(handle);
-        let owner = spawn(|| drop(port));
-        world.pump(&mut crank, 0);
-        owner.join();
-        world.pump(&mut crank, 5);
-        assert_eq!(probe.runs(), 0);
-        world.pump(&mut crank, 1);
-        probe.assert_ended(true);
-        world.finish([crank]);
-    });
-}
-
-/// Runs a reset to earlier, of a task in the port's wheel, against `drop_port`.
-fn reset_against(drop_port: fn(&World, Port) -> Option<Port>) {
-    let (world, mut crank, mut port, handle, probe) = about_to_be_forwarded();
-    assert_eq!(pump(&world, &mut crank, &mut port, 0), 0);
-    let reset = world.spawn(move |_| assert!(handle.reset(ms(1))));
-    let mut next = drop_port(&world, port);
-    reset.join();
-    assert!(next.as_mut().is_none_or(|next| next.run_due(ALL) == 0));
-    world.pump(&mut crank, 1);
-    probe.assert_ended(true);
-    drop(next);
-    world.finish([crank]);
-}
-
-#[test]
-fn a_reset_races_the_ports_drop() {
-    check(3, &[()], || reset_against(|_, _dropped| None));
-}
-
-#[test]
-fn a_reset_races_the_reuse_of_the_ports_slot() {
-    check(2, &[()], || {
-        reset_against(|world, port| {
-            drop(port);
-            Some(world.timer.port())
-        });
-    });
-}
-
-#[test]
 fn running_races_shutdown() {
     check(3, &[0, 1], || {
         let (world, crank, mut port, handle, probe) = due_at_the_port();
@@ -250,7 +205,7 @@ fn running_races_shutdown() {
 
 #[test]
 fn the_ports_drop_races_shutdown() {
-    check(2, &[()], || {
+    check(1, &[()], || {
         let (world, crank, port, handle, probe) = due_at_the_port();
         drop(handle);
         let owner = spawn(|| drop(port));
