@@ -22,14 +22,11 @@ use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use shardwheel_hyper::HyperTimer;
+use shardwheel_hyper::CloseReason;
+use shardwheel_tokio::time;
 use shardwheel_tower::http::{TimeoutError, TimeoutLayer};
 use tokio::net::TcpListener;
 
-/// hyper also closes a keep-alive connection that sends no request for this long.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -47,19 +44,16 @@ fn app() -> Router {
 }
 
 async fn sleep(Path(millis): Path<u64>) -> String {
-    shardwheel::sleep(Duration::from_millis(millis)).await;
+    time::sleep(Duration::from_millis(millis)).await;
     format!("slept {millis} ms\n")
 }
 
 async fn stats() -> String {
-    let shards = shardwheel::global().stats().shards;
     format!(
-        "header_timeouts {}\nrequest_timeouts {}\nshards {}\nwheel_entries {}\nworker_wakeups {}\n",
+        "header_timeouts {}\nrequest_timeouts {}\nsleeps_pending {}\n",
         HEADER_TIMEOUTS.load(Relaxed),
         REQUEST_TIMEOUTS.load(Relaxed),
-        shards.len(),
-        shards.iter().map(|shard| shard.linked).sum::<usize>(),
-        shards.iter().map(|shard| shard.wakeups).sum::<u64>(),
+        shardwheel::global().stats().sleeps_pending,
     )
 }
 
@@ -70,42 +64,19 @@ async fn count_timeouts(response: Response) -> Response {
     response
 }
 
-/// The accept loop that stands in for `axum::serve`, which takes no timer.
-async fn serve(listener: TcpListener, app: Router) {
-    let mut http = http1::Builder::new();
-    http.timer(HyperTimer::default())
-        .header_read_timeout(HEADER_TIMEOUT);
-    loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                // Most likely out of files. Timeouts will free some.
-                eprintln!("could not accept a connection: {error}");
-                shardwheel::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
-        let service = TowerToHyperService::new(app.clone());
-        let connection = http.serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            if connection.await.is_err_and(|error| error.is_timeout()) {
+#[tokio::main]
+async fn run(port: u16, seconds: u64) -> std::io::Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    println!("listening on http://{}", listener.local_addr()?);
+    shardwheel_hyper::serve(listener, app().into_make_service())
+        .header_timeout(HEADER_TIMEOUT)
+        .on_close(|_, reason| {
+            if let CloseReason::HeaderTimeout = reason {
                 HEADER_TIMEOUTS.fetch_add(1, Relaxed);
             }
-        });
-    }
-}
-
-fn run(port: u16, seconds: u64) -> std::io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-        println!("listening on http://{}", listener.local_addr()?);
-        tokio::spawn(serve(listener, app()));
-        shardwheel::sleep(Duration::from_secs(seconds)).await;
-        Ok(())
-    })
+        })
+        .with_graceful_shutdown(time::sleep(Duration::from_secs(seconds)))
+        .await
 }
 
 fn main() -> ExitCode {

@@ -1,8 +1,10 @@
 //! Runs [hyper]'s timeouts on a [shardwheel] engine.
 //!
-//! Give a [`HyperTimer`] to any builder that takes a timer: hyper's own, or hyper-util's server
-//! and client. The client's pool takes it separately, through `pool_timer`, and its connector calls
-//! `tokio::time` itself.
+//! `serve` takes the place of `axum::serve`, with limits on slow, stalled and idle clients.
+//!
+//! For a client, or an accept loop of your own, give a [`HyperTimer`] to any builder that takes a
+//! timer: hyper's, or hyper-util's server and client. The client's pool takes it separately, through
+//! `pool_timer`, and its connector calls `tokio::time` itself.
 //!
 //! ```
 //! use std::time::Duration;
@@ -25,13 +27,22 @@
 //! # Features
 //!
 //! - `tokio`, on by default: the default timer looks for a tokio runtime.
+//! - `serve`, off by default: `serve` and its types.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 mod idle;
+#[cfg(feature = "serve")]
+mod serve;
 mod timer;
 
 pub use idle::{IdleConnection, IdleService, IdleShutdown, InFlight};
+#[cfg(feature = "serve")]
+pub use serve::{CloseReason, Serve, serve};
 pub use timer::HyperTimer;
+
+#[doc = include_str!("../README.md")]
+#[cfg(doctest)]
+struct Readme;

@@ -20,6 +20,10 @@ struct State {
     guards: usize,
     /// Runs while there is no guard.
     idle: Countdown,
+    /// How many of the guards are for chunks that HTTP/2's flow control can hold back.
+    unsent: usize,
+    /// Runs while there are such chunks, and restarts when a byte of one is written.
+    stall: Option<Countdown>,
     is_http1: bool,
     has_had_tunnel: bool,
 }
@@ -29,6 +33,8 @@ impl Activity {
         Self(Mutex::new(State {
             guards: 0,
             idle: Countdown::running(timer, limit),
+            unsent: 0,
+            stall: None,
             is_http1: false,
             has_had_tunnel: false,
         }))
@@ -51,7 +57,10 @@ impl Activity {
         state.guards += 1;
         state.idle.stop();
         state.is_http1 = version < Version::HTTP_2;
-        Guard(Arc::clone(self))
+        Guard {
+            activity: Arc::clone(self),
+            is_unsent: false,
+        }
     }
 
     /// Gives a connection that is idle the whole limit again.
@@ -62,6 +71,20 @@ impl Activity {
     /// Ready once no request has been in flight for the limit.
     pub(super) fn poll_idle(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.state().idle.poll(cx)
+    }
+
+    /// Completes once HTTP/2 responses have had bytes to send for `limit`, and none has been written.
+    #[cfg(feature = "serve")]
+    pub(super) fn stalled(
+        self: Arc<Self>,
+        timer: &Timer,
+        limit: Duration,
+    ) -> impl Future<Output = ()> + Unpin + use<> {
+        self.state().stall = Some(Countdown::stopped(timer, limit));
+        std::future::poll_fn(move |cx| {
+            let stall = &mut self.state().stall;
+            stall.as_mut().map_or(Poll::Pending, |it| it.poll(cx))
+        })
     }
 
     /// Whether a connection with no request in flight may still be carrying the service's bytes.
@@ -77,23 +100,49 @@ impl Activity {
 
 /// Keeps a request in flight. Its future, its response's body and each chunk of that body have one.
 #[derive(Debug)]
-pub(super) struct Guard(Arc<Activity>);
+pub(super) struct Guard {
+    activity: Arc<Activity>,
+    /// Whether it is counted in `State::unsent`.
+    is_unsent: bool,
+}
 
 impl Guard {
     pub(super) fn open_tunnel(&self) {
-        self.0.state().has_had_tunnel = true;
+        self.activity.state().has_had_tunnel = true;
     }
 
     /// Another guard, for a chunk of the response.
     pub(super) fn for_chunk(&self) -> Self {
-        self.0.state().guards += 1;
-        Self(Arc::clone(&self.0))
+        let mut is_unsent = false;
+        self.activity.update(|state| {
+            state.guards += 1;
+            let stall = state.stall.as_mut().filter(|_| !state.is_http1)?;
+            is_unsent = true;
+            state.unsent += 1;
+            (state.unsent == 1).then(|| stall.restart())?
+        });
+        Self {
+            activity: Arc::clone(&self.activity),
+            is_unsent,
+        }
+    }
+
+    /// Notes that some of this guard's chunk has been written.
+    pub(super) fn made_progress(&self) {
+        if self.is_unsent {
+            self.activity
+                .update(|state| state.stall.as_mut()?.restart());
+        }
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.0.update(|state| {
+        self.activity.update(|state| {
+            state.unsent -= usize::from(self.is_unsent);
+            if let (0, Some(stall)) = (state.unsent, &mut state.stall) {
+                stall.stop();
+            }
             state.guards -= 1;
             (state.guards == 0).then(|| state.idle.restart())?
         });

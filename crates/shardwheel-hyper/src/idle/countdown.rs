@@ -27,6 +27,16 @@ impl Countdown {
         }
     }
 
+    /// One that arms no timer until it is restarted.
+    #[cfg(feature = "serve")]
+    pub(super) fn stopped(timer: &Timer, limit: Duration) -> Self {
+        Self {
+            timeout: timer.idle_timeout(limit),
+            is_running: false,
+            waiting: Some(Waker::noop().clone()),
+        }
+    }
+
     pub(super) fn stop(&mut self) {
         self.is_running = false;
     }

@@ -70,6 +70,17 @@ impl IdleShutdown {
         IdleService::new(service, Arc::clone(&self.activity))
     }
 
+    /// Completes once an HTTP/2 peer has taken no byte of any waiting response for `limit`. It can
+    /// do that by flow control, and then no write waits on the socket.
+    #[cfg(feature = "serve")]
+    pub(crate) fn stalled(
+        &self,
+        timer: &Timer,
+        limit: Duration,
+    ) -> impl Future<Output = ()> + Unpin + use<> {
+        Arc::clone(&self.activity).stalled(timer, limit)
+    }
+
     /// Wraps the connection, to call `graceful_shutdown` on it when it has been idle for the limit.
     ///
     /// hyper's connections share no trait for that, so pass `|it| it.graceful_shutdown()`.

@@ -124,5 +124,9 @@ impl<D: Buf> Buf for InFlight<D> {
 
     fn advance(&mut self, count: usize) {
         self.inner.advance(count);
+        // A write of only the frame's header advances its chunk by zero.
+        if count > 0 {
+            self.guard.iter().for_each(Guard::made_progress);
+        }
     }
 }

@@ -1,0 +1,305 @@
+//! Each guilty client is closed at its limit, and no innocent one is cut.
+
+use std::io;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::routing::{get, post};
+use futures::channel::mpsc;
+use http_body_util::BodyExt;
+use hyper::Request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
+
+#[test]
+fn a_first_head_that_never_comes_or_drips_is_closed_at_the_header_timeout() {
+    run(async {
+        for head in [&[], REQUEST, HTTP2] {
+            let mut server = Server::start().await;
+            let mut socket = server.connect().await;
+            for turn in 0..5 {
+                server.assert_open_after(5).await;
+                socket
+                    .write_all(head.get(turn..=turn).unwrap_or_default())
+                    .await
+                    .unwrap();
+            }
+            server
+                .assert_closes_after(HEADER - 25, "HeaderTimeout")
+                .await;
+            assert_eq!(until_closed(socket).await, "");
+        }
+    });
+}
+
+#[test]
+fn a_later_head_is_timed_from_its_first_byte() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        for _ in 0..3 {
+            socket.write_all(&REQUEST[..5]).await.unwrap();
+            server.assert_open_after(HEADER - 1).await;
+            socket.write_all(&REQUEST[5..]).await.unwrap();
+            server.assert_open_after(HEADER + 5).await;
+        }
+        for byte in &REQUEST[..5] {
+            socket.write_u8(*byte).await.unwrap();
+            server.assert_open_after(5).await;
+        }
+        server
+            .assert_closes_after(HEADER - 25, "HeaderTimeout")
+            .await;
+        assert_eq!(until_closed(socket).await.matches("hello").count(), 3);
+    });
+}
+
+#[test]
+fn a_part_of_a_head_that_came_with_the_request_before_is_closed_at_the_idle_timeout() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        socket
+            .write_all(&[REQUEST, &REQUEST[..5]].concat())
+            .await
+            .unwrap();
+        server.assert_closes_after(IDLE, "IdleTimeout").await;
+        assert_eq!(until_closed(socket).await.matches("hello").count(), 1);
+    });
+}
+
+#[test]
+fn a_connection_is_kept_between_requests_until_the_idle_timeout() {
+    run(async {
+        for version in BOTH {
+            let mut server = Server::start().await;
+            let mut client = server.client(version).await;
+            for _ in 0..3 {
+                assert_eq!(client.get("/").await, "hello");
+                server.assert_open_after(IDLE - 1).await;
+            }
+            pass(1).await;
+            assert_eq!(server.next_close().await, "IdleTimeout");
+        }
+    });
+}
+
+#[test]
+fn an_http2_client_that_is_silent_drips_or_only_pings_is_dropped_after_two_idle_timeouts() {
+    let (head, ping) = (
+        b"\0\x10\0\x01\x05\0\0\0\x01",
+        b"\0\0\x08\x06\0\0\0\0\0pingping",
+    );
+    let clients: [(&[u8], &[u8]); 3] = [(b"", b""), (head, b"a"), (b"", ping)];
+    run(async {
+        for (first, drip) in clients {
+            let mut server = Server::start().await;
+            let mut socket = server.connect().await;
+            socket.write_all(&[HTTP2, first].concat()).await.unwrap();
+            for _ in 0..9 {
+                server.assert_open_after(IDLE / 5).await;
+                socket.write_all(drip).await.unwrap();
+            }
+            server.assert_closes_after(IDLE / 5, "IdleTimeout").await;
+            until_closed(socket).await;
+        }
+    });
+}
+
+#[test]
+fn a_slow_upload_and_a_slow_handler_are_left_alone() {
+    run(async {
+        for version in BOTH {
+            let mut server = Server::start().await;
+            let mut client = server.client(version).await;
+            let (chunks, body) = mpsc::unbounded::<io::Result<&str>>();
+            let request = Request::post("http://localhost/echo").body(Body::from_stream(body));
+            let response = client.send(request.unwrap()).await;
+            for _ in 0..3 {
+                server.assert_open_after(2 * IDLE).await;
+                chunks.unbounded_send(Ok("x")).unwrap();
+            }
+            drop(chunks);
+            let body = response.await.unwrap().unwrap().collect().await.unwrap();
+            assert_eq!(body.to_bytes(), "xxx");
+
+            let response = client.begin("/sleep/600").await;
+            for _ in 0..4 {
+                server.assert_open_after(150).await;
+            }
+            assert_eq!(response.await.unwrap().unwrap().status(), 200);
+        }
+    });
+}
+
+#[test]
+fn an_upload_that_goes_on_after_its_response_is_not_taken_for_a_head() {
+    run(async {
+        let (done, mut uploads) = tokio::sync::mpsc::unbounded_channel();
+        let accept = async move |body: Body| {
+            tokio::spawn(async move { done.send(body.collect().await.unwrap().to_bytes()) });
+        };
+        let mut server = Server::with(app().route("/later", post(accept)), |it| it).await;
+        let mut socket = server.connect().await;
+        let head = b"POST /later HTTP/1.1\r\nhost: test\r\ncontent-length: 4\r\n\r\n";
+        socket.write_all(head).await.unwrap();
+        for _ in 0..4 {
+            server.assert_open_after(IDLE).await;
+            socket.write_u8(b'x').await.unwrap();
+        }
+        assert_eq!(uploads.recv().await.unwrap(), "xxxx");
+    });
+}
+
+#[test]
+fn a_client_that_stops_reading_is_closed_at_the_write_timeout() {
+    run(async {
+        for (version, path) in BOTH
+            .into_iter()
+            .flat_map(|it| [(it, "/large"), (it, "/endless")])
+        {
+            let mut server = Server::start().await;
+            let mut client = server.client(version).await;
+            let unread = client.body(path).await;
+            fill_buffers().await;
+            server.assert_closes_after(WRITE, "WriteTimeout").await;
+            assert!(unread.collect().await.is_err());
+        }
+    });
+}
+
+#[test]
+fn pings_do_not_hide_a_closed_http2_window() {
+    // `GET /large` on stream 1.
+    let request = b"\0\0\x0d\x01\x05\0\0\0\x01\x82\x86\x04\x06/large\x01\x01a";
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        socket.write_all(&[HTTP2, request].concat()).await.unwrap();
+        socket.read_exact(&mut [0; 65_535]).await.unwrap();
+        for _ in 0..5 {
+            server.assert_open_after(10).await;
+            let ping = b"\0\0\x08\x06\0\0\0\0\0pingping";
+            socket.write_all(ping).await.unwrap();
+        }
+        server.assert_closes_after(WRITE - 50, "WriteTimeout").await;
+        assert!(until_closed(socket).await.contains("pingping"));
+    });
+}
+
+#[test]
+fn a_stalled_http2_stream_is_kept_while_another_moves() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut client = server.client(Version::Two).await;
+        let paused = client.body("/large").await;
+        for _ in 0..4 {
+            server.assert_open_after(WRITE - 1).await;
+            assert_eq!(client.get("/").await, "hello");
+        }
+        assert_eq!(paused.collect().await.unwrap().to_bytes().len(), LARGE);
+        server.assert_closes_after(IDLE, "IdleTimeout").await;
+    });
+}
+
+/// The reader takes 512 KB per write timeout, which is an eighth of what Linux would buffer.
+#[test]
+fn a_slow_but_steady_reader_gets_all_of_a_large_response() {
+    run(async {
+        let ((tls_server, tls), plain_server) = (Server::with_tls().await, Server::start().await);
+        for version in BOTH {
+            let name = "localhost".try_into().unwrap();
+            let encrypted = tls.connect(name, tls_server.connect().await).await.unwrap();
+            let mut clients = [
+                plain_server.client(version).await,
+                Client::new(version, encrypted).await,
+            ];
+            let read = clients
+                .each_mut()
+                .map(async |client| client.body("/large").await);
+            let mut bodies = futures::future::join_all(read)
+                .await
+                .into_iter()
+                .map(|it| (it, 0))
+                .collect::<Vec<_>>();
+            for goal in (1..=16).map(|step| step * LARGE / 16) {
+                pass(WRITE - 1).await;
+                for (body, received) in &mut bodies {
+                    while *received < goal {
+                        let frame = body.frame().await.unwrap().unwrap();
+                        *received += frame.into_data().unwrap().len();
+                    }
+                }
+            }
+            assert!(bodies.iter().all(|(_, received)| *received == LARGE));
+        }
+    });
+}
+
+#[test]
+fn a_client_that_vanishes_takes_its_handler_and_its_connection_with_it() {
+    // `GET /hang` in each version.
+    let http1 = b"GET /hang HTTP/1.1\r\nhost: test\r\n\r\n".to_vec();
+    let http2 = [
+        HTTP2,
+        b"\0\0\x0c\x01\x05\0\0\0\x01\x82\x86\x04\x05/hang\x01\x01a",
+    ]
+    .concat();
+    run(async {
+        for (request, resets) in [
+            (&http1, false),
+            (&http1, true),
+            (&http2, false),
+            (&http2, true),
+        ] {
+            let mut server = Server::start().await;
+            let mut socket = server.connect().await;
+            socket.write_all(request).await.unwrap();
+            server.assert_open_after(2 * IDLE).await;
+            server.assert_open_after(2 * IDLE).await;
+            if resets {
+                socket2::SockRef::from(&socket)
+                    .set_linger(Some(Duration::ZERO))
+                    .unwrap();
+            }
+            drop(socket);
+            let reason = server.next_close().await;
+            assert!(!reason.ends_with("Timeout"), "{reason}");
+        }
+    });
+}
+
+#[test]
+fn a_body_that_times_out_by_itself_is_not_blamed_on_the_peer() {
+    run(async {
+        let failure =
+            || futures::stream::iter([Err::<&str, io::Error>(io::ErrorKind::TimedOut.into())]);
+        let app = app().route("/fails", get(async move || Body::from_stream(failure())));
+        let mut server = Server::with(app, |it| it).await;
+        let mut client = server.client(Version::One).await;
+        let _response = client.begin("/fails").await;
+        assert!(server.next_close().await.starts_with("Error("));
+    });
+}
+
+#[test]
+fn the_longest_limits_mean_never() {
+    run(async {
+        let never = Duration::MAX;
+        let no_limits = |it: AppServe| {
+            let it = it
+                .header_timeout(never)
+                .idle_timeout(never)
+                .write_timeout(never);
+            it.max_age(never).drain_timeout(never)
+        };
+        let mut server = Server::with(app(), no_limits).await;
+        let (_silent, mut client) = (server.connect().await, server.client(Version::Two).await);
+        let unread = client.body("/large").await;
+        server.assert_open_after(1_000_000).await;
+        assert_eq!(unread.collect().await.unwrap().to_bytes().len(), LARGE);
+    });
+}

@@ -1,0 +1,6 @@
+//! `serve` on loopback sockets, with its default limits, on a clock that only the test moves.
+
+mod apps;
+mod limits;
+mod shutdown;
+mod support;
