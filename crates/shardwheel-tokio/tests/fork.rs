@@ -16,7 +16,7 @@ impl Wake for Task {
 }
 
 #[test]
-fn an_inherited_sleep_that_was_put_off_panics_and_does_not_hang() {
+fn an_inherited_sleep_that_was_put_off_goes_on_in_the_child() {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).enable_time().build().unwrap();
     let _entered = runtime.enter();
@@ -37,12 +37,18 @@ fn an_inherited_sleep_that_was_put_off_panics_and_does_not_hang() {
     if pid == 0 {
         // SAFETY: it has no preconditions. The signal ends a child that hangs.
         unsafe { libc::alarm(60) };
-        let outcome = catch_unwind(AssertUnwindSafe(|| sleep.as_mut().poll(&mut cx)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            assert!(sleep.as_mut().poll(&mut cx).is_pending());
+            let soon = Instant::now() + Duration::from_millis(5);
+            sleep.as_mut().reset(soon);
+            futures::executor::block_on(sleep);
+            assert!(Instant::now() >= soon);
+        }));
         // SAFETY: it has no preconditions, and keeps the child from returning to the harness.
-        unsafe { libc::_exit(outcome.is_ok().into()) };
+        unsafe { libc::_exit(outcome.is_err().into()) };
     }
     let mut status = 0;
     // SAFETY: `status` is valid for the write.
     assert_eq!(unsafe { libc::waitpid(pid, &raw mut status, 0) }, pid);
-    assert_eq!(status, 0, "the child's poll did not panic");
+    assert_eq!(status, 0, "the child's sleep did not complete");
 }

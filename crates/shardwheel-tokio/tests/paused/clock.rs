@@ -35,11 +35,13 @@ async fn the_timer_follows_auto_advance() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_has_run_when_advance_returns() {
+async fn a_task_runs_when_advance_reaches_it() {
     let task = timer().schedule(secs(60), || ()).unwrap();
     time::advance(secs(60) - Duration::from_nanos(1)).await;
     assert!(task.is_pending());
     time::advance(Duration::from_nanos(1)).await;
+    // It runs in a task, which gets its turn as any that `advance` has woken does.
+    tokio::task::yield_now().await;
     assert!(task.is_expired());
 }
 
@@ -131,16 +133,15 @@ async fn a_stream_from_before_the_pause_counts_activity_after_it() {
 }
 
 #[tokio::test]
-async fn a_timer_from_before_the_pause_keeps_real_time_and_its_runtime() {
+async fn a_timer_from_before_the_pause_follows_it() {
     let (timer, (run, ran)) = (timer(), oneshot::channel());
     time::pause();
     time::sleep(secs(1)).await;
-    let (paused, real) = (Instant::now(), std::time::Instant::now());
+    let paused = Instant::now();
     let task = || _ = run.send(Handle::current().id());
-    timer.schedule(Duration::from_millis(20), task).unwrap();
+    timer.schedule(secs(3600), task).unwrap();
     assert_eq!(ran.await, Ok(Handle::current().id()));
-    assert!(real.elapsed() >= Duration::from_millis(20));
-    assert_eq!(paused.elapsed(), Duration::ZERO);
+    assert_eq!(paused.elapsed(), secs(3600));
 }
 
 #[tokio::test(start_paused = true)]

@@ -53,7 +53,8 @@ async fn the_idle_limit_counts_from_the_last_byte() {
     trickle(peer, 29, 3);
     let mut stream = stream.idle(secs(30));
     fails(3 * 29 + 30, IDLE, stream.read_exact(&mut [0; 4])).await;
-    fails(0, IDLE, stream.read_u8()).await;
+    // The next operation has the whole limit again.
+    fails(30, IDLE, stream.read_u8()).await;
     stream.write_u8(1).await.unwrap();
     fails(30, IDLE, stream.read_u8()).await;
 }

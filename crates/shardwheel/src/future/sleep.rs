@@ -20,6 +20,7 @@ use crate::error::ShutDown;
 use crate::metrics::Event;
 use crate::raw::{
     GiveUp, Owner, Phase, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
+    is_engine_thread,
 };
 use crate::sync::Arc;
 use crate::timer::Timer;
@@ -60,7 +61,8 @@ enum Stage {
 ///
 /// # Panics
 /// Polling it panics if it can never complete: its [`ManualEngine`](crate::ManualEngine) has shut
-/// down, or the system refuses the global engine every thread. [`Self::poll_elapsed`] returns an
+/// down, a task of the pool waits for it during shutdown, or the system refuses the global engine
+/// every thread. [`Self::poll_elapsed`] returns an
 /// error instead.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Sleep(Owner<State>);
@@ -203,6 +205,12 @@ impl Sleep {
         assert!(
             !is_manual,
             "a sleep was polled after its manual engine's shutdown: {cause}"
+        );
+        // Shutdown waits for the pool's tasks, and so would wait for this whole sleep.
+        let holds_shutdown = is_engine_thread() && !self.shared().is_forked();
+        assert!(
+            !holds_shutdown,
+            "a task waited for a sleep during its engine's shutdown: {cause}"
         );
         let global = &global().shared;
         assert!(

@@ -60,8 +60,8 @@ pub(crate) use panic::{OnPanic, Panic, contain, discard};
 pub(crate) use port::{Adopted, PortRef, PortState, Runtime, Traits};
 pub(crate) use routes::Routes;
 pub(crate) use shard::driver::Driver;
-pub(crate) use shard::mark_engine_thread;
 pub(crate) use shard::wakeup::{MAINTENANCE_PERIOD, Park};
+pub(crate) use shard::{is_engine_thread, mark_engine_thread};
 pub(crate) use shared::Shared;
 pub(crate) use shutdown::{Leftover, Phase, Threads, shut_down};
 #[cfg(shardwheel_loom)]

@@ -13,11 +13,13 @@ const SPIKE: u64 = 200_000;
 
 type Value = [u64; 4];
 
+/// Takes a value that is due. The queue may yield first, while it sorts.
 fn pop(queue: &mut DelayQueue<Value>) -> Option<Value> {
-    match queue.poll_expired(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => value,
+    let mut cx = Context::from_waker(Waker::noop());
+    (0..SPIKE).find_map(|_| match queue.poll_expired(&mut cx) {
+        Poll::Ready(value) => Some(value),
         Poll::Pending => None,
-    }
+    })?
 }
 
 #[test]

@@ -56,7 +56,9 @@ fn zero_delays_wait_for_no_tick_on_the_real_clock() {
     let engine = Engine::builder().tick(HOUR).build().unwrap();
     let (timer, threads) = (engine.timer(), Log::new());
     for _ in 0..1000 {
-        assert!(poll(&mut timer.sleep(ZERO)).is_ready());
+        // Now and then one yields first.
+        let mut sleep = timer.sleep(ZERO);
+        assert!(poll(&mut sleep).is_ready() || poll(&mut sleep).is_ready());
         timer.schedule(ZERO, threads.record(thread_name)).unwrap();
         assert_ne!(threads.next(), thread_name());
     }

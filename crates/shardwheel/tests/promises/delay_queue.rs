@@ -26,10 +26,14 @@ impl Consumer {
 
     fn drain(&mut self) -> Vec<u64> {
         let mut values = Vec::new();
-        while let Poll::Ready(Some(value)) = self.poll() {
-            values.push(value);
+        loop {
+            match self.poll() {
+                Poll::Ready(Some(value)) => values.push(value),
+                // It has yielded, with more to sort.
+                Poll::Pending if !self.waiter.wakes.take().is_empty() => {}
+                _ => return values,
+            }
         }
-        values
     }
 
     /// Advances by `millis`, and then drains as a real task would: only if it has been woken.

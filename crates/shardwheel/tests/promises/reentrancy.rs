@@ -65,7 +65,7 @@ fn a_waker_can_reset_its_own_sleep() {
     own.push(armed(&sim.timer, ms(1), move || {
         mark();
         let mut sleep = inside.next();
-        sleep.reset_after(ZERO);
+        sleep.reset_after(ms(1));
         inside.push(sleep);
     }));
     assert_eq!(sim.run(ms(3)), [1, 2, 3].map(ms));

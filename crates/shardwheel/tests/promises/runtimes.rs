@@ -126,8 +126,9 @@ fn a_runtime_and_an_engine_can_stop_in_either_order() {
     on_thread(|| {
         let (engine, drops) = (Engine::new().unwrap(), Counter::new());
         let [stopped_first, stopped_last] = [current_thread(), current_thread()];
+        let (start, delay) = (Instant::now(), ms(50));
         let [_, survivor] = [&stopped_first, &stopped_last].map(|runtime| {
-            let (sleep, token) = (engine.timer().sleep(HOUR), drops.token());
+            let (sleep, token) = (engine.timer().sleep(delay), drops.token());
             let task = runtime.spawn(async move { (sleep.await, token) });
             runtime.block_on(tokio::task::yield_now());
             task
@@ -135,7 +136,7 @@ fn a_runtime_and_an_engine_can_stop_in_either_order() {
         drop(stopped_first);
         assert_eq!(drops.count(), 1);
         drop(engine);
-        let error = stopped_last.block_on(survivor).err().unwrap();
-        assert_mentions(message_of(error.into_panic()), &["shutdown"]);
+        assert!(stopped_last.block_on(survivor).is_ok());
+        assert!(start.elapsed() >= delay);
     });
 }

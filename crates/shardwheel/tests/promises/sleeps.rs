@@ -148,7 +148,6 @@ fn assert_shut_down(sleep: &mut Sleep) {
         panic!("{sleep:?} did not report the shutdown");
     };
     assert_mentions(error, &["shut down"]);
-    assert_mentions(panic_of(|| poll(sleep)), &["shutdown"]);
     assert!(!sleep.is_elapsed());
 }
 
@@ -168,7 +167,11 @@ fn shutdown_wakes_a_pending_sleep_and_releases_its_waker() {
         assert_shut_down(sleep);
         sleep.reset_after(ZERO);
         assert_shut_down(sleep);
+        sleep.reset_after(HOUR);
     }
+    // Awaiting goes on in real time, which a manual clock does not keep.
+    assert!(poll(&mut sleeps[0]).is_pending());
+    assert_mentions(panic_of(|| poll(&mut sleeps[2])), &["shutdown"]);
 }
 
 #[test]

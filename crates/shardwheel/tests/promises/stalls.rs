@@ -145,18 +145,19 @@ fn timeouts_fire_on_an_executor_that_never_catches_up() {
 }
 
 #[test]
-fn on_a_port_a_late_timeout_waits_for_one_more_turn_of_the_loop() {
+fn on_a_port_a_late_timeout_waits_for_more_turns_of_the_loop() {
     let engine = Engine::new().unwrap();
     let (mut port, waiter) = (engine.timer().port(), Waiter::new());
-    let mut late = port.timer().timeout(ms(200), pending::<()>());
+    let mut late = port.timer().timeout(ms(50), pending::<()>());
     assert!(waiter.poll(&mut late).is_pending());
-    for turn in 1..=2 {
-        pass(Instant::now() + ms(250));
+    // A loop that is always late gets five.
+    for turn in 1..=5 {
+        pass(Instant::now() + ms(60));
         assert!(waiter.poll(&mut late).is_pending());
         eventually("the port wakes it", || port.run_due(1) == 1);
         // The first poll yields, and the second decides.
         assert!(waiter.poll(&mut late).is_pending());
-        assert_eq!(waiter.poll(&mut late).is_ready(), turn == 2);
+        assert_eq!(waiter.poll(&mut late).is_ready(), turn == 5);
     }
 }
 

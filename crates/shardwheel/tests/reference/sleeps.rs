@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use shardwheel::{Interval, Sleep, Timeout, Timer};
 
-use crate::clock::{Clock, Deadline, Due, Source, Time, nanos, stride};
+use crate::clock::{Clock, Deadline, Due, Time, nanos, stride};
 use crate::port::Delivery;
 use crate::script::{SleepOp, When};
 use crate::wakes::Wakes;
@@ -27,9 +27,8 @@ struct Sleeper {
     waker: Option<usize>,
     due: Option<Due>,
     port: Option<Delivery>,
-    /// Its port has been dropped. Until the engine notices, it may still wait to be woken when an
-    /// ordinary sleep would be ready.
-    is_orphan: bool,
+    /// It was pending at its last poll, or has been armed by a reset since.
+    is_waiting: bool,
 }
 
 #[derive(Default)]
@@ -95,7 +94,7 @@ impl Sleeps {
             waker: None,
             due: None,
             port: Delivery::of_new(clock),
-            is_orphan: clock.chosen == Source::DroppedPort,
+            is_waiting: false,
         });
     }
 
@@ -114,10 +113,14 @@ impl Sleeps {
         (self.all.iter_mut()).filter_map(|it| Some((it.due?.tick, it.port.as_mut()?)))
     }
 
-    pub fn port_dropped(&mut self, clock: &Clock) {
+    /// Each sleep that was armed on it is woken, so that its next poll arms it on the engine.
+    pub fn port_dropped(&mut self) {
         for it in self.all.iter_mut().filter(|it| it.port.is_some()) {
-            it.is_orphan = true;
-            (it.port, it.due) = (None, it.due.map(|due| clock.on(due.tick)));
+            if let Some(waker) = it.waker.take() {
+                let wakes = it.wakers[waker].take().len();
+                assert!((usize::from(it.due.is_some())..=1).contains(&wakes));
+            }
+            (it.port, it.due) = (None, None);
         }
     }
 
@@ -132,7 +135,7 @@ impl Sleeps {
                         let now = clock.time(woken);
                         Delivery::check_fire(sleeper.port, due, &Clock { now, ..*clock });
                         self.fired += 1;
-                        sleeper.elapsed = true;
+                        sleeper.elapsed |= sleeper.is_waiting;
                     }
                 }
                 let held = sleeper.waker == Some(index) && !clock.stopped;
@@ -161,7 +164,7 @@ impl Sleeper {
             Poll::Pending => {
                 assert!(!clock.stopped && !self.elapsed, "it should be ready");
                 if self.waker != Some(waker) {
-                    let must_wait = self.due.is_some() && (self.port.is_some() || self.is_orphan);
+                    let must_wait = self.due.is_some() && self.port.is_some();
                     assert!(!reached || must_wait, "a reached deadline was armed");
                     self.waker = Some(waker);
                     self.arm(clock);
@@ -175,9 +178,11 @@ impl Sleeper {
                         self.port.and(self.due).is_none(),
                         "it did not wait for its port"
                     );
-                    self.disarm();
-                    self.elapsed = true;
+                    if self.waker != Some(waker) {
+                        self.disarm();
+                    }
                 }
+                (self.elapsed, self.is_waiting) = (true, false);
                 if let Some(tick) = tick {
                     assert_eq!(clock.time(tick), self.deadline);
                     self.after_tick(clock);
@@ -196,17 +201,10 @@ impl Sleeper {
             deadline => clock.ceil(deadline),
         };
         let next = self.deadline + stride(missed, period, (self.deadline, tick), clock.now);
-        if next <= clock.now {
-            self.disarm();
-        }
         self.retime(next, clock);
     }
 
     fn reset(&mut self, mut deadline: Deadline, clock: &Clock) {
-        if self.is_orphan && clock.exact(deadline) <= clock.now {
-            // The reference could not tell whether an interval was then ready.
-            return;
-        }
         match (&mut self.real, deadline) {
             (Real::Sleep(sleep), Deadline::After(delay)) => sleep.reset_after(delay),
             (Real::Sleep(sleep), Deadline::At(instant)) => sleep.reset(instant),
@@ -230,8 +228,12 @@ impl Sleeper {
         if self.waker.is_none() || clock.stopped {
             return self.disarm();
         }
-        self.elapsed = deadline <= clock.now && self.port.is_none();
-        self.arm(clock);
+        let is_reached = deadline <= clock.now;
+        self.elapsed = is_reached && self.is_waiting && self.port.is_none();
+        if self.is_waiting || !is_reached {
+            self.arm(clock);
+            self.is_waiting = !self.elapsed;
+        }
     }
 
     fn arm(&mut self, clock: &Clock) {
@@ -241,9 +243,11 @@ impl Sleeper {
             clock.on(clock.ceil(self.deadline))
         });
         self.port = self.port.and(Some(Delivery::Posted));
+        self.is_waiting = true;
     }
 
     fn disarm(&mut self) {
         (self.waker, self.due, self.elapsed) = (None, None, false);
+        self.is_waiting = false;
     }
 }

@@ -297,7 +297,7 @@ impl World {
             self.clock.chosen = Source::DroppedPort;
         }
         self.tasks.port_dropped(&self.clock);
-        self.sleeps.port_dropped(&self.clock);
+        self.sleeps.port_dropped();
         self.check();
     }
 

@@ -42,6 +42,10 @@ pub(crate) fn mark_engine_thread() {
     IS_ENGINE_THREAD.set(true);
 }
 
+pub(crate) fn is_engine_thread() -> bool {
+    IS_ENGINE_THREAD.get()
+}
+
 /// The pause for an engine that has this many entries in queues, and in its worker's hands.
 fn pause(queued: u64, in_hand: u64) -> Option<Duration> {
     let cost = |entries| Duration::from_nanos(entries * NANOS_EACH);
