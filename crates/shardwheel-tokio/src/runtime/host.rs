@@ -80,6 +80,12 @@ impl Link {
         }
     }
 
+    /// Given that its port has stopped: whether `current` is this runtime, and needs threads that
+    /// have gone, as they have in the child of a `fork`.
+    pub(super) fn has_lost_threads(&self, current: &Handle) -> bool {
+        current.id() == self.id && current.runtime_flavor() != RuntimeFlavor::CurrentThread
+    }
+
     /// Whether the runtime has shut down with no alarm set. If so it cancels a new task at once.
     pub(super) fn has_ended_unseen(&self) -> bool {
         let Some(handle) = self.handle().filter(|_| self.can_pause) else {

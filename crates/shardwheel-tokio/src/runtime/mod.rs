@@ -91,7 +91,8 @@ fn other_than(own: &Arc<Link>, waker: &Waker) -> Option<Timer> {
     let runtime = is_known.then(latest).flatten().or_else(|| {
         let handle = Handle::try_current().ok()?;
         let runtime = find(handle.id()).or_else(|| {
-            (TIMERLESS.get() != Some(handle.id())).then_some(())?;
+            (TIMERLESS.get() != Some(handle.id()) && !own.has_lost_threads(&handle))
+                .then_some(())?;
             let opened = catch_unwind(AssertUnwindSafe(|| open(&handle)));
             opened
                 .inspect_err(|_| TIMERLESS.set(Some(handle.id())))

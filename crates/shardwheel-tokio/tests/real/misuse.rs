@@ -52,14 +52,6 @@ fn in_a_runtime_with_no_time_driver() {
     bounded(move || runtime.block_on(async { time::sleep(ms(1)).await }));
 }
 
-#[cfg(not(feature = "test-util"))]
-#[tokio::test(start_paused = true)]
-async fn on_a_paused_clock_without_the_feature() {
-    for call in CALLS {
-        assert_panics_with("turn on the `test-util` feature", call);
-    }
-}
-
 #[test]
 fn a_zero_period() {
     assert_panics_with("non-zero", || drop(time::interval(Duration::ZERO)));

@@ -174,8 +174,10 @@ fn a_late_poll_sorts_a_few_thousand_values_and_then_yields() {
     it.sim.advance(2 * HOUR);
     let (mut yields, mut out) = (0, Vec::new());
     while !it.queue.is_empty() {
-        out.extend(it.drain());
-        yields += it.waiter.wakes.take().len();
+        match it.poll() {
+            Poll::Ready(value) => out.extend(value),
+            Poll::Pending => yields += it.waiter.wakes.take().len(),
+        }
     }
     assert!(out.len() == 100_000 && out.is_sorted());
     assert!(yields >= 100_000 / 8192, "{yields}");

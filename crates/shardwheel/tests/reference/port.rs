@@ -13,10 +13,12 @@ use crate::wakes::Wakes;
 pub enum Delivery {
     /// It was made in the `run_due` in progress, and must wait for the next.
     HeldBack { was_reset: bool },
-    /// The worker may have to act before the port can have it.
+    /// It has been given a new deadline, which the port may hear of only in its next call.
     Posted,
     /// Once it is due, the next `run_due` must fire it, in tick order.
     Certain,
+    /// As `Certain`, but its tick was over when it was made, so it may fire among later ones.
+    Overdue,
 }
 
 impl Delivery {
@@ -29,10 +31,18 @@ impl Delivery {
         (clock.chosen == Source::Port).then_some(delivery)
     }
 
+    /// For a task that has just been made for `tick`.
+    pub fn for_tick(self, tick: Time, clock: &Clock) -> Self {
+        match self {
+            Self::Certain if tick + clock.tick <= clock.now => Self::Overdue,
+            other => other,
+        }
+    }
+
     pub fn after_reset(self) -> Self {
         match self {
             Self::HeldBack { .. } => Self::HeldBack { was_reset: true },
-            Self::Posted | Self::Certain => Self::Posted,
+            Self::Posted | Self::Certain | Self::Overdue => Self::Posted,
         }
     }
 

@@ -178,7 +178,7 @@ impl Tasks {
             state: State::Pending,
             due,
             cadence,
-            port: Delivery::of_new(clock),
+            port: Delivery::of_new(clock).map(|it| it.for_tick(due.tick, clock)),
         });
     }
 

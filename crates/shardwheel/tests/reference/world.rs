@@ -199,7 +199,8 @@ fn run(world: &Mutex<World>, index: usize, body: &Body) -> ControlFlow<()> {
     let world = &mut *guard;
     world.follow_clock();
     if let Some(tick) = world.tasks.start(index, &world.clock) {
-        let is_first = world.first_certain().is_none_or(|it| it >= tick);
+        let is_before = |it: (Time, &mut Delivery)| *it.1 == Delivery::Certain && it.0 < tick;
+        let is_first = !world.on_port().any(is_before);
         assert!(is_first, "the port left tick order");
     }
     world.runs += 1;
@@ -267,7 +268,8 @@ impl World {
 
     /// The first tick on which the port is bound to fire something.
     fn first_certain(&mut self) -> Option<Time> {
-        let certain = self.on_port().filter(|it| *it.1 == Delivery::Certain);
+        let is_certain = |it: &Delivery| matches!(it, Delivery::Certain | Delivery::Overdue);
+        let certain = self.on_port().filter(|it| is_certain(it.1));
         certain.map(|it| it.0).min()
     }
 

@@ -253,8 +253,15 @@ fn peeking_at_every_step_does_not_search_a_long_slot_every_time() {
     let (mut wheel, mut random) = (wheel_of(64, 1), fastrand::Rng::with_seed(1));
     let (mut steps, mut out) = (0, Vec::new());
     let mut peek = |wheel: &Wheel<_>| {
-        let slots = wheel.rings.first_slots();
-        steps += slots.map(|it| it.contents.search_len()).sum::<u32>();
+        // A slot is searched unless a lower level has a value before its earliest.
+        let mut first = u64::MAX;
+        for slot in wheel.rings.first_slots() {
+            if slot.earliest <= first {
+                steps += slot.contents.search_len();
+                let found = slot.contents.earliest(&wheel.nodes, &wheel.ticks);
+                first = first.min(found.unwrap().0);
+            }
+        }
         wheel.peek()
     };
     // All of these ticks are in one slot.
