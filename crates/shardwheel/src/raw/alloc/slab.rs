@@ -19,7 +19,9 @@ use super::stack::{IndexStack, MAX_INDEX};
 use crate::metrics::ShardGauges;
 use crate::raw::Shared;
 use crate::raw::entry::{EntryKey, Free, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit};
-use crate::sync::{Arc, AtomicPtr, AtomicU32, Directory, Gauge, MODEL, Relaxed};
+use crate::sync::{
+    Acquire, Arc, AtomicPtr, AtomicU32, Directory, Gauge, MODEL, Relaxed, Release, fence,
+};
 
 /// In `Slab::len`: no more slots may be added.
 const CLOSED: u32 = 1 << 31;
@@ -145,7 +147,12 @@ impl Slab {
                 Taken::Nothing => {}
             }
         }
-        self.grow(shared, most)
+        let grown = self.grow(shared, most);
+        if grown.is_none() {
+            // Pairs with `sweep`, so that the caller finds the phase that explains the refusal.
+            fence(Acquire);
+        }
+        grown
     }
 
     fn grow(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
@@ -251,7 +258,7 @@ impl Slab {
     /// [`Self::orphan`] has not been called, and is not until this returns. If any kind is kept,
     /// nor is [`Self::vacate`] called meanwhile.
     pub(in crate::raw) unsafe fn sweep(&self, kept: &[Kind], mut found: impl FnMut(Swept)) {
-        for index in 0..self.len.fetch_or(CLOSED, Relaxed) & !CLOSED {
+        for index in 0..self.len.fetch_or(CLOSED, Release) & !CLOSED {
             let slot = self.slots.ensure(index as usize);
             for offset in 0..slot.state.sweep(kept.is_empty()).unwrap_or(0) {
                 // SAFETY: only `orphan` frees a frozen page, and only `vacate` any other.

@@ -25,7 +25,7 @@ pub(crate) use runner::PortRef;
 use super::shard::wakeup::Urgency;
 use super::{Phase, Shared, contain, discard};
 use crate::clock::Nanos;
-use crate::sync::{Acquire, Arc, AtomicU64, Gauge, Mutex, Relaxed, Release, RwLock, fence};
+use crate::sync::{Acquire, Arc, AtomicU64, Gauge, Mutex, Relaxed, Release, RwLock, SeqCst, fence};
 
 /// What a port asks of the async runtime that hosts it, from inside a caller's call.
 pub(crate) trait Runtime: Send + Sync {
@@ -83,12 +83,11 @@ impl PortState {
     /// fired. It is `i64::MAX` once the port has stopped, since then any may have been ended.
     #[inline]
     pub(crate) fn passed(&self) -> i64 {
-        // Loom cannot see this pair: it orders the loop's look at its sockets before a timeout.
+        // Pairs with `pass`, to order the loop's look at its sockets before a timeout.
         (self.passed.load(Acquire) as i64).wrapping_sub(1)
     }
 
     fn pass(&self, time: Nanos) {
-        // Loom cannot see this: see `passed`.
         self.passed.fetch_max(time.0 + 1, Release);
     }
 
@@ -117,23 +116,22 @@ impl PortState {
 
     /// Rouses whoever runs `shared`, which is this port's set. False if that could not be done.
     pub(super) fn wake(&self, shared: &Shared) -> bool {
-        // The caller has just read the parker. If the park that it read is that of the worker which
-        // adopted the port, this fence and the one in that worker's `begin_pass` show the phase.
-        fence(Acquire);
-        if shared.has_reached(Phase::Dropped) {
-            self.engine.alert(0, Urgency::Now);
-            return true;
-        }
         let wake = || {
             let waker = self.waker.try_read();
             waker.is_ok_and(|waker| waker.as_ref().map(Waker::wake_by_ref).is_some())
         };
         // The timer is armed, so its caller must get its handle whatever the waker does.
-        let is_woken = contain(&self.engine, &mut discard, wake) == Some(true);
-        if shared.has_reached(Phase::Dropped) {
-            self.forget_waker();
+        let is_woken = !shared.has_reached(Phase::Dropped)
+            && contain(&self.engine, &mut discard, wake) == Some(true);
+        // Pairs with the fence in `abandon`: either that finds the waker free, or this finds the
+        // phase. It finds it too if the park that the caller has just read is the adopter's.
+        fence(SeqCst);
+        if !shared.has_reached(Phase::Dropped) {
+            return is_woken;
         }
-        is_woken
+        self.forget_waker();
+        self.engine.alert(0, Urgency::Now);
+        true
     }
 
     /// Drops the owner's waker. A producer that is using it just now does so afterwards.

@@ -19,7 +19,7 @@ use crate::raw::shard::driver::{Driver, EXPIRY_STEP, MAIL_STEP};
 use crate::raw::shard::wakeup::{Park, ParkPlanner, Urgency};
 use crate::raw::shutdown::{self, Harvest};
 use crate::raw::{DueTask, Fired, Panic, Phase, Shared};
-use crate::sync::{Arc, AtomicU64, Mutex, Relaxed, RwLock, lock};
+use crate::sync::{Arc, AtomicU64, Mutex, Relaxed, RwLock, SeqCst, fence, lock};
 
 /// The most steps of cascading and of maintenance that one plan does for a shard.
 const CHORES: usize = 16;
@@ -196,6 +196,8 @@ impl PortRef {
             return mem::forget(left_over);
         }
         self.0.enter(Phase::Dropped);
+        // Pairs with the fence in `PortState::wake`.
+        fence(SeqCst);
         self.state().forget_waker();
         let mut left_over = Some(left_over);
         self.with(|shards| {
