@@ -1,7 +1,7 @@
 //! A model of each atomic protocol, on the real code. Run them with `cargo loom`.
 //!
-//! Only the models in `ids` and `reclaim`, and shutdown's last step, pin the epoch. So in all the
-//! others no pin's fence can hide a missing ordering.
+//! Only a cancel by id, the freeing of pages, and the closing of an engine or a port pin the epoch.
+//! So elsewhere no pin's fence can hide a missing ordering.
 
 #[cfg(not(shardwheel_loom))]
 const _: () = assert!(
@@ -9,6 +9,12 @@ const _: () = assert!(
     "RUSTFLAGS has replaced the flags of `cargo loom`, so no model would run: unset it"
 );
 
+#[cfg(shardwheel_loom)]
+mod async_task;
+#[cfg(shardwheel_loom)]
+mod dropped_ports;
+#[cfg(shardwheel_loom)]
+mod hosted;
 #[cfg(shardwheel_loom)]
 mod ids;
 #[cfg(shardwheel_loom)]
@@ -21,6 +27,8 @@ mod ports;
 mod reclaim;
 #[cfg(shardwheel_loom)]
 mod repeats;
+#[cfg(shardwheel_loom)]
+mod runtime;
 #[cfg(shardwheel_loom)]
 mod shard_cache;
 #[cfg(shardwheel_loom)]

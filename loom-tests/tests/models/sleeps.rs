@@ -1,81 +1,13 @@
 //! A sleep's poll, change of waker, reset and drop, against firing and shutdown.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, SeqCst};
-use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
+use std::task::Poll;
 
-use loom::cell::UnsafeCell;
-use loom::sync::atomic::AtomicUsize;
+use shardwheel::Sleep;
 use shardwheel::model::Crank;
-use shardwheel::{ShutDown, Sleep};
 
+use crate::async_task::Task;
 use crate::support::{World, check, ms, spawn};
-
-/// A task whose waker counts its wakes and its live clones.
-struct Task {
-    wakes: AtomicUsize,
-    clones: AtomicUsize,
-    /// A wake reads it and the last drop writes it, so loom checks that they are ordered.
-    memory: UnsafeCell<()>,
-}
-
-// SAFETY: loom checks every use of the cell.
-unsafe impl Sync for Task {}
-
-fn task<'a>(data: *const ()) -> &'a Task {
-    // SAFETY: each model keeps its tasks until their wakers are gone.
-    unsafe { &*data.cast() }
-}
-
-static TABLE: RawWakerVTable = RawWakerVTable::new(
-    |data| {
-        task(data).clones.fetch_add(1, AcqRel);
-        RawWaker::new(data, &TABLE)
-    },
-    |_| unreachable!("the engine wakes by reference"),
-    |data| {
-        _ = task(data)
-            .memory
-            .with(|_| task(data).wakes.fetch_add(1, SeqCst))
-    },
-    |data| {
-        if task(data).clones.load(SeqCst) == 1 {
-            task(data).memory.with_mut(|_| ());
-        }
-        task(data).clones.fetch_sub(1, AcqRel);
-    },
-);
-
-impl Task {
-    fn new() -> Arc<Self> {
-        Arc::new(Self {
-            wakes: 0.into(),
-            clones: 0.into(),
-            memory: UnsafeCell::new(()),
-        })
-    }
-
-    fn poll(&self, sleep: &mut Sleep) -> Poll<Result<(), ShutDown>> {
-        // SAFETY: the table's functions are sound while `self` lives. This one is never dropped.
-        let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &TABLE) };
-        sleep.poll_elapsed(&mut Context::from_waker(&std::mem::ManuallyDrop::new(
-            waker,
-        )))
-    }
-
-    fn wakes(&self) -> usize {
-        self.wakes.load(SeqCst)
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        assert!(
-            std::thread::panicking() || self.clones.load(SeqCst) == 0,
-            "a waker leaked"
-        );
-    }
-}
 
 /// A sleep that has been polled and filed for 10 ms.
 fn armed() -> (World, Crank, Arc<Task>, Sleep) {
@@ -158,7 +90,7 @@ fn a_drop_and_the_entrys_reuse_race_firing() {
         });
         world.pump(&mut crank, 0);
         probe.assert_ended(true);
-        assert_eq!(task.clones.load(SeqCst), 0);
+        assert_eq!(task.clones(), 0);
         world.finish([crank]);
         task.wakes()
     });
@@ -176,7 +108,7 @@ fn a_reset_and_then_shutdown_race_firing() {
         });
         assert!(task.wakes() > waiting, "left hanging");
         assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
-        assert_eq!(task.clones.load(SeqCst), 0);
+        assert_eq!(task.clones(), 0);
         crank.close();
         pages.release();
         drop(sleep);

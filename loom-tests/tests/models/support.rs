@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use loom::cell::UnsafeCell;
-use shardwheel::TimerHandle;
 use shardwheel::model::{self, Crank, Rig};
+use shardwheel::{Timer, TimerHandle};
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -54,6 +54,24 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Th
         result
     });
     Thread(thread.unwrap())
+}
+
+/// As [`spawn`], for a thread that has used `timer` before.
+pub fn spawn_on<T: Send + 'static>(
+    timer: &Timer,
+    body: impl FnOnce(&Timer) -> T + Send + 'static,
+) -> Thread<T> {
+    let timer = timer.clone();
+    spawn(move || {
+        atomically(|| drop(timer.sleep(Duration::MAX)));
+        body(&timer)
+    })
+}
+
+/// Schedules a task that reports to a new probe.
+pub fn schedule(timer: &Timer, millis: u64) -> (TimerHandle, Probe) {
+    let probe = Probe::default();
+    (timer.schedule(ms(millis), probe.task()).unwrap(), probe)
 }
 
 impl<T> Thread<T> {
@@ -103,13 +121,8 @@ impl World {
         })
     }
 
-    /// Schedules a task that reports to a new probe.
     pub fn schedule(&self, millis: u64) -> (TimerHandle, Probe) {
-        let probe = Probe::default();
-        (
-            self.timer.schedule(ms(millis), probe.task()).unwrap(),
-            probe,
-        )
+        schedule(&self.timer, millis)
     }
 
     /// A task that the worker has filed for 10 ms, at the moment it comes due.
@@ -124,6 +137,14 @@ impl World {
     pub fn pump(&self, crank: &mut Crank, millis: u64) {
         self.advance(ms(millis));
         for job in self.turn(crank) {
+            self.run_out(job);
+        }
+    }
+
+    /// As [`Self::pump`], for the dropped ports.
+    pub fn tend(&self, wards: &mut model::Wards, millis: u64) {
+        self.advance(ms(millis));
+        for job in self.turn_wards(wards) {
             self.run_out(job);
         }
     }

@@ -114,23 +114,20 @@ fn emptying_a_page_races_going_to_sleep() {
 fn a_sleeping_worker_is_unparked_for_each_timer_and_for_shutdown() {
     check(2, &[()], || {
         let ((world, crank), latch) = (World::new(), Latch::default());
-        let (mut sleep, waker) = (
-            world.timer.sleep(ms(50)),
-            Waker::from(Arc::new(latch.clone())),
-        );
-        assert!(
-            sleep
-                .poll_elapsed(&mut Context::from_waker(&waker))
-                .is_pending()
-        );
+        let waker = Waker::from(Arc::new(latch.clone()));
+        let mut sleeps = [(); 2].map(|()| world.timer.sleep(ms(50)));
+        for sleep in &mut sleeps {
+            let poll = sleep.poll_elapsed(&mut Context::from_waker(&waker));
+            assert!(poll.is_pending());
+        }
         let worker = world.worker(crank);
         let worker = spawn(|| worker.run());
-        for round in 1..=2 {
+        for (sleep, round) in sleeps.iter_mut().zip(1..) {
             sleep.reset_after(ms(0));
             latch.wait(round);
         }
         world.shut_down(|| worker.join());
-        drop(sleep);
+        drop(sleeps);
         world.assert_empty();
     });
 }

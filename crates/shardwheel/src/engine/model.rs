@@ -14,8 +14,8 @@ use crate::executor::{Job, Pool, Runner, Supervisor};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
-    self, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes, Shared,
-    SweptPages,
+    self, Adopted, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes,
+    Shared, SweptPages,
 };
 use crate::sync::Arc;
 use crate::timer::Timer;
@@ -36,6 +36,10 @@ pub struct Rig {
 
 /// A shard's wheel, to turn by hand.
 pub struct Crank(Driver);
+
+/// The dropped ports that the first worker would run, to turn by hand.
+#[derive(Default)]
+pub struct Wards(Adopted);
 
 /// A job that has not reached a pool.
 pub struct Loose(DueTask);
@@ -97,6 +101,13 @@ impl Rig {
         let (shared, mut fired) = (&self.timer.shared, Fired::default());
         assert!(!driver.pass(&mut fired), "a model has little work");
         fired.wake(shared, &mut fail);
+        fired.jobs.into_iter().map(Loose).collect()
+    }
+
+    /// As [`Self::turn`], for every port that has been dropped.
+    pub fn turn_wards(&self, Wards(adopted): &mut Wards) -> Vec<Loose> {
+        let mut fired = Fired::default();
+        while adopted.pass(&self.timer.shared, &mut fired, &mut fail) {}
         fired.jobs.into_iter().map(Loose).collect()
     }
 

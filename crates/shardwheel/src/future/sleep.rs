@@ -22,7 +22,7 @@ use crate::raw::{
     GiveUp, Owner, Phase, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
     is_engine_thread,
 };
-use crate::sync::Arc;
+use crate::sync::{Arc, MODEL};
 use crate::timer::Timer;
 
 /// How many sleeps in a row may be ready at their first poll, before one yields.
@@ -251,14 +251,14 @@ impl State {
     ///
     /// A needless wake costs as much as tens of resets save. With a limit of a quarter of the wait,
     /// it comes only to a connection that has been quiet for the other three. A test that moves
-    /// the clock could see it, so there the entry always moves.
+    /// the clock could see it, so there the entry always moves, except under loom.
     #[inline(always)]
     fn postpone(&mut self, deadline: i64, passed: i64) -> bool {
         let limit = (self.time.saturating_sub(passed) / 4).min(u32::MAX.into());
         let by = deadline - self.time;
         let may = self.stage == Stage::Waiting
             && (0..limit).contains(&by)
-            && self.set.shared().clock.is_system();
+            && (self.set.shared().clock.is_system() || MODEL);
         if may {
             self.postponed = by as u32;
         }

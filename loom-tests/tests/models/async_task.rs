@@ -1,0 +1,80 @@
+//! A stand-in for the task that polls a sleep.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::AtomicUsize;
+use shardwheel::{ShutDown, Sleep};
+
+/// A task whose waker counts its wakes and its live clones.
+pub struct Task {
+    wakes: AtomicUsize,
+    clones: AtomicUsize,
+    /// A wake reads it and the last drop writes it, so loom checks that they are ordered.
+    memory: UnsafeCell<()>,
+}
+
+// SAFETY: loom checks every use of the cell.
+unsafe impl Sync for Task {}
+
+fn task<'a>(data: *const ()) -> &'a Task {
+    // SAFETY: each model keeps its tasks until their wakers are gone.
+    unsafe { &*data.cast() }
+}
+
+pub static TABLE: RawWakerVTable = RawWakerVTable::new(
+    |data| {
+        task(data).clones.fetch_add(1, AcqRel);
+        RawWaker::new(data, &TABLE)
+    },
+    |_| unreachable!("the engine wakes by reference"),
+    |data| {
+        _ = task(data)
+            .memory
+            .with(|_| task(data).wakes.fetch_add(1, SeqCst))
+    },
+    |data| {
+        if task(data).clones.load(SeqCst) == 1 {
+            task(data).memory.with_mut(|_| ());
+        }
+        task(data).clones.fetch_sub(1, AcqRel);
+    },
+);
+
+impl Task {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            wakes: 0.into(),
+            clones: 0.into(),
+            memory: UnsafeCell::new(()),
+        })
+    }
+
+    pub fn poll(&self, sleep: &mut Sleep) -> Poll<Result<(), ShutDown>> {
+        // SAFETY: the table's functions are sound while `self` lives. This one is never dropped.
+        let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &TABLE) };
+        sleep.poll_elapsed(&mut Context::from_waker(&std::mem::ManuallyDrop::new(
+            waker,
+        )))
+    }
+
+    /// As an executor would, this acquires what was done before each wake that it counts.
+    pub fn wakes(&self) -> usize {
+        self.wakes.load(SeqCst)
+    }
+
+    pub fn clones(&self) -> usize {
+        self.clones.load(SeqCst)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        assert!(
+            std::thread::panicking() || self.clones.load(SeqCst) == 0,
+            "a waker leaked"
+        );
+    }
+}

@@ -1,0 +1,273 @@
+//! A port that a runtime runs: its lock, its alarm, its task of closures, and its sleeps.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use loom::cell::UnsafeCell;
+use shardwheel::model::{Crank, Wards};
+use shardwheel::{HostedPort, Sleep};
+
+use crate::async_task::Task;
+use crate::runtime::Runtime;
+use crate::support::{Thread, World, check, ms, schedule, spawn, spawn_on};
+
+fn open() -> (World, Crank, Runtime, HostedPort) {
+    let (world, crank) = World::new();
+    let (runtime, port) = Runtime::open(&world, 1);
+    (world, crank, runtime, port)
+}
+
+/// Calls `act` on a thread of the runtime's.
+fn on_runtime(runtime: &Runtime, port: &HostedPort, act: fn(&Runtime)) -> Thread<()> {
+    let runtime = runtime.clone();
+    spawn_on(port.timer(), move |_| act(&runtime))
+}
+
+fn finish(world: &World, crank: Crank, port: HostedPort) {
+    drop(port);
+    world.finish([crank]);
+}
+
+/// Whoever finds the lock taken leaves the alarm to its holder.
+#[test]
+fn two_producers_race_to_move_the_alarm() {
+    check(2, &[()], || {
+        let (world, crank, runtime, port) = open();
+        let [(early, first), (late, second)] = [(); 2].map(|()| schedule(port.timer(), 9));
+        let other = spawn_on(port.timer(), move |_| assert!(late.reset(ms(3))));
+        assert!(early.reset(ms(2)));
+        other.join();
+        for (millis, runs) in [(1, [0, 0]), (2, [1, 0]), (3, [1, 1])] {
+            runtime.run_to(&world, millis);
+            assert_eq!([first.runs(), second.runs()], runs);
+        }
+        drop(early);
+        finish(&world, crank, port);
+    });
+}
+
+/// The ring may find a producer holding the lock, with the old alarm just checked.
+#[test]
+fn a_ring_races_a_producer() {
+    check(2, &[()], || {
+        let (world, crank, runtime, port) = open();
+        let (due, (handle, later)) = (schedule(port.timer(), 2).1, schedule(port.timer(), 9));
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
+        assert!(handle.reset(ms(1)));
+        ring.join();
+        runtime.run_tasks();
+        assert_eq!([due.runs(), later.runs()], [1, 0]);
+        runtime.run_to(&world, 3);
+        later.assert_ended(true);
+        drop(handle);
+        finish(&world, crank, port);
+    });
+}
+
+/// The ring comes as soon as the alarm is set, while the producer that set it has the lock.
+#[test]
+fn a_ring_races_the_setting_of_its_alarm() {
+    check(3, &[()], || {
+        let (world, crank, runtime, port) = open();
+        let (handle, probe) = schedule(port.timer(), 9);
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
+        assert!(handle.reset(ms(0)));
+        ring.join();
+        runtime.run_tasks();
+        probe.assert_ended(true);
+        drop(handle);
+        finish(&world, crank, port);
+    });
+}
+
+#[test]
+fn a_ring_races_the_end_of_the_task_that_runs_closures() {
+    check(3, &[()], || {
+        let (world, crank, runtime, port) = open();
+        let probes = [1, 2].map(|millis| schedule(port.timer(), millis).1);
+        world.advance(ms(2));
+        runtime.reach(1);
+        let task = on_runtime(&runtime, &port, Runtime::run_tasks);
+        runtime.reach(2);
+        task.join();
+        runtime.run_tasks();
+        probes.iter().for_each(|probe| probe.assert_ended(true));
+        finish(&world, crank, port);
+    });
+}
+
+/// The runtime's ticks are longer than the engine's, so a worker rings the alarm.
+#[test]
+fn a_workers_ring_races_a_producer() {
+    check(2, &[()], || {
+        let (world, mut crank) = World::new();
+        let (runtime, port) = Runtime::open(&world, 10);
+        let (first, (handle, second)) = (schedule(port.timer(), 2).1, schedule(port.timer(), 9));
+        world.pump(&mut crank, 0);
+        world.advance(ms(2));
+        let producer = spawn_on(port.timer(), move |_| assert!(handle.reset(ms(1))));
+        world.pump(&mut crank, 0);
+        producer.join();
+        runtime.run_tasks();
+        assert_eq!([first.runs(), second.runs()], [1, 0]);
+        world.pump(&mut crank, 1);
+        runtime.run_tasks();
+        second.assert_ended(true);
+        finish(&world, crank, port);
+    });
+}
+
+#[test]
+fn a_producer_races_the_runtimes_shutdown() {
+    check(2, &[()], || {
+        let (world, crank, runtime, port) = open();
+        let (handle, probe) = schedule(port.timer(), 9);
+        let stop = on_runtime(&runtime, &port, Runtime::shut_down);
+        assert!(handle.reset(ms(2)));
+        stop.join();
+        assert!(runtime.is_closed() && port.has_stopped());
+        world.tend(&mut Wards::default(), 2);
+        probe.assert_ended(true);
+        drop(handle);
+        finish(&world, crank, port);
+    });
+}
+
+/// A closure that is due goes to the runtime's task or to the adopter, and never to both.
+#[test]
+fn a_ring_and_its_closure_race_the_ports_stop() {
+    check(2, &[0, 1], || {
+        let (world, crank, runtime, port) = open();
+        let probe = schedule(port.timer(), 2).1;
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| {
+            runtime.reach(2);
+            runtime.run_tasks();
+        });
+        port.stop();
+        ring.join();
+        assert!(runtime.is_closed());
+        runtime.run_tasks();
+        let on_runtime = probe.runs();
+        world.tend(&mut Wards::default(), 0);
+        probe.assert_ended(true);
+        finish(&world, crank, port);
+        on_runtime
+    });
+}
+
+/// A sleep completes by how far the port has got, and then sees what the runtime read before that.
+#[test]
+fn a_poll_races_the_runtime_reaching_its_deadline() {
+    struct Socket(UnsafeCell<()>);
+    // SAFETY: loom checks every use of the cell.
+    unsafe impl Sync for Socket {}
+
+    check(3, &[(0, false), (0, true), (1, true)], || {
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let socket = Arc::new(Socket(UnsafeCell::new(())));
+        let mut sleep = port.timer().sleep(ms(2));
+        assert!(task.poll(&mut sleep).is_pending());
+        world.advance(ms(2));
+        let polled = Arc::clone(&socket);
+        let ring = spawn(move || {
+            polled.0.with_mut(|_| ());
+            runtime.reach(2);
+        });
+        let (wakes, is_ready) = (task.wakes(), task.poll(&mut sleep).is_ready());
+        if is_ready {
+            socket.0.with(|_| ());
+        }
+        ring.join();
+        assert_eq!(task.wakes(), 1);
+        drop(sleep);
+        finish(&world, crank, port);
+        (wakes, is_ready)
+    });
+}
+
+/// The entry may be armed for a tick that the port has just run.
+#[test]
+fn a_first_poll_races_the_runtime_reaching_its_deadline() {
+    check(2, &[false, true], || {
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let (mut sleep, _) = (port.timer().sleep(ms(2)), schedule(port.timer(), 2));
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
+        let is_ready = task.poll(&mut sleep).is_ready();
+        ring.join();
+        assert!(is_ready || task.wakes() == 1, "left hanging");
+        assert!(task.poll(&mut sleep).is_ready());
+        runtime.run_tasks();
+        drop(sleep);
+        finish(&world, crank, port);
+        is_ready
+    });
+}
+
+/// Drops a sleep for 8 ms, which stays armed. Returns one for 9 ms, which can take it over.
+fn park_a_sleep(port: &HostedPort, task: &Task) -> Sleep {
+    assert!(task.poll(&mut port.timer().sleep(ms(8))).is_pending());
+    assert_eq!(task.clones(), 1);
+    port.timer().sleep(ms(9))
+}
+
+#[test]
+fn a_take_over_races_the_firing_of_the_dropped_sleep() {
+    check(2, &[false, true], || {
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let mut sleep = park_a_sleep(&port, &task);
+        world.advance(ms(8));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(8));
+        let seen = task.wakes();
+        assert!(task.poll(&mut sleep).is_pending(), "early");
+        let was_first = runtime.reached() < ms(8);
+        ring.join();
+        let wakes = task.wakes();
+        assert!(!was_first || wakes == 1, "the entry was moved");
+        assert!(wakes == seen || task.poll(&mut sleep).is_pending());
+        runtime.run_to(&world, 9);
+        assert_eq!(task.wakes(), wakes + 1, "left hanging");
+        assert!(task.poll(&mut sleep).is_ready());
+        drop(sleep);
+        finish(&world, crank, port);
+        was_first
+    });
+}
+
+#[test]
+fn a_take_over_races_the_runtimes_shutdown() {
+    check(2, &[false, true], || {
+        let ((world, mut crank, runtime, port), task) = (open(), Task::new());
+        let mut sleep = park_a_sleep(&port, &task);
+        let stop = on_runtime(&runtime, &port, Runtime::shut_down);
+        let seen = task.wakes();
+        assert_eq!(task.poll(&mut sleep), Poll::Pending);
+        stop.join();
+        let wakes = task.wakes();
+        assert!(wakes == seen || task.poll(&mut sleep).is_pending());
+        world.pump(&mut crank, 9);
+        assert_eq!(task.wakes(), wakes + 1, "left hanging");
+        assert_eq!(task.poll(&mut sleep), Poll::Ready(Ok(())));
+        drop(sleep);
+        finish(&world, crank, port);
+        wakes == seen
+    });
+}
+
+#[test]
+fn the_end_of_a_thread_races_the_firing_of_its_dropped_sleep() {
+    check(2, &[0, 1], || {
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        drop(park_a_sleep(&port, &task));
+        world.advance(ms(8));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(8));
+        shardwheel::model::exit_thread();
+        ring.join();
+        assert_eq!(task.clones(), 0);
+        finish(&world, crank, port);
+        task.wakes()
+    });
+}
