@@ -100,7 +100,9 @@ def survey(model: str) -> Survey:
         sys.exit(f"{model} fails with nothing weakened:\n{result.stderr}")
     found = re.findall(r"^site ([^:]+):(\d+):(\S+)", result.stdout, re.MULTILINE)
     sites = {Site(path, int(line), rest) for path, line, rest in found}
-    return Survey(time.monotonic() - started, model, sites)
+    seconds = time.monotonic() - started
+    print(f"{model}  passes in {seconds:.1f} s", flush=True)
+    return Survey(seconds, model, sites)
 
 
 def catcher(site: Site, surveys: list[Survey], hints: set[tuple[str, ...]]) -> str | None:
