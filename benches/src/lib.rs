@@ -6,6 +6,7 @@
 
 pub mod catalog;
 pub mod child;
+pub mod contention;
 pub mod figure;
 pub mod job;
 mod meter;

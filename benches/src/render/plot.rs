@@ -22,7 +22,7 @@ pub struct Panel {
 /// An SVG image. Each panel has its own scale, which starts at zero.
 pub fn plot(title: &str, panels: &[Panel]) -> Result<String> {
     let most_bars = panels.iter().map(|it| it.bars.len()).max().unwrap_or(0);
-    let lines = panels.len().div_ceil(PANELS_ABREAST);
+    let lines = panels.len().div_ceil(PANELS_ABREAST).max(1);
     let height = 36 + lines * (40 + 24 * most_bars);
     let mut svg = String::new();
     {

@@ -52,6 +52,14 @@ pub(crate) fn cycles() -> u64 {
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline]
 pub(crate) fn prefetch<T>(address: *const T) {
+    // The simulated machine in `benches/contention` sees every other access by itself.
+    #[cfg(shardwheel_contention)]
+    {
+        unsafe extern "C" {
+            safe fn model_prefetch(address: usize);
+        }
+        model_prefetch(address.addr());
+    }
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
     unsafe {
