@@ -18,7 +18,8 @@
 //!
 //! # The default timer
 //!
-//! With no timer given, each sleep uses the current tokio runtime's timer, or else the
+//! With no timer given, each sleep uses the timer that its thread has
+//! [entered](shardwheel::Timer::enter), or else the current tokio runtime's, or else the
 //! [global](shardwheel::global) engine. So it follows tokio's paused clock, and works after `fork`.
 //!
 //! That panics in a tokio runtime that has no time driver. There, pass

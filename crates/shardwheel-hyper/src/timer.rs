@@ -35,7 +35,8 @@ use shardwheel::{TimeoutSleep, Timer};
 /// ```
 ///
 /// # Panics
-/// Its sleeps do as [`shardwheel::Sleep`] does, once a manual engine has shut down.
+/// Its sleeps do as [`shardwheel::Sleep`] does, once a manual engine has shut down. The default
+/// timer panics in a tokio runtime that has no time driver.
 #[derive(Clone, Debug, Default)]
 pub struct HyperTimer {
     timer: Option<Timer>,
@@ -93,6 +94,7 @@ impl Future for HyperSleep {
 
 impl rt::Sleep for HyperSleep {}
 
+/// Lends `make` the [default timer](crate#the-default-timer).
 pub(crate) fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
     #[cfg(feature = "tokio")]
     if let Some(made) = (!Timer::is_entered())

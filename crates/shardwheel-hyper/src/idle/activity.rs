@@ -87,11 +87,12 @@ impl Activity {
         })
     }
 
-    /// Whether a connection with no request in flight may still be carrying the service's bytes.
+    /// Whether dropping the connection could lose the service's bytes, although no request is in flight.
     ///
-    /// hyper does not say when an HTTP/2 tunnel ends. And for an HTTP/1 socket that has no vectored
-    /// writes, it copies a response into a buffer of its own. An HTTP/1 connection that has had a
-    /// request needs no help to shut down: it closes as soon as that buffer is empty.
+    /// - hyper does not say when an HTTP/2 tunnel ends, so one may still be open.
+    /// - If an HTTP/1 socket has no vectored writes, hyper copies each chunk into its own buffer and
+    ///   drops it unsent. Waiting is safe here: after a request, HTTP/1's graceful shutdown closes the
+    ///   connection as soon as that buffer is empty, whatever the peer sends.
     pub(super) fn may_carry_data(&self) -> bool {
         let state = self.state();
         state.has_had_tunnel || state.is_http1

@@ -33,6 +33,7 @@ impl Countdown {
         Self {
             timeout: timer.idle_timeout(limit),
             is_running: false,
+            // While a task is waiting, `poll` only replaces it, and leaves the timeout unarmed.
             waiting: Some(Waker::noop().clone()),
         }
     }

@@ -29,22 +29,33 @@ pub enum CloseReason {
 }
 
 impl CloseReason {
-    pub(super) fn from_error(error: BoxError) -> Self {
+    /// The reason for a connection that ended with `outcome`. `closing` is why the server had begun
+    /// to shut it down, if it had.
+    pub(super) fn new(outcome: Result<(), BoxError>, closing: Option<Self>) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, TimedOut};
+
+        let Err(error) = outcome else {
+            return closing.unwrap_or(Self::Finished);
+        };
         if error.downcast_ref().is_some_and(hyper::Error::is_timeout) {
-            Self::HeaderTimeout
-        } else if is_write_timeout(&*error) {
-            Self::WriteTimeout
-        } else {
-            Self::Error(error)
+            return Self::HeaderTimeout;
+        }
+        match (socket_error(&*error), closing) {
+            // The socket has no limit on reads, so it times out only in a write.
+            (Some(TimedOut), _) => Self::WriteTimeout,
+            // A peer that is told to go away may hang up before the server's last frames.
+            (Some(BrokenPipe | ConnectionReset | NotConnected), Some(reason)) => reason,
+            _ => Self::Error(error),
         }
     }
 }
 
-/// The socket has no limit on reads, so it times out only in a write.
-fn is_write_timeout(error: &(dyn Error + 'static)) -> bool {
-    // A response's body may fail with a timeout too, which is not the peer's doing.
-    let is_the_services = error.downcast_ref().is_some_and(hyper::Error::is_user);
+/// How the socket failed, if that is what caused `error`.
+fn socket_error(error: &(dyn Error + 'static)) -> Option<io::ErrorKind> {
+    // A response's body may fail with an I/O error too, which is not the peer's doing.
+    if error.downcast_ref().is_some_and(hyper::Error::is_user) {
+        return None;
+    }
     let mut causes = successors(Some(error), |&error| error.source());
-    let timed_out = |error: &io::Error| error.kind() == io::ErrorKind::TimedOut;
-    !is_the_services && causes.any(|cause| cause.downcast_ref().is_some_and(timed_out))
+    causes.find_map(|cause| cause.downcast_ref().map(io::Error::kind))
 }

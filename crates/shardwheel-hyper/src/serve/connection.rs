@@ -137,16 +137,17 @@ where
     let connection = http.serve_connection_with_upgrades(stream, service);
     let mut connection = pin!(idle.watch(connection, |it| it.graceful_shutdown()));
 
-    let ended = |outcome, was_idle: bool, otherwise| match outcome {
-        Ok(()) if was_idle => CloseReason::IdleTimeout,
-        Ok(()) => otherwise,
-        Err(error) => CloseReason::from_error(error),
+    let ended = |outcome, was_idle: bool, closing| {
+        CloseReason::new(
+            outcome,
+            was_idle.then_some(CloseReason::IdleTimeout).or(closing),
+        )
     };
     // The connection is polled first, so that it sees what has come before any limit is judged.
     let cause = select! {
         biased;
         outcome = &mut connection => {
-            return ended(outcome, connection.timed_out(), CloseReason::Finished);
+            return ended(outcome, connection.timed_out(), None);
         }
         () = &mut stalled => return CloseReason::WriteTimeout,
         () = stop.cancelled() => CloseReason::Shutdown,
@@ -159,7 +160,7 @@ where
     };
     select! {
         biased;
-        outcome = &mut connection => ended(outcome, connection.timed_out(), cause),
+        outcome = &mut connection => ended(outcome, connection.timed_out(), Some(cause)),
         () = stalled => CloseReason::WriteTimeout,
         () = drain_timeout => CloseReason::DrainTimeout,
     }

@@ -19,7 +19,7 @@ use crate::timer::with_default_timer;
 #[derive(Clone)]
 pub(super) struct HeadTimer {
     limit: Duration,
-    /// How often the connection has been read. Only its own task uses this.
+    /// How often the connection has been read. It is atomic only because hyper's timers must be `Sync`.
     reads: Arc<AtomicU64>,
 }
 
@@ -66,7 +66,7 @@ impl Future for HeadSleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        // A connection's first head is timed from the start.
+        // Between requests, nothing is timed until more bytes come. The first head has no such wait.
         if self.reads_before > 0 && self.reads_before == self.timer.reads.load(Relaxed) {
             return Poll::Pending;
         }

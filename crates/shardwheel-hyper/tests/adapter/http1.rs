@@ -87,6 +87,18 @@ async fn the_default_timer_follows_a_clock_that_is_paused_after_it_was_made() {
     assert_eq!(start.elapsed().as_secs(), limit.as_secs());
 }
 
+#[tokio::test]
+async fn the_default_timer_prefers_an_entered_one_to_the_runtimes() {
+    use hyper::rt::Timer;
+
+    let (mut engine, _) = manual();
+    let _entered = engine.timer().enter();
+    let mut sleep = HyperTimer::default().sleep(3600 * SECOND);
+    assert!(futures::poll!(&mut sleep).is_pending());
+    engine.advance(3600 * SECOND);
+    assert!(futures::poll!(sleep).is_ready());
+}
+
 #[test]
 fn shutdown_ends_a_waiting_connection_with_a_panic_that_names_it() {
     run(async {

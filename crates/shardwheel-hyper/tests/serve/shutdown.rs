@@ -86,6 +86,33 @@ fn what_is_left_at_the_drain_timeout_is_closed_even_if_it_was_already_too_old() 
     });
 }
 
+/// A pipe stands in for the socket, because a write to it fails as soon as the client has gone.
+#[test]
+fn a_client_that_hangs_up_when_told_to_go_away_does_not_hide_why_it_was_told() {
+    run(async {
+        for (age, stops, reason) in [
+            (500, false, "IdleTimeout"),
+            (20, false, "MaxAge"),
+            (500, true, "Shutdown"),
+        ] {
+            let (sender, mut pipes) = tokio::sync::mpsc::unbounded_channel();
+            let to_pipe = move |_| {
+                let (client, pipe) = tokio::io::duplex(4096);
+                sender.send(client).unwrap();
+                std::future::ready(Ok(pipe))
+            };
+            let configure = |it: AppServe| it.max_age(Duration::from_secs(age)).handshake(to_pipe);
+            let mut server = Server::with(app(), configure).await;
+            let _socket = server.connect().await;
+            let mut client = Client::new(Version::Two, pipes.recv().await.unwrap()).await;
+            client.get("/").await;
+            server.running.take_if(|_| stops);
+            pass(IDLE.min(2 * age)).await;
+            assert_eq!(server.next_close().await, reason);
+        }
+    });
+}
+
 #[test]
 fn a_shutdown_does_not_wait_for_a_handshake() {
     run(async {
