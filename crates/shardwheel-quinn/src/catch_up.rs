@@ -16,7 +16,8 @@ use shardwheel::TimeoutSleep;
 use crate::clock::Clock;
 
 /// A deadline that was set more recently than this is acted on at once, so that pacing and delayed
-/// acknowledgements (25 ms by default) stay punctual. An idle timeout is longer than three of those.
+/// acknowledgements (25 ms by default) stay punctual. QUIC's idle timeout is at least three
+/// probe timeouts, each of which includes that delay, so it counts as a long wait.
 const LONG_WAIT: Duration = Duration::from_millis(50);
 
 thread_local! {

@@ -37,7 +37,8 @@ impl Clock {
     pub(crate) fn hand_over(&self) {
         self.handover.get_or_init(|| {
             let (before, engine, after) = (Instant::now(), self.timer.now(), Instant::now());
-            // A threaded engine's clock is the system's: it must gain no offset from a pause here.
+            // A threaded engine's clock is the system's, and falls between the two readings. Its
+            // offset must be zero, however long this thread was preempted between them.
             let system = if (before..=after).contains(&engine) {
                 engine
             } else {

@@ -42,9 +42,6 @@ use crate::timer::QuinnTimer;
 /// deadlines unchanged, which starts that engine if need be. A manual clock goes on in real time
 /// from where it stopped. So connections neither hang nor time out falsely.
 ///
-/// A plain [`Sleep`](shardwheel::Sleep) would panic. But quinn's timers cannot fail, and it polls
-/// them under a lock that its destructors take too, so a panic there can abort the process.
-///
 /// # Panics
 /// Polling a timer panics only if it has to move and the system refuses the global engine a thread.
 #[derive(Clone, Debug)]

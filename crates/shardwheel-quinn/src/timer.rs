@@ -49,8 +49,11 @@ impl AsyncTimer for QuinnTimer {
             if ready!(self.sleep.poll_elapsed(cx)).is_ok() {
                 return Poll::Ready(());
             }
+            // The engine has shut down. Awaiting a manual engine's sleep would now panic, and quinn
+            // polls this under a lock that its destructors take too, so that could abort the process.
             self.clock.hand_over();
-            self.sleep = shardwheel::sleep(self.time_until(self.sleep.deadline()));
+            let delay = self.time_until(self.sleep.deadline());
+            self.sleep = shardwheel::global().sleep(delay);
             self.moved = true;
         }
         Pin::new(&mut self.sleep).poll(cx)

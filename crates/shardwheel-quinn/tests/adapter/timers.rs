@@ -56,3 +56,15 @@ fn timers_keep_their_deadlines_after_shutdown() {
         assert!(before <= now && now <= after);
     });
 }
+
+#[test]
+fn timers_move_to_the_global_engine_even_if_the_one_that_shut_down_is_entered() {
+    let engine = Engine::builder().build_manual().unwrap();
+    let (runtime, entered) = (runtime(&engine.timer()), engine.timer().enter());
+    let mut timer = runtime.new_timer(runtime.now() + 3600 * SECOND);
+    drop(engine);
+    assert!(!has_expired(&mut timer));
+    drop(entered);
+    timer.as_mut().reset(runtime.now() + SECOND / 50);
+    run(poll_fn(move |cx| timer.as_mut().poll(cx)));
+}
