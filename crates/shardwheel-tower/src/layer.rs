@@ -1,4 +1,4 @@
-//! Choosing a timeout and an engine.
+//! Choosing a timeout and a timer.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use shardwheel::Timer;
 use tower::Layer;
 
 use crate::Timeout;
-use crate::engine::EngineChoice;
+use crate::timer::TimerChoice;
 
 /// Wraps services in a [`Timeout`].
 ///
@@ -17,7 +17,7 @@ use crate::engine::EngineChoice;
 #[must_use]
 pub struct TimeoutLayer<T = Duration> {
     timeout: T,
-    engine: EngineChoice,
+    timer: TimerChoice,
 }
 
 impl TimeoutLayer {
@@ -25,7 +25,7 @@ impl TimeoutLayer {
     pub const fn new(timeout: Duration) -> Self {
         Self {
             timeout,
-            engine: EngineChoice::DEFAULT,
+            timer: TimerChoice::DEFAULT,
         }
     }
 }
@@ -58,7 +58,7 @@ impl<T> TimeoutLayer<T> {
     {
         Self {
             timeout,
-            engine: EngineChoice::DEFAULT,
+            timer: TimerChoice::DEFAULT,
         }
     }
 
@@ -73,7 +73,7 @@ impl<T> TimeoutLayer<T> {
     /// # Ok::<(), shardwheel::BuildError>(())
     /// ```
     pub fn timer(mut self, timer: Timer) -> Self {
-        self.engine = timer.into();
+        self.timer = timer.into();
         self
     }
 }
@@ -82,14 +82,14 @@ impl<S, T: Clone> Layer<S> for TimeoutLayer<T> {
     type Service = Timeout<S, T>;
 
     fn layer(&self, inner: S) -> Timeout<S, T> {
-        Timeout::from_parts(inner, self.timeout.clone(), self.engine.clone())
+        Timeout::from_parts(inner, self.timeout.clone(), self.timer.clone())
     }
 }
 
 impl<T> fmt::Debug for TimeoutLayer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TimeoutLayer")
-            .field("engine", &self.engine)
+            .field("timer", &self.timer)
             .finish_non_exhaustive()
     }
 }

@@ -22,7 +22,8 @@
 //!
 //! # The default timer
 //!
-//! With no timer given, each sleep uses the current tokio runtime's timer, or else the
+//! With no timer given, each sleep uses the timer that its thread has
+//! [entered](shardwheel::Timer::enter), or else the current tokio runtime's, or else the
 //! [global](shardwheel::global) engine. So it follows tokio's paused clock, and works after `fork`.
 //!
 //! That panics in a tokio runtime that has no time driver. There, pass
@@ -38,12 +39,12 @@
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
-mod engine;
 mod future;
 #[cfg(feature = "http")]
 pub mod http;
 mod layer;
 mod service;
+mod timer;
 
 pub use future::ResponseFuture;
 pub use layer::TimeoutLayer;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tower::{BoxError, Service};
 
 use crate::ResponseFuture;
-use crate::engine::EngineChoice;
+use crate::timer::TimerChoice;
 
 /// A service whose responses have a time limit, from [`Timeout::new`] or a
 /// [`TimeoutLayer`](crate::TimeoutLayer).
@@ -36,27 +36,28 @@ use crate::engine::EngineChoice;
 ///   down. Requests that are waiting at the shutdown fail at once.
 ///
 /// # Panics
-/// `call` panics if it uses the [default timer](crate#the-default-timer) and that cannot be had.
+/// `call` panics if it uses the [default timer](crate#the-default-timer) in a tokio runtime that
+/// has no time driver.
 #[derive(Clone)]
 pub struct Timeout<S, T = Duration> {
     inner: S,
     timeout: T,
-    engine: EngineChoice,
+    timer: TimerChoice,
 }
 
 impl<S> Timeout<S> {
     /// Gives every request to `inner` `timeout` to finish, on the default timer.
     pub const fn new(inner: S, timeout: Duration) -> Self {
-        Self::from_parts(inner, timeout, EngineChoice::DEFAULT)
+        Self::from_parts(inner, timeout, TimerChoice::DEFAULT)
     }
 }
 
 impl<S, T> Timeout<S, T> {
-    pub(crate) const fn from_parts(inner: S, timeout: T, engine: EngineChoice) -> Self {
+    pub(crate) const fn from_parts(inner: S, timeout: T, timer: TimerChoice) -> Self {
         Self {
             inner,
             timeout,
-            engine,
+            timer,
         }
     }
 
@@ -79,7 +80,7 @@ impl<S, T> Timeout<S, T> {
     where
         S: Service<R>,
     {
-        let sleep = limit.map(|limit| self.engine.sleep(limit));
+        let sleep = limit.map(|limit| self.timer.sleep(limit));
         ResponseFuture::new(self.inner.call(request), sleep)
     }
 }
@@ -124,7 +125,7 @@ impl<S: fmt::Debug, T> fmt::Debug for Timeout<S, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Timeout")
             .field("inner", &self.inner)
-            .field("engine", &self.engine)
+            .field("timer", &self.timer)
             .finish_non_exhaustive()
     }
 }

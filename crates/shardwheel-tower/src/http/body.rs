@@ -9,29 +9,30 @@ use shardwheel::TimeoutSleep;
 use tower::BoxError;
 
 use super::error::{Limit, TimeoutError};
-use crate::engine::EngineChoice;
+use crate::timer::TimerChoice;
 
 /// What both body layers are configured with.
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
+pub(super) struct Limits {
     pub(super) frame: Duration,
     pub(super) total: Option<Duration>,
-    pub(super) engine: EngineChoice,
+    pub(super) timer: TimerChoice,
 }
 
-impl Settings {
+impl Limits {
     pub(super) const fn new(frame: Duration) -> Self {
         Self {
             frame,
             total: None,
-            engine: EngineChoice::DEFAULT,
+            timer: TimerChoice::DEFAULT,
         }
     }
 
-    /// The limits for one body. They hold a sleep and no `Timer`, whose clones share a count.
-    pub(super) fn limits(&self) -> Limits {
-        Limits {
-            sleep: self.engine.sleep(Duration::MAX),
+    /// The deadlines of one body. They hold a sleep, since cloning a `Timer` for each body would
+    /// contend on its reference count.
+    pub(super) fn deadlines(&self) -> Deadlines {
+        Deadlines {
+            sleep: self.timer.sleep(Duration::MAX),
             sleep_is_for: None,
             frame: self.frame,
             total: self.total,
@@ -48,9 +49,11 @@ struct Deadline {
     limit: Limit,
 }
 
+/// One body's deadlines, and the sleep that waits for the earlier.
 #[derive(Debug)]
-pub(super) struct Limits {
+pub(super) struct Deadlines {
     sleep: TimeoutSleep,
+    /// The deadline that `sleep` is set to.
     sleep_is_for: Option<Deadline>,
     frame: Duration,
     /// The limit on the whole body, until the first poll turns it into `end`.
@@ -64,7 +67,7 @@ pub(super) struct Limits {
     must_yield: bool,
 }
 
-impl Limits {
+impl Deadlines {
     /// `None` if it is too far off for an `Instant`, which means never.
     fn deadline(&self, after: Duration, limit: fn(Duration) -> Limit) -> Option<Deadline> {
         let at = self.sleep.now().checked_add(after)?;
@@ -72,7 +75,8 @@ impl Limits {
         Some(Deadline { at, limit })
     }
 
-    /// Starts the total, if this is the first poll. Until then the sender may be unable to send.
+    /// Starts the total, if this is the first poll. Until the body is read, flow control or
+    /// `Expect: 100-continue` may keep its sender waiting.
     fn start(&mut self) {
         if let Some(total) = self.total.take() {
             self.end = self.deadline(total, Limit::Total);
@@ -140,14 +144,14 @@ pin_project_lite::pin_project! {
         #[pin]
         body: B,
         // `None` for an empty body, as most requests have.
-        limits: Option<Limits>,
+        deadlines: Option<Deadlines>,
     }
 }
 
 impl<B: Body> TimeoutBody<B> {
-    pub(super) fn new(body: B, limits: impl FnOnce() -> Limits) -> Self {
-        let limits = (!body.is_end_stream()).then(limits);
-        Self { body, limits }
+    pub(super) fn new(body: B, deadlines: impl FnOnce() -> Deadlines) -> Self {
+        let deadlines = (!body.is_end_stream()).then(deadlines);
+        Self { body, deadlines }
     }
 }
 
@@ -156,7 +160,7 @@ impl<B: Default> Default for TimeoutBody<B> {
     fn default() -> Self {
         Self {
             body: B::default(),
-            limits: None,
+            deadlines: None,
         }
     }
 }
@@ -170,18 +174,18 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimeoutBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
         let mut this = self.project();
-        if let Some(limits) = this.limits {
-            limits.start();
-            if std::mem::take(&mut limits.must_yield) {
+        if let Some(deadlines) = this.deadlines {
+            deadlines.start();
+            if std::mem::take(&mut deadlines.must_yield) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
         }
         let frame = this.body.as_mut().poll_frame(cx).map_err(Into::into);
-        let failure = match (&frame, this.limits) {
-            (Poll::Pending, Some(limits)) => limits.poll_while_pending(cx),
-            (Poll::Ready(Some(Ok(_))), Some(limits)) if !this.body.is_end_stream() => {
-                limits.poll_after_frame(cx)
+        let failure = match (&frame, this.deadlines) {
+            (Poll::Pending, Some(deadlines)) => deadlines.poll_while_pending(cx),
+            (Poll::Ready(Some(Ok(_))), Some(deadlines)) if !this.body.is_end_stream() => {
+                deadlines.poll_after_frame(cx)
             }
             _ => Poll::Pending,
         };

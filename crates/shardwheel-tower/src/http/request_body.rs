@@ -8,17 +8,17 @@ use http_body::Body;
 use shardwheel::Timer;
 use tower::{Layer, Service};
 
-use super::body::{Settings, TimeoutBody};
+use super::body::{Limits, TimeoutBody};
 
 /// Makes each request's body a [`TimeoutBody`]. The [module](super) has an example.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct RequestBodyTimeoutLayer(Settings);
+pub struct RequestBodyTimeoutLayer(Limits);
 
 impl RequestBodyTimeoutLayer {
     /// Lets the service wait `timeout` for each frame. [`Duration::MAX`] means no limit.
     pub const fn new(timeout: Duration) -> Self {
-        Self(Settings::new(timeout))
+        Self(Limits::new(timeout))
     }
 
     /// Also limits the whole body, from its first poll. Without this, a client can trickle forever.
@@ -29,7 +29,7 @@ impl RequestBodyTimeoutLayer {
 
     /// Uses `timer`'s engine, and its manual clock if it has one. It does not keep it running.
     pub fn timer(mut self, timer: Timer) -> Self {
-        self.0.engine = timer.into();
+        self.0.timer = timer.into();
         self
     }
 }
@@ -38,8 +38,8 @@ impl<S> Layer<S> for RequestBodyTimeoutLayer {
     type Service = RequestBodyTimeout<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let settings = self.0.clone();
-        RequestBodyTimeout { inner, settings }
+        let limits = self.0.clone();
+        RequestBodyTimeout { inner, limits }
     }
 }
 
@@ -47,7 +47,7 @@ impl<S> Layer<S> for RequestBodyTimeoutLayer {
 #[derive(Clone, Debug)]
 pub struct RequestBodyTimeout<S> {
     inner: S,
-    settings: Settings,
+    limits: Limits,
 }
 
 impl<S, B> Service<Request<B>> for RequestBodyTimeout<S>
@@ -64,7 +64,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> S::Future {
-        let request = request.map(|body| TimeoutBody::new(body, || self.settings.limits()));
+        let request = request.map(|body| TimeoutBody::new(body, || self.limits.deadlines()));
         self.inner.call(request)
     }
 }

@@ -9,18 +9,18 @@ use http_body::Body;
 use shardwheel::Timer;
 use tower::{Layer, Service};
 
-use super::body::{Limits, Settings, TimeoutBody};
+use super::body::{Deadlines, Limits, TimeoutBody};
 
 /// Makes each response's body a [`TimeoutBody`], in a server or a client. The [module](super) has
 /// an example.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ResponseBodyTimeoutLayer(Settings);
+pub struct ResponseBodyTimeoutLayer(Limits);
 
 impl ResponseBodyTimeoutLayer {
     /// Lets the body's reader wait `timeout` for each frame. [`Duration::MAX`] means no limit.
     pub const fn new(timeout: Duration) -> Self {
-        Self(Settings::new(timeout))
+        Self(Limits::new(timeout))
     }
 
     /// Also limits the whole body, from its first poll. That cuts off a long stream.
@@ -31,7 +31,7 @@ impl ResponseBodyTimeoutLayer {
 
     /// Uses `timer`'s engine, and its manual clock if it has one. It does not keep it running.
     pub fn timer(mut self, timer: Timer) -> Self {
-        self.0.engine = timer.into();
+        self.0.timer = timer.into();
         self
     }
 }
@@ -40,8 +40,8 @@ impl<S> Layer<S> for ResponseBodyTimeoutLayer {
     type Service = ResponseBodyTimeout<S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        let settings = self.0.clone();
-        ResponseBodyTimeout { inner, settings }
+        let limits = self.0.clone();
+        ResponseBodyTimeout { inner, limits }
     }
 }
 
@@ -49,7 +49,7 @@ impl<S> Layer<S> for ResponseBodyTimeoutLayer {
 #[derive(Clone, Debug)]
 pub struct ResponseBodyTimeout<S> {
     inner: S,
-    settings: Settings,
+    limits: Limits,
 }
 
 impl<S, Request, B> Service<Request> for ResponseBodyTimeout<S>
@@ -68,7 +68,7 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         ResponseBodyTimeoutFuture {
             response: self.inner.call(request),
-            limits: Some(self.settings.limits()),
+            deadlines: Some(self.limits.deadlines()),
         }
     }
 }
@@ -80,7 +80,7 @@ pin_project_lite::pin_project! {
     pub struct ResponseBodyTimeoutFuture<F> {
         #[pin]
         response: F,
-        limits: Option<Limits>,
+        deadlines: Option<Deadlines>,
     }
 }
 
@@ -94,8 +94,8 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         this.response.poll(cx).map_ok(|response| {
-            let limits = this.limits.take().expect("polled after it completed");
-            response.map(|body| TimeoutBody::new(body, || limits))
+            let deadlines = this.deadlines.take().expect("polled after it completed");
+            response.map(|body| TimeoutBody::new(body, || deadlines))
         })
     }
 }

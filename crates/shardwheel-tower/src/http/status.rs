@@ -9,7 +9,7 @@ use shardwheel::{TimeoutSleep, Timer};
 use tower::{Layer, Service};
 
 use super::error::{Limit, TimeoutError};
-use crate::engine::EngineChoice;
+use crate::timer::TimerChoice;
 
 /// Wraps services in a [`Timeout`]. The [module](super) has an example.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ use crate::engine::EngineChoice;
 pub struct TimeoutLayer {
     status: StatusCode,
     timeout: Duration,
-    engine: EngineChoice,
+    timer: TimerChoice,
 }
 
 impl TimeoutLayer {
@@ -26,13 +26,13 @@ impl TimeoutLayer {
         Self {
             status,
             timeout,
-            engine: EngineChoice::DEFAULT,
+            timer: TimerChoice::DEFAULT,
         }
     }
 
     /// Uses `timer`'s engine, and its manual clock if it has one. It does not keep it running.
     pub fn timer(mut self, timer: Timer) -> Self {
-        self.engine = timer.into();
+        self.timer = timer.into();
         self
     }
 }
@@ -72,7 +72,7 @@ where
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
         ResponseFuture {
-            sleep: self.settings.engine.sleep(self.settings.timeout),
+            sleep: self.settings.timer.sleep(self.settings.timeout),
             status: self.settings.status,
             timeout: self.settings.timeout,
             response: self.inner.call(request),

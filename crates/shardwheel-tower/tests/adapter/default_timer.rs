@@ -82,3 +82,14 @@ fn a_reply_wins_although_the_workers_that_would_see_it_are_blocked() {
     let reply = runtime.block_on(Timeout::new(read, limit).oneshot(socket));
     assert_eq!(reply.unwrap(), 7);
 }
+
+#[tokio::test]
+async fn an_entered_timer_comes_before_the_runtimes() {
+    let mut engine = shardwheel::Engine::builder().build_manual().unwrap();
+    let _entered = engine.timer().enter();
+    let hung = service_fn(|()| pending::<Result<(), BoxError>>());
+    let mut response = std::pin::pin!(Timeout::new(hung, HOUR).oneshot(()));
+    assert!(futures::poll!(&mut response).is_pending());
+    engine.advance(HOUR);
+    assert!(futures::poll!(response).is_ready());
+}

@@ -1,4 +1,4 @@
-//! Which engine a layer uses.
+//! Which timer a layer uses.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use shardwheel::{TimeoutSleep, Timer};
 /// its runtime, a pause or a `fork`, and servers that clone a service per request share no
 /// reference count.
 #[derive(Clone, Debug)]
-pub(crate) struct EngineChoice(Option<Timer>);
+pub(crate) struct TimerChoice(Option<Timer>);
 
-impl EngineChoice {
+impl TimerChoice {
     pub(crate) const DEFAULT: Self = Self(None);
 
     #[inline]
@@ -23,12 +23,13 @@ impl EngineChoice {
     }
 }
 
-impl From<Timer> for EngineChoice {
+impl From<Timer> for TimerChoice {
     fn from(timer: Timer) -> Self {
         Self(Some(timer))
     }
 }
 
+/// Lends `make` the [default timer](crate#the-default-timer).
 fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
     #[cfg(feature = "tokio")]
     if let Some(made) = (!Timer::is_entered())
