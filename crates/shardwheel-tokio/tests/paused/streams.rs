@@ -172,3 +172,37 @@ async fn bytes_that_the_other_half_is_about_to_read_count() {
     assert_eq!(read.await.unwrap(), 7);
     fails(30, IDLE, write).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_read_is_forgotten_after_a_write_but_only_once_between_two_bytes() {
+    let (stream, mut peer) = duplex(8);
+    let mut stream = TimeoutStream::new(stream).read_timeout(secs(10));
+    for _ in 0..2 {
+        for wait in [10, 0] {
+            assert!(timeout(secs(1), stream.read_u8()).await.is_err());
+            sleep(secs(100)).await;
+            stream.write_u8(1).await.unwrap();
+            fails(wait, READ, stream.read_u8()).await;
+        }
+        peer.write_u8(1).await.unwrap();
+        stream.read_u8().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_limit_can_be_set_and_removed_later() {
+    let (stream, _peer) = pair();
+    let mut stream = stream.idle(secs(1)).read_timeout(secs(1));
+    stream.write_u8(1).await.unwrap();
+    stream.set_idle(None);
+    stream.set_read_timeout(Some(secs(10)));
+    fails(10, READ, stream.read_u8()).await;
+    stream.set_write_timeout(Some(secs(10)));
+    fails(10, WRITE, stream.write_u8(1)).await;
+
+    stream.set_read_timeout(None);
+    stream.set_write_timeout(None);
+    stream.set_idle(Some(secs(30)));
+    fails(30, IDLE, stream.read_u8()).await;
+    fails(30, IDLE, stream.write_u8(1)).await;
+}
