@@ -1,11 +1,15 @@
-//! The futures under smol, and under monoio through a port.
+//! The futures under compio, monoio and smol.
 //!
-//! They are a package apart so that the library's sanitizer and cross builds need neither runtime.
+//! They are a package apart so that the library's sanitizer and cross builds need none of these runtimes.
 
 mod cases;
 #[cfg(target_os = "linux")]
+mod on_compio;
+#[cfg(target_os = "linux")]
 mod on_monoio;
 mod on_smol;
+#[cfg(unix)]
+mod port;
 
 use std::sync::mpsc;
 use std::thread;

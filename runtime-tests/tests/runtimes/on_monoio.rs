@@ -5,15 +5,33 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
-use futures::future::join_all;
 use monoio::io::AsyncReadRent;
 use monoio::{FusionDriver, LegacyDriver, RuntimeBuilder};
 use shardwheel::Port;
 
-use crate::bounded;
-use crate::cases::{TASKS, use_every_future};
+use crate::{bounded, port};
+
+struct Monoio;
+
+impl port::Runtime for Monoio {
+    fn detach(&self, task: impl Future<Output = ()> + 'static) {
+        monoio::spawn(task);
+    }
+
+    fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
+        monoio::time::sleep_until(deadline.into())
+    }
+
+    async fn read_byte(socket: UnixStream) {
+        let mut socket = monoio::net::UnixStream::from_std(socket).unwrap();
+        // io_uring fails a read of a non-blocking socket that has nothing yet.
+        socket.readable(false).await.unwrap();
+        assert_eq!(socket.read(Vec::with_capacity(1)).await.0.unwrap(), 1);
+    }
+}
 
 /// A waker that any thread may use. It makes a socket readable, which monoio can wait for.
 struct SocketWaker(UnixStream);
@@ -25,7 +43,7 @@ impl Wake for SocketWaker {
     }
 }
 
-/// The task that owns the port.
+/// `Port::run` gives the port its task's waker. A port that other threads use needs this instead.
 async fn drive(mut port: Port) {
     let (writer, reader) = UnixStream::pair().unwrap();
     writer.set_nonblocking(true).unwrap();
@@ -46,37 +64,38 @@ async fn drive(mut port: Port) {
     }
 }
 
-async fn use_a_port() {
+async fn another_thread_schedules_on_a_port() {
     let port = shardwheel::global().port();
     let timer = port.timer().clone();
     monoio::spawn(drive(port));
-    let task = |number| monoio::spawn(use_every_future(timer.clone(), number));
-    join_all((0..TASKS).map(task)).await;
 
-    // The loop now has nothing to wait for, so only the socket can wake it.
+    // The loop has nothing to wait for, so only the socket can wake it.
     let (sender, ran_on) = oneshot::channel();
     thread::spawn(move || {
         let task = move || sender.send(thread::current().id()).unwrap();
-        timer
-            .schedule(std::time::Duration::from_millis(100), task)
-            .unwrap();
+        timer.schedule(Duration::from_millis(100), task).unwrap();
     });
     assert_eq!(ran_on.await, Ok(thread::current().id()));
 }
 
+async fn use_ports() {
+    port::check(Monoio).await;
+    another_thread_schedules_on_a_port().await;
+}
+
 #[test]
-fn on_the_epoll_driver() {
+fn a_port_runs_on_the_epoll_driver() {
     bounded(|| {
         let builder = RuntimeBuilder::<LegacyDriver>::new().enable_timer();
-        builder.build().unwrap().block_on(use_a_port());
+        builder.build().unwrap().block_on(use_ports());
     });
 }
 
 #[test]
-fn on_io_uring_where_the_system_allows_it() {
+fn a_port_runs_on_io_uring_where_the_system_allows_it() {
     println!("io_uring is allowed: {}", monoio::utils::detect_uring());
     bounded(|| {
         let builder = RuntimeBuilder::<FusionDriver>::new().enable_timer();
-        builder.build().unwrap().block_on(use_a_port());
+        builder.build().unwrap().block_on(use_ports());
     });
 }

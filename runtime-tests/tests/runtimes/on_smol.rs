@@ -1,4 +1,4 @@
-//! smol needs nothing: the workers wake its tasks directly.
+//! smol needs nothing: the workers wake its tasks directly. It can run a port too.
 
 use std::thread;
 
@@ -32,5 +32,37 @@ fn on_an_executor_of_three_threads() {
                 scope.spawn(|| smol::block_on(executor.run(tasks.clone())));
             }
         });
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_port_runs_on_a_local_executor() {
+    use std::os::unix::net::UnixStream;
+    use std::rc::Rc;
+    use std::time::Instant;
+
+    use smol::io::AsyncReadExt;
+
+    struct Smol(Rc<LocalExecutor<'static>>);
+
+    impl crate::port::Runtime for Smol {
+        fn detach(&self, task: impl Future<Output = ()> + 'static) {
+            self.0.spawn(task).detach();
+        }
+
+        async fn sleep_until(deadline: Instant) {
+            smol::Timer::at(deadline).await;
+        }
+
+        async fn read_byte(socket: UnixStream) {
+            let mut socket = smol::Async::new(socket).unwrap();
+            socket.read_exact(&mut [0]).await.unwrap();
+        }
+    }
+
+    bounded(|| {
+        let executor = Rc::new(LocalExecutor::new());
+        smol::block_on(executor.run(crate::port::check(Smol(Rc::clone(&executor)))));
     });
 }
