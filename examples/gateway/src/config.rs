@@ -36,7 +36,7 @@ pub struct Config {
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct Limits {
-    /// For an HTTP/1 request's head, counted from the response before it.
+    /// For an HTTP/1 request's head.
     #[arg(long = "header-timeout", default_value = "10s", value_parser = time)]
     pub header: Duration,
     /// For each part of a request's or a response's body.

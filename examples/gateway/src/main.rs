@@ -8,6 +8,20 @@
 //! curl http://127.0.0.1:8081/metrics
 //! ```
 //!
+//! | when | the client gets | `limit` in `gateway_timeouts_total` |
+//! |---|---|---|
+//! | its head is slow, or never comes | a close | `header` |
+//! | it has no request in flight | a graceful close | `idle` |
+//! | its body stops or trickles | 408 | `request_body` |
+//! | it stops reading | a close | `write` |
+//! | the upstream does not answer | 504 | `request` |
+//! | the upstream stops in the body | a response cut short | `response_body` |
+//! | every try fails | 502 | `connect`, for each that timed out |
+//! | no upstream passes its health check | 503 | `health`, for each that timed out |
+//!
+//! A request is sent again if no connection was made, or if its method is idempotent and no response
+//! came. For that its body is kept in memory, up to 1 MiB.
+//!
 //! `server` has the limits on connections, and `proxy` those on requests. `upstreams` retries and
 //! checks health, and `transport` is the HTTP client under it.
 
@@ -33,10 +47,8 @@ use tracing::{error, info};
 
 use config::Config;
 use metrics::Metrics;
-use server::Server;
 use upstreams::Upstreams;
 
-// All timers are on the global engine, which never stops, so it outlives the runtime's tasks.
 #[tokio::main]
 async fn main() -> ExitCode {
     let config = Config::parse();
@@ -61,14 +73,17 @@ async fn run(config: Config) -> Result<(), BoxError> {
     let upstreams = Upstreams::new(&config, transport, Arc::clone(&metrics));
     let _health_checks = upstreams.check_health()?;
     let proxy = proxy::router(upstreams, &limits, Arc::clone(&metrics));
-    let server = Server::new(limits, Arc::clone(&metrics));
+    let public = server::serve(public, proxy, &limits, Arc::clone(&metrics));
+    let admin = server::serve(admin, Arc::clone(&metrics).router(), &limits, metrics);
+    let stop = async {
+        stop.await;
+        info!("stopping");
+    };
+    // The metrics are served until the proxy has drained.
     tokio::select! {
-        never = server.accept(public, proxy) => match never {},
-        never = server.accept(admin, metrics.router()) => match never {},
-        () = stop => info!("stopping"),
+        outcome = public.with_graceful_shutdown(stop) => Ok(outcome?),
+        outcome = admin => Ok(outcome?),
     }
-    server.drain().await;
-    Ok(())
 }
 
 async fn bind(address: SocketAddr) -> Result<TcpListener, String> {

@@ -1,22 +1,22 @@
 //! One request's way through the gateway.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::{Body, Bytes, to_bytes};
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, Request, State};
 use axum::http::header::{self, HeaderMap};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Version};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError};
-use shardwheel_tokio::timer;
 use shardwheel_tower::http::{
     RequestBodyTimeoutLayer, ResponseBodyTimeoutLayer, TimeoutError, TimeoutLayer,
 };
 use tower::ServiceBuilder;
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, field, info_span, warn};
 
 use crate::causes::find;
 use crate::config::Limits;
@@ -47,11 +47,11 @@ pub fn router(upstreams: Arc<Upstreams>, limits: &Limits, metrics: Arc<Metrics>)
     // is never reported as a slow upstream.
     let layers = ServiceBuilder::new()
         .layer(from_fn_with_state(Arc::clone(&metrics), observe))
-        .layer(request_body.timer(timer()))
+        .layer(request_body)
         .map_request(|request: Request<_>| request.map(Body::new))
         .layer(from_fn_with_state(metrics, read_body))
-        .layer(request.timer(timer()))
-        .layer(response_body.timer(timer()))
+        .layer(request)
+        .layer(response_body)
         .layer(DefaultBodyLimit::disable());
     Router::new()
         .fallback(forward)
@@ -61,7 +61,9 @@ pub fn router(upstreams: Arc<Upstreams>, limits: &Limits, metrics: Arc<Metrics>)
 
 /// Gives the request a span, and counts how it ends.
 async fn observe(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
-    let span = info_span!("request", method = %request.method(), path = request.uri().path());
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    let peer = peer.map(|it| field::display(it.0));
+    let span = info_span!("request", peer, method = %request.method(), path = request.uri().path());
     let response = next.run(request).instrument(span.clone()).await;
     metrics.responded(response.status());
     if response.extensions().get::<TimeoutError>().is_some() {

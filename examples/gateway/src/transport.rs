@@ -7,7 +7,6 @@ use http_body_util::Full;
 use hyper_util::client::legacy::{Client, Error, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use shardwheel_hyper::HyperTimer;
-use shardwheel_tokio::timer;
 use shardwheel_tower::TimeoutLayer;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt};
@@ -22,9 +21,9 @@ pub fn http(limits: &Limits) -> Transport {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     // The connector's own timeout would be on tokio's timer.
-    let timeout = TimeoutLayer::new(limits.connect).timer(timer());
+    let timeout = TimeoutLayer::new(limits.connect);
     let client = Client::builder(TokioExecutor::new())
-        .pool_timer(HyperTimer::new(timer()))
+        .pool_timer(HyperTimer::default())
         .pool_idle_timeout(limits.idle)
         .build(timeout.layer(connector));
     let failure = |error: Error| match error.is_connect() {

@@ -1,26 +1,49 @@
 //! The limits on a connection, and draining.
 
+use std::future::{pending, ready};
+
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::*;
-use crate::server::Server;
+use crate::server::serve;
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: site\r\n\r\n";
 
 impl Gateway {
-    fn connect(&self) -> (Arc<Server>, DuplexStream) {
-        let server = Server::new(self.config.limits, Arc::clone(&self.metrics));
-        let (client, socket) = tokio::io::duplex(4096);
-        server.spawn(socket, self.app.clone());
-        (server, client)
+    /// A server that runs until `stop`, and a client of it.
+    ///
+    /// A paused clock jumps while a task waits for a socket, so the handshake puts a pipe in its place.
+    async fn connect_until(
+        &self,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> (JoinHandle<std::io::Result<()>>, DuplexStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _socket = TcpStream::connect(listener.local_addr().unwrap()).await;
+        let (sender, mut clients) = mpsc::unbounded_channel();
+        let (app, metrics) = (self.app.clone(), Arc::clone(&self.metrics));
+        let server = serve(listener, app, &self.config.limits, metrics)
+            .with_graceful_shutdown(stop)
+            .handshake(move |_| {
+                let (client, pipe) = tokio::io::duplex(4096);
+                sender.send(client).unwrap();
+                ready(Ok(pipe))
+            });
+        let server = tokio::spawn(server.into_future());
+        (server, clients.recv().await.unwrap())
+    }
+
+    async fn connect(&self) -> DuplexStream {
+        self.connect_until(pending()).await.1
     }
 
     /// A response over HTTP/2, its sender, and a task that ends when the connection does.
     async fn get_by_http2(&self) -> (Response, impl Sized, JoinHandle<hyper::Result<()>>) {
-        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(self.connect().1));
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(self.connect().await));
         let (mut sender, connection) = handshake.await.unwrap();
         let connection = tokio::spawn(connection);
         let request = Request::get("http://site/").body(Body::empty()).unwrap();
@@ -43,7 +66,7 @@ async fn endless(_: Sent) -> Answer {
 #[tokio::test(start_paused = true)]
 async fn a_silent_client_is_closed_at_the_header_timeout() {
     let gateway = Gateway::new(hello);
-    let (_, client) = gateway.connect();
+    let client = gateway.connect().await;
     assert_eq!(taking(seconds(10), until_closed(client)).await, "");
     assert_eq!(gateway.timeouts(), ["header 1"]);
 }
@@ -51,7 +74,7 @@ async fn a_silent_client_is_closed_at_the_header_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_trickled_header_is_closed_at_the_header_timeout() {
     let gateway = Gateway::new(hello);
-    let (reader, mut writer) = tokio::io::split(gateway.connect().1);
+    let (reader, mut writer) = tokio::io::split(gateway.connect().await);
     tokio::spawn(async move {
         for byte in REQUEST {
             writer.write_u8(*byte).await?;
@@ -64,22 +87,10 @@ async fn a_trickled_header_is_closed_at_the_header_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_never_reads_is_closed_at_the_write_timeout() {
-    let gateway = Gateway::new(endless);
-    let (_, mut client) = gateway.connect();
-    client.write_all(REQUEST).await.unwrap();
-    sleep(seconds(29)).await;
-    assert!(gateway.timeouts().is_empty());
-    sleep(seconds(2)).await;
-    assert_eq!(gateway.timeouts(), ["write 1"]);
-    assert!(until_closed(client).await.starts_with("HTTP/1.1 200"));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_http2_client_that_never_opens_its_window_is_closed_in_the_end() {
+async fn an_http2_client_that_never_opens_its_window_is_closed_at_the_write_timeout() {
     let gateway = Gateway::new(endless);
     let (_unread, _sender, connection) = gateway.get_by_http2().await;
-    let _ = taking(seconds(30 + 2 * 60), connection).await;
+    let _ = taking(seconds(30), connection).await;
     assert_eq!(gateway.timeouts(), ["write 1"]);
 }
 
@@ -101,11 +112,17 @@ async fn draining_waits_for_a_request_in_flight_but_only_up_to_its_limit() {
             sleep(seconds(answer_after)).await;
             hello(request).await
         });
-        let (server, mut client) = gateway.connect();
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let (server, mut client) = gateway.connect_until(async { _ = stopped.await }).await;
         client.write_all(REQUEST).await.unwrap();
         sleep(seconds(1)).await;
-        taking(seconds(drained_after), server.drain()).await;
+        drop(stop);
+        taking(seconds(drained_after), server)
+            .await
+            .unwrap()
+            .unwrap();
         let response = until_closed(client).await;
-        assert!(response.contains("connection: close") && response.ends_with("hello"));
+        let is_answered = response.contains("connection: close") && response.ends_with("hello");
+        assert_eq!(is_answered, answer_after < 20, "{response}");
     }
 }
