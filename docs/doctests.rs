@@ -3,6 +3,7 @@
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("guide.md")]
 #[doc = include_str!("http.md")]
+#[doc = include_str!("migrating.md")]
 #[doc = include_str!("tokio.md")]
 #[cfg(doctest)]
 struct Pages;
