@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use shardwheel::model::{Crank, Nap, Stepper, Wards};
-use shardwheel::{Port, TimerHandle};
+use shardwheel::{Port, Repeat, TimerHandle};
 
 use crate::async_task::Task;
 use crate::ports::Wakes;
@@ -210,5 +210,24 @@ fn the_adopter_closing_the_port_races_shutdown() {
         crank.close();
         pages.release();
         world.assert_empty();
+    });
+}
+
+/// No race: the wheels are empty during each run, which must not use up the adopter's tries.
+#[test]
+fn a_port_closes_soon_after_its_repeat_ends() {
+    check(0, &[()], || {
+        let ((world, crank), mut wards) = (World::new(), Wards::default());
+        let (port, probe) = (world.timer.port(), Probe::default());
+        let plan = Repeat::fixed_rate(ms(1)).times(8);
+        let handle = port.timer().repeat(plan, probe.repeating()).unwrap();
+        drop(port);
+        (0..8).for_each(|_| world.tend(&mut wards, 1));
+        probe.assert_ended(8_usize);
+        assert!(wards.are_waiting());
+        world.tend(&mut wards, 100);
+        assert!(!wards.are_waiting());
+        drop(handle);
+        world.finish([crank]);
     });
 }

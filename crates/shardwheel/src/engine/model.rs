@@ -199,6 +199,13 @@ impl Crank {
     }
 }
 
+impl Wards {
+    /// Whether a worker would have to wake again for them.
+    pub fn are_waiting(&self) -> bool {
+        self.0.next_pass().is_some()
+    }
+}
+
 impl Stepper {
     pub fn run(self) {
         self.0.run();

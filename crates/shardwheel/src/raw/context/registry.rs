@@ -52,7 +52,7 @@ impl ThreadContext {
         }))
     }
 
-    /// Enters one of `engine`'s ports. Only a thread's first call for a port takes a lock.
+    /// Enters one of `engine`'s ports. That takes a lock, unless this thread has a context for it.
     pub(in crate::raw) fn enter_port(engine: &Arc<Shared>, number: u32) -> Option<ContextGuard> {
         let is_it = |context: &Self| {
             let is_it =

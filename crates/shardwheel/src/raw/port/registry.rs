@@ -10,7 +10,7 @@ use crate::raw::shard::wakeup::{MAINTENANCE_PERIOD, Park};
 use crate::raw::{Fired, Panic, Shared};
 use crate::sync::{Arc, AtomicBool, Mutex, Relaxed, SeqCst, lock};
 
-/// No timer's path takes the lock: it is for opening, dropping and shutting down.
+/// The lock is for opening, dropping and shutting down, and for finding the port of an id.
 #[derive(Default)]
 pub(in crate::raw) struct Registry {
     book: Mutex<Book>,
@@ -92,7 +92,9 @@ struct Ward {
     /// Its promise, and when that is due on the engine's clock. Absent while it has work.
     wait: Option<(Park, Option<Nanos>)>,
     /// A task that is running, or is never due, is in no wheel, and nothing tells of its end. So
-    /// closing is tried again, at ever longer intervals.
+    /// closing is tried again, at ever longer intervals. Each try visits every entry, so one must
+    /// not follow each run of a repeat.
+    next_try: Nanos,
     patience: Nanos,
 }
 
@@ -111,6 +113,7 @@ impl Adopted {
             self.0.extend(book.offered.drain(..).map(|port| Ward {
                 port,
                 wait: None,
+                next_try: Nanos::ZERO,
                 patience: MAINTENANCE_PERIOD,
             }));
         }
@@ -146,18 +149,19 @@ impl Ward {
             fired.wake(shared, report);
             return true;
         }
-        if port.is_empty() && port.try_close(report) {
-            return false;
+        if self.next_try <= now && port.is_empty() {
+            if port.try_close(report) {
+                return false;
+            }
+            self.next_try = now + self.patience;
+            self.patience = Nanos::HORIZON.min(self.patience + self.patience);
         }
         let Some(park) = port.plan() else {
             return false;
         };
-        let mut wait = park.until.map(|until| until.since(its_now));
-        if port.is_empty() {
-            wait = wait.into_iter().chain([self.patience]).min();
-            self.patience = Nanos::HORIZON.min(self.patience + self.patience);
-        }
-        self.wait = Some((park, wait.map(|wait| now + wait)));
+        let until = park.until.map(|until| now + until.since(its_now));
+        let next_try = port.is_empty().then_some(self.next_try);
+        self.wait = Some((park, until.into_iter().chain(next_try).min()));
         true
     }
 }
