@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use shardwheel::TimerGuard;
+use shardwheel::model::Crank;
+use shardwheel::{ScheduleErrorKind, TimerGuard};
 
 use crate::support::{World, check};
 
@@ -57,5 +58,24 @@ fn pending_never_reads_above_the_limit() {
         drop(place);
         world.finish(cranks);
         pending
+    });
+}
+
+/// A caller that finds the slab closed must find the shutdown too, or it would blame the limit.
+#[test]
+fn a_refusal_during_shutdown_names_the_shutdown() {
+    check(1, &[false, true], || {
+        let (world, cranks) = World::with(1, Some(1));
+        let producer = world.spawn(|world| {
+            let scheduled = world.timer.schedule(Duration::MAX, || ());
+            scheduled.map(drop).map_err(|error| error.kind())
+        });
+        let pages = world.sweep().1;
+        let scheduled = producer.join();
+        assert!(matches!(scheduled, Ok(()) | Err(ScheduleErrorKind::ShutDown)));
+        cranks.into_iter().for_each(Crank::close);
+        pages.release();
+        world.assert_empty();
+        scheduled.is_ok()
     });
 }
