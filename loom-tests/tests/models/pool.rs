@@ -70,7 +70,7 @@ fn a_workers_pass_races_a_thread_going_idle() {
 }
 
 #[test]
-fn two_workers_wake_one_listener() {
+fn two_workers_call_one_thread() {
     check(2, &[()], || {
         let ((world, [mut crank, other]), latch) = (World::with_pool(1..=1), Latch::default());
         let [first, second] = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
@@ -85,7 +85,7 @@ fn two_workers_wake_one_listener() {
 }
 
 #[test]
-fn a_batch_with_no_listener_races_the_supervisor_going_to_sleep() {
+fn a_batch_with_no_idle_thread_races_the_supervisor_going_to_sleep() {
     check(3, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batch = jobs(&world, &mut crank, &latch, 1);
@@ -97,7 +97,7 @@ fn a_batch_with_no_listener_races_the_supervisor_going_to_sleep() {
     });
 }
 
-/// Whether the second task is in the first one's batch, or sent as the listener leaves for that.
+/// Whether the second task is in the first one's batch, or sent as the thread leaves for that.
 #[test]
 fn the_supervisor_hears_of_a_task_behind_one_that_blocks() {
     for one_batch in [true, false] {
@@ -127,10 +127,50 @@ fn the_supervisor_hears_of_a_task_behind_one_that_blocks() {
     }
 }
 
-/// The reset recreates the very word that the old job was issued for.
+/// With no supervisor, so the two threads must find both tasks by themselves.
+#[test]
+fn a_task_that_blocks_leaves_another_shards_to_the_other_thread() {
+    check(1, &[()], || {
+        let ((world, [mut crank, other]), latch) = (World::with_pool(2..=2), Latch::default());
+        let (waits, ended) = (latch.clone(), latch.opener());
+        let blocks = move || (waits.wait(1), ended()).1;
+        world.timer.schedule(ms(0), blocks).unwrap();
+        let (first, second) = (world.turn(&mut crank), jobs(&world, &mut crank, &latch, 1));
+        let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
+        world.hand_over(0, first);
+        world.hand_over(1, second);
+        latch.wait(2);
+        world.shut_down(|| (runners.map(|it| it.join()), crank.close(), other.close()).1);
+        world.assert_empty();
+    });
+}
+
+/// The worker has announced a sleep and never runs again, as on a core that is hogged.
+#[test]
+fn a_call_to_a_worker_races_its_parking_and_the_supervisor_going_to_sleep() {
+    check(2, &[false, true], || {
+        let (world, crank) = World::new();
+        world.watch_workers();
+        let mut worker = world.worker(crank);
+        let caller = world.spawn(|world| world.schedule(1000).0);
+        let supervisor = world.spawn(|world| world.rest_supervisor());
+        let nap = worker.settle();
+        let (handle, will_look) = (caller.join(), supervisor.join());
+        assert!(will_look(), "nobody would notice the worker");
+        let was_called = world.ends_within(&nap, ms(0));
+        assert_eq!(world.is_overdue_after(0, ms(50)), was_called);
+        assert!(was_called || world.is_overdue_after(0, ms(1050)));
+        drop((handle, will_look));
+        assert_eq!(world.shut_down(|| worker.close()), 1);
+        world.assert_empty();
+        was_called
+    });
+}
+
+/// If the task comes due again while the old job is held, that job serves, and dropping it cancels.
 #[test]
 fn dropping_an_old_job_races_a_reset_and_a_new_job() {
-    check(2, &[false, true], || {
+    check(2, &[(false, false), (true, false), (true, true)], || {
         let (world, mut crank) = World::new();
         let (handle, probe) = world.due(&mut crank);
         let old = world.issue(world.turn(&mut crank).remove(0)).unwrap();
@@ -141,11 +181,12 @@ fn dropping_an_old_job_races_a_reset_and_a_new_job() {
             .pop()
             .and_then(|job| world.issue(job));
         dropping.join();
-        new.into_iter().for_each(|job| job.run());
-        probe.assert_ended(moved);
+        let ran = new.map(|job| job.run()).is_some();
+        probe.assert_ended(ran);
+        assert_eq!(handle.is_cancelled(), !ran);
         drop(handle);
         world.finish([crank]);
-        moved
+        (moved, ran)
     });
 }
 

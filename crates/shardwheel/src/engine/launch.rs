@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Sender};
 use super::Builder;
 use super::placement::{Pinning, Placement};
 use super::warnings::Warning;
+use super::watchdog::{PinnedWorker, watchdog};
 use super::worker::Worker;
 use crate::error::BuildError;
 use crate::executor::{Pool, Runner, Setup, Spawner, Supervisor, Thread};
@@ -23,6 +24,8 @@ pub(super) struct Crew {
     /// The global engine has the main thread's priority, since which thread first uses it is an
     /// accident. And it has nobody to return an error to, so it makes do with fewer workers.
     is_global: bool,
+    /// For workers to tell the supervisor that they are pinned, once that has started.
+    pinned: Option<Sender<PinnedWorker>>,
     /// The supervisor, and then the workers.
     pub(super) threads: Vec<Thread>,
 }
@@ -39,6 +42,7 @@ impl Crew {
             placement,
             drivers: drivers.into(),
             is_global,
+            pinned: None,
             threads: Vec::new(),
         }
     }
@@ -65,6 +69,16 @@ impl Crew {
             shared.routes.refuse(&error);
             BuildError::spawn(role, error)
         };
+        let Placement {
+            pinned,
+            may_schedule,
+            usable,
+            ..
+        } = self.placement;
+        // Only Linux can move another thread, and listed cores are the user's own choice.
+        if cfg!(target_os = "linux") && pinned && may_schedule && usable > 1 && !is_vouched {
+            shared.watch.include_workers();
+        }
         if self.threads.is_empty() {
             let spawned = self.spawn_supervisor(&spawner, &warn, pool);
             spawned.map_err(|error| refused("supervisor", error))?;
@@ -85,9 +99,9 @@ impl Crew {
         shared.routes.open(self.threads.len() - 1);
 
         // Their hooks are not waited for, since a hook may itself wait for the engine to be built.
-        let mut spawn = self.runner_spawner(spawner, pool);
+        let mut spawn = runner_spawner(spawner, pool);
         let mut first_threads = 0..self.settings.pool_threads().1;
-        let added = first_threads.try_for_each(|_| Pool::add_thread(pool, &mut spawn).map(drop));
+        let added = first_threads.try_for_each(|_| Pool::add_thread(pool, 0, &mut spawn).map(drop));
 
         let mut warnings = Vec::from_iter(warnings.try_iter());
         for warning in &warnings {
@@ -97,7 +111,7 @@ impl Crew {
             }
         }
         warnings.extend(added.err().map(Warning::NoPoolThread));
-        let is_filtered = self.placement.pinned && !self.placement.may_schedule;
+        let is_filtered = pinned && !may_schedule;
         warnings.extend(is_filtered.then_some(Warning::Filtered));
         Ok(warnings)
     }
@@ -108,18 +122,14 @@ impl Crew {
         warn: &Sender<Warning>,
         pool: &Arc<Pool>,
     ) -> io::Result<()> {
-        let mut spawn = self.runner_spawner(spawner.clone(), pool);
+        let spawn = runner_spawner(spawner.clone(), pool);
         let (pool, cores) = (Arc::clone(pool), self.placement.usable);
+        let (pinned, workers) = mpsc::channel();
+        self.pinned = Some(pinned);
         self.spawn(spawner, warn, "s", move |setup| {
             let signals = setup.finish(|hook| pool.contain(hook));
-            Supervisor::new(&pool, cores).run(&signals, |runner| {
-                spawn(runner).map_err(|error| {
-                    let kind = error.kind();
-                    // A logger is user code, and may well fail when threads have run out.
-                    pool.contain(|| Warning::NoPoolThread(error).log());
-                    kind.into()
-                })
-            });
+            let on_refusal = |error| Warning::NoPoolThread(error).log();
+            Supervisor::new(&pool, cores).run(&signals, spawn, on_refusal, watchdog(workers));
         })
     }
 
@@ -137,15 +147,19 @@ impl Crew {
         // Apple's systems pin no thread, so there is nothing for an operator to mend.
         let is_news = cfg!(not(target_vendor = "apple")) || self.settings.pinning != Pinning::Auto;
         // The driver follows the thread, so that a refusal does not lose it.
-        let (give, driver) = mpsc::channel();
+        let ((give, driver), pinned) = (mpsc::channel(), self.pinned.clone());
         self.spawn(spawner, warn, &format!("w{index}"), move |setup| {
             let Ok(driver) = driver.recv() else { return };
-            match core {
-                Some(core) if os::pin(core) => {
-                    shared.gauges(index).core.store(core as u64 + 1, Relaxed);
+            if let Some(core) = core {
+                // The core may be hogged already, and then pinning returns only once it is freed.
+                pinned.map(|it| it.send(PinnedWorker::new(index, core)));
+                shared.watch.worker_ran(index, shared.clock.now());
+                let gauge = &shared.gauges(index).core;
+                gauge.store(core as u64 + 1, Relaxed);
+                if !os::pin(core) {
+                    gauge.store(0, Relaxed);
+                    is_news.then(|| unpinned.send(Warning::Unpinned { core }));
                 }
-                Some(core) if is_news => _ = unpinned.send(Warning::Unpinned { core }),
-                _ => {}
             }
             if may_schedule {
                 os::remove_timer_slack();
@@ -173,7 +187,7 @@ impl Crew {
         let shortens_slice = self.settings.pinning != Pinning::Off;
         self.threads.push(spawner.spawn(role, move |setup| {
             if let Some(cores) = cores {
-                os::set_cores(None, &cores);
+                os::set_cores(os::THIS_THREAD, &cores);
                 if let Some(Err(error)) = is_global.then(os::adopt_process_priority) {
                     let _ = warn.send(Warning::Priority(error));
                 }
@@ -183,27 +197,18 @@ impl Crew {
         })?);
         Ok(())
     }
+}
 
-    /// Starts pool threads. They inherit their cores and priority, and so need no call that a
-    /// filter added since might forbid.
-    fn runner_spawner(
-        &self,
-        spawner: Spawner,
-        pool: &Arc<Pool>,
-    ) -> impl FnMut(Runner) -> io::Result<Option<Thread>> + use<> {
-        let (pool, may_schedule) = (Arc::clone(pool), self.placement.may_schedule);
-        let at_start = may_schedule.then(os::main_thread_cores);
-        move |runner| {
-            // They do follow the main thread if an operator has moved it, as with `taskset -p`.
-            let cores = may_schedule.then(os::main_thread_cores);
-            let follows =
-                cores != at_start && !os::seccomp::was_added() && !os::main_thread_is_real_time();
-            let pool = Arc::clone(&pool);
-            let spawned = spawner.spawn(&format!("p{}", runner.index), move |setup| {
-                cores.filter(|_| follows).map(|it| os::set_cores(None, &it));
-                runner.run(&setup.finish(|hook| pool.contain(hook)));
-            });
-            spawned.map(Some)
-        }
+/// Starts pool threads. They inherit their cores and priority, and so need no call that a filter
+/// added since might forbid.
+fn runner_spawner(
+    spawner: Spawner,
+    pool: &Arc<Pool>,
+) -> impl FnMut(Runner) -> io::Result<Option<Thread>> + use<> {
+    let pool = Arc::clone(pool);
+    move |runner| {
+        let (pool, role) = (Arc::clone(&pool), format!("p{}", runner.index));
+        let body = move |setup: Setup| runner.run(&setup.finish(|hook| pool.contain(hook)));
+        spawner.spawn(&role, body).map(Some)
     }
 }

@@ -10,6 +10,7 @@ mod placement;
 mod report;
 mod threaded;
 mod warnings;
+mod watchdog;
 mod worker;
 
 pub use builder::Builder;

@@ -50,7 +50,7 @@ pub struct Stepper(Worker);
 /// A sleep that a worker has announced.
 pub struct Nap(Option<Park>);
 
-pub struct Pages(SweptPages);
+pub struct Pages(SweptPages, Arc<Pool>);
 
 impl Rig {
     pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
@@ -123,7 +123,7 @@ impl Rig {
 
     /// Makes the job that a user's executor would get.
     pub fn issue(&self, Loose(job): Loose) -> Option<Job> {
-        Job::issue(&self.pool, job, Stamp::now(&self.timer.shared.clock))
+        Job::new(&self.pool, job, Stamp::now(&self.timer.shared.clock))
     }
 
     /// Gives jobs to the pool, as the worker of `shard` would.
@@ -134,28 +134,43 @@ impl Rig {
 
     /// Runs the supervisor, which starts the pool's thread through `spawn`.
     pub fn supervise(&self, mut spawn: impl FnMut(Box<dyn FnOnce() + Send>)) {
-        Supervisor::new(&self.pool, 1).run(&SignalGate::default(), |runner: Runner| {
+        let spawn = |runner: Runner| {
             spawn(Box::new(|| runner.run(&SignalGate::default())));
             Ok(None)
-        });
+        };
+        Supervisor::new(&self.pool, 1).run(&SignalGate::default(), spawn, drop, |_| ());
     }
 
     /// Announces the supervisor's sleep without taking it. The result says if it would look again.
     pub fn rest_supervisor(&self) -> impl Fn() -> bool + Send + use<> {
-        let supervisor = Supervisor::new(&self.pool, 1);
-        let (token, pause) = supervisor.prepare_sleep(None).expect("the pool is open");
-        move || pause.is_some() || supervisor.is_unparked(token)
+        let (shared, supervisor) = (
+            Arc::clone(&self.timer.shared),
+            Supervisor::new(&self.pool, 1),
+        );
+        let (token, until) = supervisor.prepare_sleep().expect("the pool is open");
+        move || until.is_some() || shared.watch.parker.is_unparked(token)
     }
 
     /// Adds a pool thread, which is to call the result.
     pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
         let mut added = None;
-        let _ = Pool::add_thread(&self.pool, &mut |runner: Runner| {
+        let _ = Pool::add_thread(&self.pool, 0, &mut |runner: Runner| {
             added = Some(runner);
             Ok(None)
         });
         let runner = added.expect("the pool has room");
         || runner.run(&SignalGate::default())
+    }
+
+    /// Makes the supervisor watch the workers, as it does pinned ones.
+    pub fn watch_workers(&self) {
+        self.timer.shared.watch.include_workers();
+    }
+
+    /// Whether the watchdog would find a shard's worker overdue, if it did not run for `wait`.
+    pub fn is_overdue_after(&self, shard: usize, wait: Duration) -> bool {
+        let shared = &self.timer.shared;
+        (shared.watch).take_overdue(shard, shared.clock.now() + Nanos::of(wait))
     }
 
     pub fn worker(&self, Crank(driver): Crank) -> Stepper {
@@ -182,7 +197,7 @@ impl Rig {
                 .flat_map(|it| it.tasks())
                 .map(Unfired::new)
                 .collect(),
-            Pages(pages),
+            Pages(pages, Arc::clone(&self.pool)),
         )
     }
 }
@@ -224,6 +239,7 @@ impl Stepper {
 
 impl Pages {
     pub fn release(self) {
+        self.1.clear();
         self.0.release();
     }
 }

@@ -14,12 +14,13 @@ pub enum Pinning {
     ///
     /// Under a CPU quota smaller than that, there are fewer workers and they are not pinned. Nor
     /// are they under a seccomp filter, as in most containers, since it might kill the process
-    /// for asking.
+    /// for asking. On Linux, a worker that another thread keeps off its core for 40 ms moves to the
+    /// other cores for a while.
     #[default]
     Auto,
     /// No worker is pinned, and no thread asks for a shorter scheduler slice.
     Off,
-    /// Workers are pinned to these cores, in turn. Building fails if one cannot be.
+    /// Workers are pinned to these cores, in turn. Building fails if one cannot be. They never move.
     ///
     /// It also asks under a seccomp filter, which must allow `sched_setaffinity`,
     /// `sched_getattr`, `sched_setattr` and `prctl`, as Docker's does.
@@ -66,15 +67,15 @@ pub(super) struct Placement {
 impl Placement {
     pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Self {
         let may_schedule = matches!(pinning, Pinning::Cores(_)) || !os::seccomp::is_filtered();
-        let own = os::cores_of(None);
+        let own = os::cores_of(os::THIS_THREAD);
         let allowed = may_schedule.then(os::allowed_cores);
         let allowed = allowed.unwrap_or_else(|| own.clone());
         // The standard library gives the lesser of the CPU quota and this thread's cores, so it
         // shows the quota only while this thread may use them all.
-        let is_widened = own != allowed && os::set_cores(None, &allowed);
+        let is_widened = own != allowed && os::set_cores(os::THIS_THREAD, &allowed);
         let usable = thread::available_parallelism().map_or(1, usize::from);
         if is_widened {
-            os::set_cores(None, &own);
+            os::set_cores(os::THIS_THREAD, &own);
         }
         Self::choose(pinning, shards, allowed, usable, may_schedule)
     }

@@ -104,7 +104,8 @@ impl Engine {
                 settings.wheel_size,
                 settings.max_pending,
             )
-            .with_on_panic(settings.on_panic.as_ref()),
+            .with_on_panic(settings.on_panic.as_ref())
+            .with_pool_of(*settings.pool_threads().0.end()),
         );
         let (executor, on_panic) = (settings.executor.clone(), settings.on_panic.clone());
         let pool = Pool::new(&shared, settings.pool_threads().0, executor, on_panic);
@@ -137,6 +138,7 @@ impl Engine {
             return None;
         }
         let stopping = Stopping {
+            shared: &self.timer.shared,
             pool: &self.pool,
             threads: std::mem::take(&mut lock(&crew).threads),
             deadline,
@@ -157,6 +159,7 @@ impl Engine {
 
 /// An engine's threads, on their way out. `raw::shutdown` has the order of the steps.
 struct Stopping<'a> {
+    shared: &'a Shared,
     pool: &'a Pool,
     /// The supervisor, and then the workers.
     threads: Vec<Thread>,
@@ -167,7 +170,7 @@ struct Stopping<'a> {
 
 impl Threads for Stopping<'_> {
     fn report(&mut self, panic: Panic) {
-        self.pool.report(panic);
+        self.shared.report(panic);
     }
 
     fn close(&mut self) {
@@ -175,14 +178,14 @@ impl Threads for Stopping<'_> {
     }
 
     fn wait(&mut self) {
-        // These run no task, so they end promptly unless a user's waker is stuck.
+        // Workers run no task, so they end promptly unless a user's waker is stuck.
         let soon = (self.deadline).map(|it| it.max(Instant::now() + Duration::from_millis(250)));
-        let stand_in = self.pool.is_standing_in().then(|| self.threads.remove(0));
+        let supervisor = (!self.threads.is_empty()).then(|| self.threads.remove(0));
         // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
         let on_worker = self.threads.iter().any(Thread::is_current);
         let deadline = on_worker.then(Instant::now).or(self.deadline);
         self.threads.drain(..).for_each(|thread| thread.join(soon));
-        self.still_running = self.pool.wait(stand_in, deadline);
+        self.still_running = self.pool.wait(supervisor, deadline);
     }
 }
 

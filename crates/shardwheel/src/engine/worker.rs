@@ -55,7 +55,9 @@ impl Worker {
             self.deliver();
         }
         let more = more || self.driver.cascade();
-        self.driver.maintain(self.shared.clock.now()) || more || !self.panics.is_empty()
+        let now = self.shared.clock.now();
+        self.shared.watch.worker_ran(self.driver.index(), now);
+        self.driver.maintain(now) || more || !self.panics.is_empty()
     }
 
     /// Hands on what has fired. A waker's panic waits for the next call.
@@ -67,12 +69,16 @@ impl Worker {
     }
 
     pub(crate) fn plan_park(&self) -> Option<Park> {
-        self.driver.plan_park(self.adopted.next_pass())
+        let park = self.driver.plan_park(self.adopted.next_pass())?;
+        (self
+            .shared
+            .watch
+            .worker_parks(self.driver.index(), park.until))
+        .then_some(park)
     }
 
     pub(crate) fn stop(mut self) {
-        self.pool
-            .submit(self.driver.index(), self.fired.jobs, &mut self.panics);
+        self.deliver();
         self.driver.close();
     }
 }

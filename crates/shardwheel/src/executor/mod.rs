@@ -1,77 +1,89 @@
 //! Running tasks, away from the workers.
 //!
-//! Workers send batches of due tasks, and pool threads take tasks from them one at a time, so a
-//! task that blocks strands none behind it. With a user's executor the pool has one thread, whose
-//! work is to call that executor.
+//! Each shard has a queue. Its worker adds a batch of due tasks, and *calls* an idle pool thread to
+//! that queue. If there is none it marks the queue *ready*, and the next thread to finish a batch
+//! takes it. The supervisor calls more threads to a queue that falls behind. With a user's executor
+//! the pool has one thread, whose work is to call that executor.
+//!
+//! **No task is stranded.** A called thread takes one task from its queue before anything else.
+//! That task may block, so a worker that sends more than one, or finds no thread, also makes the
+//! supervisor look. It goes on looking until every queue is empty.
+//!
+//! **The race that matters** is a batch against a thread's going idle. The worker marks the queue
+//! ready, fences, and looks again for an idle thread. The thread marks itself idle, fences, and
+//! looks for a ready queue. So one finds the other.
 //!
 //! | module | job |
 //! |---|---|
-//! | `handoff` | from a worker to the pool, with no lock, and whom that wakes |
-//! | `queue`, `roster` | the waiting work and the threads, under a lock that no running worker takes |
+//! | `queue`, `bit_set` | the waiting work; which queues are ready, and which threads idle |
 //! | `runner` | a pool thread |
 //! | `supervisor` | the thread that measures the pool, and starts threads |
 //! | `policy`, `activity` | what the measurements mean, as pure functions of them |
 
 mod activity;
+mod bit_set;
 mod external;
-mod handoff;
 mod policy;
 mod queue;
-mod roster;
 mod runner;
 #[cfg(test)]
 mod simulation;
-mod slot;
 mod spawn;
 mod supervisor;
 
-use std::mem;
 use std::ops::RangeInclusive;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use crossbeam_utils::CachePadded;
 
+use bit_set::BitSet;
+pub(crate) use external::Executor;
 pub use external::Job;
-pub(crate) use external::{Executor, Tickets};
-use handoff::{Delivery, Handoff};
-use queue::Queue;
-use roster::Roster;
+use policy::PATIENCE;
+use queue::{Queue, Work};
 pub(crate) use runner::Runner;
-use slot::ThreadSlot;
+use runner::ThreadSlot;
 pub(crate) use spawn::{OnStart, Setup, Spawner, Thread};
-use supervisor::Spawn;
 pub(crate) use supervisor::Supervisor;
+use supervisor::{LONGEST_DOZE, Spawn};
 
+use crate::clock::Nanos;
 use crate::metrics::lateness::Stamp;
-use crate::raw::{self, Batch, DueTask, Panic, Shared};
-use crate::sync::{Arc, Gauge, Mutex, Relaxed, lock};
+use crate::os::CpuClock;
+use crate::raw::{self, Batch, DueTask, Panic, Phase, Shared};
+use crate::sync::{Arc, Directory, Gauge, Mutex, Relaxed, SeqCst, fence, lock};
 
 pub(crate) type OnPanic = std::sync::Arc<raw::OnPanic>;
 
 pub(crate) struct Pool {
     shared: Arc<Shared>,
-    handoff: CachePadded<Handoff>,
-    state: CachePadded<Mutex<State>>,
-    /// Not zero while more threads are busy than may be. They read it between tasks.
-    over_limit: Gauge,
+    queues: Box<[CachePadded<Queue>]>,
+    ready: BitSet,
+    /// Threads, by slot. The lowest is called first, so that the others can retire.
+    idle: BitSet,
+    /// When a worker last found an idle thread.
+    last_call: CachePadded<Gauge>,
+    /// Only the threads in this many slots, from the first, take work. The policy sets it.
+    limit: Gauge,
+    slots: Directory<CachePadded<ThreadSlot>>,
     /// The supervisor's, for when it has to run tasks itself.
-    stand_in: ThreadSlot,
+    stand_in: CachePadded<ThreadSlot>,
+    /// By slot. It is locked to start, measure and end threads, and never to run tasks.
+    roster: Mutex<Vec<Option<Member>>>,
     threads: RangeInclusive<usize>,
     executor: Option<Executor>,
+    /// The thread of each [`Job`] that is running.
+    running_jobs: CachePadded<Mutex<Vec<ThreadId>>>,
     /// [`Shared::report`] has only a weak reference to it.
     _on_panic: Option<OnPanic>,
-    tickets: Tickets,
 }
 
-#[derive(Default)]
-struct State {
-    queue: Queue,
-    roster: Roster,
-    /// What the hand-off was last told.
-    listener: Option<usize>,
-    /// Whether the supervisor has taken work, for want of a pool thread.
-    standing_in: bool,
-    closed: bool,
+struct Member {
+    thread: Option<Thread>,
+    /// Absent until the thread runs, and where the system has none.
+    cpu_clock: Option<CpuClock>,
 }
 
 impl Pool {
@@ -81,186 +93,160 @@ impl Pool {
         executor: Option<Executor>,
         on_panic: Option<OnPanic>,
     ) -> Self {
-        let mut state = State::default();
-        state.roster.limit = 1.max(*threads.start());
+        let queue = |index| Queue::new(shared, index).into();
         Self {
             shared: Arc::clone(shared),
-            handoff: CachePadded::new(Handoff::new(shared.shard_count())),
-            state: CachePadded::new(Mutex::new(state)),
-            over_limit: Gauge::new(0),
-            stand_in: ThreadSlot::default(),
+            queues: (0..shared.pool.backlog.len()).map(queue).collect(),
+            ready: BitSet::default(),
+            idle: BitSet::default(),
+            last_call: CachePadded::default(),
+            limit: Gauge::new(1.max(*threads.start() as u64)),
+            slots: Directory::default(),
+            stand_in: CachePadded::default(),
+            roster: Mutex::default(),
             threads,
             executor,
+            running_jobs: CachePadded::default(),
             _on_panic: on_panic,
-            tickets: Tickets::default(),
         }
+    }
+
+    #[inline]
+    fn limit(&self) -> usize {
+        self.limit.load(Relaxed) as usize
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shared.has_reached(Phase::Swept)
     }
 
     /// Takes over the jobs and caught panics of `shard`'s worker. It waits for no other thread.
     pub(crate) fn hand_over(&self, shard: usize, jobs: &mut Vec<DueTask>, panics: &mut Vec<Panic>) {
-        if jobs.is_empty() && panics.is_empty() {
+        let (count, queue) = (jobs.len() + panics.len(), shard % self.queues.len());
+        if count == 0 {
             return;
         }
-        let clock = &self.shared.clock;
-        self.shared.pool.backlog[shard].fetch_add(jobs.len() as u64, Relaxed);
-        self.handoff.send(Delivery {
-            batch: Batch::new(jobs.drain(..), Stamp::now(clock)),
-            panics: mem::take(panics),
-            shard,
-            sent: clock.now(),
-        });
-    }
-
-    /// As [`Self::hand_over`], from a thread that may wait, and after which the pool may be closed:
-    /// it leaves nothing in a mailbox that nobody will empty.
-    pub(crate) fn submit(&self, shard: usize, mut jobs: Vec<DueTask>, panics: &mut Vec<Panic>) {
-        self.hand_over(shard, &mut jobs, panics);
-        self.refresh(&mut lock(&self.state));
-    }
-
-    /// Publishes any change to the roster, and then takes in what has been sent.
-    fn refresh(&self, state: &mut State) {
-        let (shared, listener) = (&self.shared, state.roster.listener());
-        if mem::replace(&mut state.listener, listener) != listener {
-            self.handoff.set_listener(listener, || shared.clock.now());
+        let (now, stamp) = (self.shared.clock.now(), Stamp::now(&self.shared.clock));
+        self.queues[queue].push(Batch::new(jobs.drain(..), stamp), mem::take(panics), now);
+        let is_attended = self.call(queue) || {
+            self.ready.insert(queue);
+            fence(SeqCst);
+            self.call(queue)
+        };
+        if is_attended {
+            self.last_call.store(now.0, Relaxed);
         }
-        let threads = if state.closed { 0 } else { state.roster.len() };
-        publish(&shared.pool.threads, threads as u64);
-        publish(&self.over_limit, state.roster.is_over_limit().into());
-        state.queue.refresh(&self.handoff, shared);
-        if state.closed {
-            state.queue.clear(shared);
+        if !is_attended || count > 1 {
+            // Shards that fire on the same tick often find the pool busy for a moment.
+            let is_urgent = now.since(Nanos(self.last_call.load(Relaxed))).duration() >= PATIENCE;
+            let wait = if is_urgent { PATIENCE } else { LONGEST_DOZE };
+            self.shared.watch.request(now + Nanos::of(wait));
         }
     }
 
-    /// Starts one more thread with `spawn`. False if the pool is closed, or has its most.
-    pub(crate) fn add_thread(pool: &Arc<Self>, spawn: &mut impl Spawn) -> std::io::Result<bool> {
-        let mut state = lock(&pool.state);
-        if state.closed || state.roster.len() >= *pool.threads.end() {
+    /// Wakes an idle thread to serve `queue`. False if none may work.
+    fn call(&self, queue: usize) -> bool {
+        let thread = self.idle.take(0..self.limit());
+        (thread.map(|index| self.slots.ensure(index).call(queue))).is_some()
+    }
+
+    /// Takes the next ready queue after `present`, which becomes ready if it has work left.
+    fn swap_queue(&self, present: usize) -> Option<usize> {
+        let later = self.ready.take(present + 1..self.queues.len());
+        let next = later.or_else(|| self.ready.take(0..present + 1))?;
+        if next != present && self.queues[present].len() != 0 {
+            self.ready.insert(present);
+        }
+        Some(next)
+    }
+
+    /// Starts a thread to serve `queue`. False if the pool is closed, or has as many as may work.
+    pub(crate) fn add_thread(
+        pool: &Arc<Self>,
+        queue: usize,
+        spawn: &mut impl Spawn,
+    ) -> io::Result<bool> {
+        let mut roster = lock(&pool.roster);
+        let index = roster.iter().take_while(|it| it.is_some()).count();
+        if pool.is_closed() || index >= pool.limit() {
             return Ok(false);
         }
-        let index = state.roster.add();
-        pool.refresh(&mut state);
-        drop(state);
-        let spawned = spawn(Runner::new(pool, index));
-        let mut state = lock(&pool.state);
-        let added = spawned.map(|thread| {
-            if let Some(member) = state.roster.member(index) {
-                member.thread = thread;
-            }
-        });
-        if added.is_err() {
-            state.roster.remove(index);
-            pool.refresh(&mut state);
-            if state.queue.len() != 0 {
-                pool.handoff.call_supervisor(false);
-            }
-        }
-        added.map(|()| true)
+        let runner = Runner {
+            pool: Arc::clone(pool),
+            index,
+            queue,
+        };
+        let (thread, cpu_clock) = (spawn(runner)?, None);
+        pool.set_member(&mut roster, index, Some(Member { thread, cpu_clock }));
+        Ok(true)
+    }
+
+    fn set_member(&self, roster: &mut Vec<Option<Member>>, index: usize, member: Option<Member>) {
+        roster.resize_with(roster.len().max(index + 1), || None);
+        roster[index] = member;
+        let count = roster.iter().flatten().count();
+        self.shared.pool.threads.store(count as u64, Relaxed);
     }
 
     /// Runs a job on this thread.
     #[inline]
     fn run(&self, job: DueTask, dispatched: Stamp) {
+        let shared = &self.shared;
         if cfg!(feature = "hdrhistogram") && job.is_live() {
-            self.shared
-                .lateness(job.shard())
-                .started(&self.shared.clock, dispatched);
+            (shared.lateness(job.shard())).started(&shared.clock, dispatched);
         }
-        if let Some(again) = job.run(&self.shared, &mut |panic| self.report(panic)).1 {
-            self.requeue(again);
+        if let Some(again) = job.run(shared, &mut |panic| shared.report(panic)).1 {
+            self.hand_over(again.shard(), &mut vec![again], &mut Vec::new());
         }
-    }
-
-    #[cold]
-    fn requeue(&self, job: DueTask) {
-        self.submit(
-            job.shard() % self.shared.shard_count(),
-            vec![job],
-            &mut Vec::new(),
-        );
     }
 
     /// Runs user code on this thread, and reports its panic.
     pub(crate) fn contain(&self, user_code: impl FnOnce()) {
-        raw::contain(&self.shared, &mut |panic| self.report(panic), user_code);
+        let shared = &self.shared;
+        raw::contain(shared, &mut |panic| shared.report(panic), user_code);
     }
 
-    /// Gives a caught panic to the user's handler, on this thread.
-    pub(crate) fn report(&self, panic: Panic) {
-        self.shared.report(panic);
-    }
-
-    /// Tells every thread to end. Every entry must be dead.
+    /// Wakes every thread, to find that the engine has been swept.
     pub(crate) fn close(&self) {
-        let mut state = lock(&self.state);
-        state.closed = true;
-        let idle = Vec::from_iter(std::iter::from_fn(|| state.roster.call_idle()));
-        self.refresh(&mut state);
-        drop(state);
-        for index in idle {
-            self.handoff.slot(index).parker.unpark();
-        }
-        self.handoff.supervisor.unpark();
-    }
-
-    /// Whether a closed pool's supervisor may be in user code, and so is one for [`Self::wait`].
-    pub(crate) fn is_standing_in(&self) -> bool {
-        lock(&self.state).standing_in
+        // Either a thread that is about to park sees the sweep, or this sees its `prepare_park`.
+        fence(SeqCst);
+        self.slots.iter().for_each(|slot| slot.parker.unpark());
+        self.shared.watch.parker.unpark();
     }
 
     /// Waits for a closed pool's tasks, and returns how many are still running at `deadline`. The
     /// caller's own task is neither waited for nor counted.
-    pub(crate) fn wait(&self, stand_in: Option<Thread>, deadline: Option<Instant>) -> usize {
-        let is_external = self.executor.is_some();
-        if is_external {
-            spawn::poll_until(deadline, || self.tickets.running_elsewhere() == 0);
-        }
-        let members = lock(&self.state).roster.take_threads().into_iter();
+    pub(crate) fn wait(&self, supervisor: Option<Thread>, deadline: Option<Instant>) -> usize {
+        let me = std::thread::current().id();
+        let jobs = || (lock(&self.running_jobs).iter().filter(|&&it| it != me)).count();
+        spawn::poll_until(deadline, || jobs() == 0);
+        let members = mem::take(&mut *lock(&self.roster)).into_iter().enumerate();
+        self.shared.pool.threads.store(0, Relaxed);
         let (slots, threads): (Vec<_>, Vec<_>) = members
-            .map(|(index, thread)| (self.handoff.slot(index), thread))
-            .chain(stand_in.map(|thread| (&self.stand_in, thread)))
+            .filter_map(|(index, member)| Some((self.slots.ensure(index), member?.thread?)))
+            .chain(supervisor.map(|thread| (&self.stand_in, thread)))
             .filter(|(_, thread)| !thread.is_current())
             .unzip();
         // An executor's one thread may be stuck in the user's code, which is not a task.
         let soon = Some(Instant::now() + Duration::from_millis(100));
         for thread in threads {
-            if !is_external || spawn::poll_until(soon, || thread.is_finished()) {
+            if self.executor.is_none() || spawn::poll_until(soon, || thread.is_finished()) {
                 thread.join(deadline);
             }
         }
-        let panics = lock(&self.state).queue.take_panics();
-        panics.into_iter().for_each(|panic| self.report(panic));
-        self.tickets.running_elsewhere() + slots.iter().filter(|slot| slot.is_in_task()).count()
+        self.clear();
+        jobs() + slots.iter().filter(|slot| slot.is_in_task()).count()
     }
-}
 
-/// Sets a gauge that other cores read, without taking its cache line from them needlessly.
-fn publish(gauge: &Gauge, value: u64) {
-    if gauge.load(Relaxed) != value {
-        gauge.store(value, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-    use std::thread;
-
-    use super::*;
-
-    #[test]
-    fn a_worker_hands_over_while_another_thread_holds_the_pools_lock() {
-        let engine = crate::Engine::builder().build_manual().unwrap();
-        let pool = Arc::new(Pool::new(&engine.timer().shared, 1..=1, None, None));
-        let (mut state, workers_pool) = (lock(&pool.state), Arc::clone(&pool));
-        let (done, is_done) = mpsc::channel();
-        thread::spawn(move || {
-            workers_pool.hand_over(0, &mut Vec::new(), &mut vec![Box::new(())]);
-            done.send(())
-        });
-        is_done.recv_timeout(Duration::from_secs(60)).unwrap();
-        pool.refresh(&mut state);
-        assert_eq!(state.queue.len(), 1);
+    /// Drops a closed pool's jobs, and reports the panics that were still queued.
+    pub(crate) fn clear(&self) {
+        for queue in &self.queues {
+            while let Some(work) = queue.next() {
+                match work {
+                    Work::Tasks(_, batch) => drop(batch.take_all()),
+                    Work::Report(panic) => self.shared.report(panic),
+                }
+            }
+        }
     }
 }

@@ -44,6 +44,8 @@ pub(super) struct Sample {
     pub(super) now: Duration,
     /// How long the oldest waiting task has waited.
     pub(super) waited: Duration,
+    /// How many queues have a task that has waited for [`PATIENCE`].
+    pub(super) behind: usize,
     /// Tasks finished so far.
     pub(super) completed: u64,
     /// The CPU time that the threads have used since the last sample.
@@ -168,7 +170,16 @@ impl Policy {
             }
         }
         self.backlog = Some(backlog);
+        if let more @ 1.. = self.floor().saturating_sub(self.limit) {
+            self.limit += more;
+            self.climb.interrupt(more, self.limit);
+        }
         self.limit
+    }
+
+    /// Each queue that is behind has a worker filling it, so it gets a thread with no trial.
+    fn floor(&self) -> usize {
+        (self.last.behind.min(self.cores)).clamp(self.least, self.most)
     }
 
     /// How long the next sample can wait, while tasks do.
@@ -211,7 +222,7 @@ impl Policy {
 
     /// Judges the limit on trial, if there is one, and may put another on trial.
     fn end_window(&mut self) {
-        let climb = &mut self.climb;
+        let (floor, climb) = (self.floor(), &mut self.climb);
         let window = mem::take(&mut climb.window);
         climb.last_rise = 0;
         let seconds = window.length.as_secs_f64();
@@ -242,16 +253,12 @@ impl Policy {
             return;
         }
         let saturated = window.cpu.as_secs_f64() >= SATURATED * self.cores as f64 * seconds;
+        let fewer = |least: usize| self.limit.div_ceil(2).max(least).min(self.limit);
         let next = match (climb.descending, saturated) {
             (false, false) => self.most.min(self.limit.saturating_mul(2)),
             (false, true) => self.limit,
-            (true, false) => self.least.max(self.limit.div_ceil(2)),
-            (true, true) => self
-                .limit
-                .div_ceil(2)
-                .max(self.least)
-                .max(self.cores)
-                .min(self.limit),
+            (true, false) => fewer(floor),
+            (true, true) => fewer(floor.max(self.cores)),
         };
         if next == self.limit {
             climb.turn_round();

@@ -1,12 +1,15 @@
-//! The work that waits for a pool thread, in the order in which it came due.
+//! One shard's work that waits for a pool thread, in the order in which it came due.
+//!
+//! A worker adds to it without a lock. Pool threads take the lock once for each batch, and then
+//! draw tasks from that batch one at a time. It stays queued until it is empty, so that other
+//! threads can help with it, and a task that blocks strands none.
 
 use std::collections::VecDeque;
 use std::mem;
 
-use super::handoff::{Delivery, Handoff};
 use crate::clock::Nanos;
 use crate::raw::{Batch, DueTask, Panic, Shared};
-use crate::sync::{Arc, Relaxed};
+use crate::sync::{Arc, AtomicU64, Mailbox, Mutex, MutexGuard, Relaxed, lock};
 
 pub(super) enum Work {
     /// A task, and the batch that it came from, which may have more.
@@ -14,113 +17,108 @@ pub(super) enum Work {
     Report(Panic),
 }
 
-struct Queued {
+/// What one pass of a worker has for the pool.
+struct Delivery {
     batch: Arc<Batch>,
-    shard: usize,
+    /// Caught on the worker, where even dropping one would run user code.
+    panics: VecDeque<Panic>,
     sent: Nanos,
-    /// How many of its tasks the shard's backlog still counts. Threads take tasks without telling
-    /// anybody, so this is brought up to date whenever the queue is used.
-    counted: usize,
+    /// Its part of the backlog. Threads draw tasks without telling anybody, so this is brought up
+    /// to date whenever the lock is taken.
+    counted: u64,
 }
 
-impl Queued {
-    /// Takes off the backlog all but `remaining` of its tasks, and returns how many that was.
-    fn count_down_to(&mut self, remaining: usize, shared: &Shared) -> usize {
-        let gone = mem::replace(&mut self.counted, remaining) - remaining;
-        shared.pool.backlog[self.shard].fetch_sub(gone as u64, Relaxed);
-        gone
+impl Delivery {
+    /// Takes what has gone off `backlog`. False if nothing is left.
+    fn recount(&mut self, backlog: &AtomicU64) -> bool {
+        let left = (self.batch.remaining() + self.panics.len()) as u64;
+        backlog.fetch_sub(mem::replace(&mut self.counted, left) - left, Relaxed);
+        left != 0
     }
 }
 
-#[derive(Default)]
 pub(super) struct Queue {
-    /// Only the first has had tasks taken from it.
-    batches: VecDeque<Queued>,
-    /// The sum of their `counted`.
-    tasks: usize,
-    /// Each with the time of its sending.
-    panics: VecDeque<(Nanos, Panic)>,
-    /// Empty between calls, and kept for its capacity.
-    arrivals: Vec<Delivery>,
+    arrivals: Mailbox<Delivery>,
+    /// Only the first has had work taken from it.
+    waiting: Mutex<VecDeque<Delivery>>,
+    shared: Arc<Shared>,
+    index: usize,
 }
 
 impl Queue {
-    /// Takes in what the workers have sent, and forgets what has been taken.
-    pub(super) fn refresh(&mut self, handoff: &Handoff, shared: &Shared) {
-        handoff.collect(&mut self.arrivals);
-        for delivery in self.arrivals.drain(..) {
-            let counted = delivery.batch.remaining();
-            self.tasks += counted;
-            let panics = delivery.panics.into_iter();
-            self.panics
-                .extend(panics.map(|panic| (delivery.sent, panic)));
-            self.batches.push_back(Queued {
-                batch: Arc::new(delivery.batch),
-                shard: delivery.shard,
-                sent: delivery.sent,
-                counted,
-            });
-        }
-        self.drop_finished(shared);
-    }
-
-    fn drop_finished(&mut self, shared: &Shared) {
-        while let Some(first) = self.batches.front_mut() {
-            self.tasks -= first.count_down_to(first.batch.remaining(), shared);
-            if first.counted != 0 {
-                return;
-            }
-            self.batches.pop_front();
+    pub(super) fn new(shared: &Arc<Shared>, index: usize) -> Self {
+        Self {
+            arrivals: Mailbox::default(),
+            waiting: Mutex::default(),
+            shared: Arc::clone(shared),
+            index,
         }
     }
 
-    /// The oldest work. A batch stays queued until it is empty, so that others can help with it.
-    pub(super) fn next(&mut self, shared: &Shared) -> Option<Work> {
-        if let Some((_, panic)) = self.panics.pop_front() {
-            return Some(Work::Report(panic));
-        }
-        loop {
-            let batch = Arc::clone(&self.batches.front()?.batch);
-            let task = batch.take();
-            self.drop_finished(shared);
-            if let Some(task) = task {
-                return Some(Work::Tasks(task, batch));
-            }
-        }
+    fn backlog(&self) -> &AtomicU64 {
+        &self.shared.pool.backlog[self.index]
     }
 
-    /// How many tasks and panics wait.
+    /// How many tasks and panics wait, at most.
     pub(super) fn len(&self) -> usize {
-        self.tasks + self.panics.len()
+        self.backlog().load(Relaxed) as usize
     }
 
-    /// When the oldest waiting work was sent.
+    pub(super) fn push(&self, batch: Batch, panics: Vec<Panic>, sent: Nanos) {
+        let counted = (batch.remaining() + panics.len()) as u64;
+        self.backlog().fetch_add(counted, Relaxed);
+        self.arrivals.push(Delivery {
+            batch: Arc::new(batch),
+            panics: panics.into(),
+            sent,
+            counted,
+        });
+    }
+
+    /// Takes the lock and the arrivals, unless nothing waits.
+    fn open(&self) -> Option<MutexGuard<'_, VecDeque<Delivery>>> {
+        let mut waiting = (self.len() != 0).then(|| lock(&self.waiting))?;
+        self.arrivals.take_into(&mut waiting);
+        self.drop_finished(&mut waiting);
+        Some(waiting)
+    }
+
+    fn drop_finished(&self, waiting: &mut VecDeque<Delivery>) {
+        while (waiting.front_mut()).is_some_and(|it| !it.recount(self.backlog())) {
+            waiting.pop_front();
+        }
+    }
+
+    /// Takes the oldest work.
+    pub(super) fn next(&self) -> Option<Work> {
+        let mut waiting = self.open()?;
+        loop {
+            let Delivery { batch, panics, .. } = waiting.front_mut()?;
+            let task = || Some(Work::Tasks(batch.take()?, Arc::clone(batch)));
+            let work = panics.pop_front().map(Work::Report).or_else(task);
+            self.drop_finished(&mut waiting);
+            if work.is_some() {
+                return work;
+            }
+        }
+    }
+
+    /// When the oldest work was sent.
     pub(super) fn oldest(&self) -> Option<Nanos> {
-        let task = self.batches.front().map(|first| first.sent);
-        let panic = self.panics.front().map(|&(sent, _)| sent);
-        task.into_iter().chain(panic).min()
+        Some(self.open()?.front()?.sent)
     }
 
     /// Drops the jobs of cancelled tasks, which would otherwise keep their entries while the pool
     /// is blocked.
-    pub(super) fn purge_cancelled(&mut self, shared: &Arc<Shared>) {
-        self.batches.retain_mut(|queued| {
-            let live = queued.batch.take_all();
-            let live = live.into_iter().filter_map(|it| it.keep_if_live(shared));
-            queued.batch = Arc::new(Batch::new(live, queued.batch.dispatched));
-            self.tasks -= queued.count_down_to(queued.batch.remaining(), shared);
-            queued.counted != 0
+    pub(super) fn purge_cancelled(&self) {
+        let Some(mut waiting) = self.open() else {
+            return;
+        };
+        waiting.retain_mut(|delivery| {
+            let jobs = delivery.batch.take_all().into_iter();
+            let live = jobs.filter_map(|it| it.keep_if_live(&self.shared));
+            delivery.batch = Arc::new(Batch::new(live, delivery.batch.dispatched));
+            delivery.recount(self.backlog())
         });
-    }
-
-    /// Drops every job. The panics stay, to be reported.
-    pub(super) fn clear(&mut self, shared: &Shared) {
-        for mut queued in self.batches.drain(..) {
-            self.tasks -= queued.count_down_to(0, shared);
-        }
-    }
-
-    pub(super) fn take_panics(&mut self) -> Vec<Panic> {
-        self.panics.drain(..).map(|(_, panic)| panic).collect()
     }
 }

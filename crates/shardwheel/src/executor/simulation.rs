@@ -414,3 +414,22 @@ fn the_limit_keeps_within_the_range_and_falls_back_once_the_pool_is_quiet() {
     machine.run(SECOND);
     assert_eq!(machine.limit, 3);
 }
+
+#[test]
+fn each_queue_that_is_behind_gets_a_thread_at_once_up_to_the_cores() {
+    let limit_for = |behind, most| {
+        Policy::new(&(1..=most), 8).update(Sample {
+            now: PATIENCE,
+            waited: PATIENCE,
+            behind,
+            completed: 1,
+            busy: 1,
+            ..Sample::default()
+        })
+    };
+    let cases = [(1, 512), (5, 512), (64, 512), (5, 3)];
+    assert_eq!(
+        cases.map(|(behind, most)| limit_for(behind, most)),
+        [1, 5, 8, 3]
+    );
+}

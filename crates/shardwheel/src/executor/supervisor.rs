@@ -8,20 +8,23 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::activity::Sighting;
-use super::handoff::Watch;
 use super::policy::{PATIENCE, Policy, Sample};
 use super::spawn::Thread;
 use super::{Pool, Runner, runner};
-use crate::os::SignalGate;
-use crate::sync::{Arc, MODEL, ParkToken, lock};
+use crate::clock::Nanos;
+use crate::os::{CpuClock, SignalGate};
+use crate::raw::Shared;
+use crate::sync::{Arc, MODEL, ParkToken, Relaxed, lock};
 
 /// The shortest and longest time between looks at a pool that keeps up. The longest is also the
 /// longest that a blocked task can go unnoticed, if no other comes due meanwhile.
-const OCCASIONAL: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(8));
+const SHORTEST_DOZE: Duration = Duration::from_millis(1);
+pub(super) const LONGEST_DOZE: Duration = Duration::from_millis(8);
 /// How often cancelled jobs are purged from a backlog that hardly moves.
 const PURGE_PERIOD: Duration = Duration::from_millis(200);
 /// How long the supervisor runs tasks itself before it asks again for a thread.
 const STAND_IN_FOR: Duration = Duration::from_millis(1);
+const NEVER: Nanos = Nanos(u64::MAX);
 
 /// Starts a thread for a runner. Loom's threads have no handle of this type.
 pub(crate) trait Spawn: FnMut(Runner) -> io::Result<Option<Thread>> {}
@@ -31,12 +34,14 @@ impl<F: FnMut(Runner) -> io::Result<Option<Thread>>> Spawn for F {}
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
     policy: Policy,
+    /// The queues that had work at the last look, with the time of their oldest, in that order.
+    waiting: Vec<(Nanos, usize)>,
     /// By slot, for the threads that were busy at the last look.
     sightings: Vec<Option<Sighting>>,
     last: Sample,
     last_behind: Duration,
-    /// Whether the system refused a thread at the last look.
-    refused: bool,
+    /// When to look again even if no task waits.
+    doze_until: Nanos,
     /// When a purge is next considered, and how many tasks had completed when that was set.
     purge: (Duration, u64),
 }
@@ -46,178 +51,166 @@ impl Supervisor {
         Self {
             pool: Arc::clone(pool),
             policy: Policy::new(&pool.threads, cores),
+            waiting: Vec::new(),
             sightings: Vec::new(),
             last: Sample::default(),
             last_behind: Duration::ZERO,
-            refused: false,
+            doze_until: NEVER,
             purge: (PURGE_PERIOD, 0),
         }
     }
 
-    /// Works until the pool closes, starting threads with `spawn`.
-    pub(crate) fn run(mut self, signals: &SignalGate, mut spawn: impl Spawn) {
-        let mut doze = None;
-        while let Some((token, pause)) = self.prepare_sleep(doze) {
-            let deadline = pause.map(|pause| Instant::now() + pause);
+    /// Works until the pool closes. It starts threads with `spawn`, and tells `on_refusal` if that
+    /// fails. Each look begins with `watchdog`.
+    pub(crate) fn run(
+        mut self,
+        signals: &SignalGate,
+        mut spawn: impl Spawn,
+        on_refusal: impl Fn(io::Error),
+        mut watchdog: impl FnMut(&Shared),
+    ) {
+        let pool = Arc::clone(&self.pool);
+        let (shared, has_no_thread) =
+            (&pool.shared, || pool.shared.pool.threads.load(Relaxed) == 0);
+        while let Some((token, until)) = self.prepare_sleep() {
             // Loom has no timed wait, so a model goes on at once to a look that can start a thread.
-            if !(MODEL && pause.is_some() && lock(&self.pool.state).roster.len() == 0) {
-                self.pool.handoff.supervisor.park(token, deadline);
+            if !(MODEL && until.is_some() && has_no_thread()) {
+                let until = until.map(|it| shared.clock.ticks.instant(it));
+                shared.watch.parker.park(token, until);
             }
-            loop {
-                doze = self.look(&mut spawn);
-                if !(self.refused && self.stand_in(signals)) {
+            watchdog(shared);
+            while let Err(error) = self.look(&mut spawn) {
+                pool.contain(|| on_refusal(error));
+                if !has_no_thread() {
                     break;
                 }
+                // The tasks may be the very timeouts that would free some threads.
+                let (until, queue) = (Instant::now() + STAND_IN_FOR, self.waiting[0].1);
+                runner::serve(&pool, &pool.stand_in, signals, queue, || {
+                    Instant::now() < until
+                });
+                signals.close();
+                watchdog(shared);
             }
         }
     }
 
-    /// Announces a sleep: a short one if tasks wait, and otherwise for `doze`, or until woken.
-    /// Returns its token and length, unless the pool is closed.
-    pub(crate) fn prepare_sleep(
-        &self,
-        doze: Option<Duration>,
-    ) -> Option<(ParkToken, Option<Duration>)> {
-        let (pool, handoff) = (&self.pool, &self.pool.handoff);
-        let mut state = lock(&pool.state);
-        if state.queue.len() == 0 && !state.closed {
-            let token = handoff.set_watch(doze.map_or(Watch::Never, |_| Watch::Occasional));
-            pool.refresh(&mut state);
-            if state.queue.len() == 0 {
-                return Some((token, doze));
+    /// Announces a sleep. Returns its token and its end, unless the pool is closed.
+    pub(crate) fn prepare_sleep(&self) -> Option<(ParkToken, Option<Nanos>)> {
+        let (pool, watch) = (&self.pool, &self.pool.shared.watch);
+        // While tasks wait the policy sets the pace, so a time of zero keeps others from waking it.
+        let plan = || match pool.queues.iter().any(|it| it.len() != 0) {
+            true => Nanos::ZERO,
+            false => self.doze_until.min(watch.first_overdue().unwrap_or(NEVER)),
+        };
+        let mut next_look = plan();
+        let token = loop {
+            let token = watch.announce(next_look);
+            match plan() {
+                sooner if sooner < next_look => next_look = sooner,
+                _ => break token,
             }
+        };
+        if next_look == Nanos::ZERO {
+            next_look = pool.shared.clock.now() + Nanos::of(self.policy.pause());
         }
-        (!state.closed).then(|| (handoff.set_watch(Watch::Close), Some(self.policy.pause())))
+        (!pool.is_closed()).then_some((token, Some(next_look).filter(|&it| it != NEVER)))
     }
 
-    #[cfg(shardwheel_loom)]
-    pub(crate) fn is_unparked(&self, token: ParkToken) -> bool {
-        self.pool.handoff.supervisor.is_unparked(token)
-    }
-
-    /// Measures the pool, and acts on that. Returns when to look again even if no task waits.
-    fn look(&mut self, spawn: &mut impl Spawn) -> Option<Duration> {
-        self.refused = false;
+    /// Measures the pool, and acts on that. It fails if the system refuses a thread.
+    fn look(&mut self, spawn: &mut impl Spawn) -> io::Result<()> {
         let sample = self.measure();
         let limit = self.policy.update(sample);
-        let mut state = lock(&self.pool.state);
-        state.roster.limit = limit;
-        self.pool.refresh(&mut state);
-        let (backlog, threads, busy) = (state.queue.len(), state.roster.len(), state.roster.busy());
-        drop(state);
-
-        let is_behind = sample.waited >= PATIENCE;
-        let wanted = if is_behind {
-            backlog
-        } else {
-            backlog.min(usize::from(busy == 0))
-        };
-        if wanted != 0 {
-            // The system may have refused some of the least number before.
-            let _ = (threads..*self.pool.threads.start()).all(|_| self.add_thread(spawn));
-            let _ = (0..wanted).all(|_| self.call_thread(spawn));
+        // Every thread reads it between tasks, so its cache line is not taken from them needlessly.
+        if limit != self.pool.limit() {
+            self.pool.limit.store(limit as u64, Relaxed);
         }
-        self.purge_if_stuck(&sample, backlog);
-
-        if is_behind {
+        if sample.behind != 0 {
             self.last_behind = sample.now;
         }
         let last = std::mem::replace(&mut self.last, sample);
-        let in_use = sample.completed != last.completed && sample.now - last.now < 2 * OCCASIONAL.1;
-        let calm_for = sample.now - self.last_behind;
-        (in_use && !MODEL).then(|| calm_for.clamp(OCCASIONAL.0, OCCASIONAL.1))
+        let in_use = sample.completed != last.completed && sample.now - last.now < 2 * LONGEST_DOZE;
+        let doze = (sample.now - self.last_behind).clamp(SHORTEST_DOZE, LONGEST_DOZE);
+        self.doze_until = match in_use && !MODEL {
+            true => Nanos::of(sample.now + doze),
+            false => NEVER,
+        };
+        self.purge_if_stuck(&sample);
+        match self.waiting.first() {
+            Some(&(_, queue)) if sample.behind == 0 && sample.busy == 0 => {
+                self.call(queue, spawn).map(drop)
+            }
+            _ => self.reinforce(&self.waiting[..sample.behind], spawn),
+        }
     }
 
     fn measure(&mut self) -> Sample {
         let pool = &self.pool;
-        let mut state = lock(&pool.state);
-        pool.refresh(&mut state);
-        let (oldest, slots, busy) = (
-            state.queue.oldest(),
-            state.roster.slots(),
-            state.roster.busy(),
-        );
-        // Reading a clock is a system call, so it is done outside the lock, and only if tasks wait.
-        let watched = state.roster.busy_members().filter(|_| oldest.is_some());
-        let clocks = Vec::from_iter(watched.map(|(index, it)| (index, it.cpu_clock.clone())));
-        drop(state);
-
+        let oldest = |index: usize| Some((pool.queues[index].oldest()?, index));
+        self.waiting = Vec::from_iter((0..pool.queues.len()).filter_map(oldest));
+        self.waiting.sort_unstable();
         let now = pool.shared.clock.now();
-        let slot = |index| pool.handoff.slot(index);
+        let waited = |&(sent, _): &(Nanos, usize)| now.since(sent).duration();
+        let task_seq = |index| pool.slots.ensure(index).task_seq.load(Relaxed);
+        let roster = lock(&pool.roster);
         let mut sample = Sample {
             now: now.duration(),
-            waited: now.since(oldest.unwrap_or(now)).duration(),
-            completed: (0..slots).map(|index| slot(index).completed()).sum(),
-            busy,
+            waited: self.waiting.first().map(waited).unwrap_or_default(),
+            behind: self.waiting.partition_point(|it| waited(it) >= PATIENCE),
+            completed: (pool.slots.iter().map(|it| it.task_seq.load(Relaxed) / 2)).sum(),
             ..Sample::default()
         };
-        let before = std::mem::replace(&mut self.sightings, vec![None; slots]);
-        for (index, clock) in clocks {
-            let cpu = clock.and_then(|clock| clock.read()).unwrap_or_default();
-            let before = before.get(index).copied().flatten();
-            let sighting = Sighting::new(before, sample.now, slot(index).task_seq(), cpu);
-            sample.count(&sighting);
-            self.sightings[index] = Some(sighting);
+        self.sightings.resize(roster.len(), None);
+        for (index, (member, sighting)) in roster.iter().zip(&mut self.sightings).enumerate() {
+            let is_busy = index < pool.limit() && pool.idle.first(index..index + 1).is_none();
+            let (member, before) = (member.as_ref().filter(|_| is_busy), sighting.take());
+            sample.busy += usize::from(member.is_some());
+            // Reading a clock is a system call, so it is done only if tasks wait.
+            if let Some(member) = member.filter(|_| !self.waiting.is_empty()) {
+                let cpu = member.cpu_clock.as_ref().and_then(CpuClock::read);
+                let seen =
+                    Sighting::new(before, sample.now, task_seq(index), cpu.unwrap_or_default());
+                sample.count(sighting.insert(seen));
+            }
         }
         sample
     }
 
-    /// Wakes an idle thread, or starts a new one. False if that is needless or impossible.
-    fn call_thread(&mut self, spawn: &mut impl Spawn) -> bool {
-        let pool = &self.pool;
-        let mut state = lock(&pool.state);
-        if state.queue.len() == 0 || state.roster.busy() >= state.roster.limit {
-            return false;
+    /// Deals threads out to the queues that are behind, until each task has one or none is left.
+    fn reinforce(&self, behind: &[(Nanos, usize)], spawn: &mut impl Spawn) -> io::Result<()> {
+        // A queue's own thread may be blocked, and then the others are to take turns at it.
+        behind.iter().for_each(|it| self.pool.ready.insert(it.1));
+        let mut queues = Vec::from_iter(behind.iter().map(|it| it.1));
+        for round in 0.. {
+            queues.retain(|&queue| self.pool.queues[queue].len() > round);
+            if queues.is_empty() {
+                break;
+            }
+            for &queue in &queues {
+                if !self.call(queue, spawn)? {
+                    return Ok(());
+                }
+            }
         }
-        let Some(index) = state.roster.call_idle() else {
-            drop(state);
-            return self.add_thread(spawn);
-        };
-        pool.refresh(&mut state);
-        drop(state);
-        pool.handoff.slot(index).parker.unpark();
-        true
+        Ok(())
     }
 
-    fn add_thread(&mut self, spawn: &mut impl Spawn) -> bool {
-        let added = Pool::add_thread(&self.pool, spawn);
-        self.refused = added.is_err();
-        added.unwrap_or(false)
+    /// Wakes an idle thread for `queue`, or starts a new one. False if no more may work.
+    fn call(&self, queue: usize, spawn: &mut impl Spawn) -> io::Result<bool> {
+        Ok(self.pool.call(queue) || Pool::add_thread(&self.pool, queue, spawn)?)
     }
 
-    /// Runs tasks for a moment if they wait and the system has given the pool no thread at all.
-    /// They may be the very timeouts that would free some. False if there was no need.
-    fn stand_in(&self, signals: &SignalGate) -> bool {
-        let pool = &self.pool;
-        let mut state = lock(&pool.state);
-        let is_needed = state.roster.len() == 0 && !state.closed;
-        let Some(work) = is_needed.then(|| state.queue.next(&pool.shared)).flatten() else {
-            return false;
-        };
-        state.standing_in = true;
-        drop(state);
-        let until = Instant::now() + STAND_IN_FOR;
-        runner::perform(pool, &pool.stand_in, signals, work, || {
-            Instant::now() < until
-        });
-        signals.close();
-        lock(&pool.state).standing_in = false;
-        true
-    }
-
-    fn purge_if_stuck(&mut self, sample: &Sample, backlog: usize) {
-        let (due, completed_before) = self.purge;
+    fn purge_if_stuck(&mut self, sample: &Sample) {
+        let ((due, completed_before), queues) = (self.purge, &self.pool.queues);
         if sample.now < due {
             return;
         }
         let started = Instant::now();
-        if sample.waited >= PURGE_PERIOD
-            && sample.completed - completed_before < backlog as u64 / 2 + 1
-        {
-            let shared = &self.pool.shared;
-            lock(&self.pool.state).queue.purge_cancelled(shared);
+        let backlog = || queues.iter().map(|it| it.len() as u64).sum::<u64>();
+        if sample.waited >= PURGE_PERIOD && sample.completed - completed_before <= backlog() / 2 {
+            queues.iter().for_each(|it| it.purge_cancelled());
         }
-        // The pool's threads wait for the lock meanwhile, so this gets a twentieth of the time.
+        // The pool's threads wait for the locks meanwhile, so this gets a twentieth of the time.
         let period = PURGE_PERIOD.max(20 * started.elapsed());
         self.purge = (sample.now + period, sample.completed);
     }

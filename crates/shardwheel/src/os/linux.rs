@@ -9,6 +9,7 @@ use std::{fs, io};
 use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
+use super::{THIS_THREAD, ThreadId};
 use crate::sync::AtomicU32;
 
 /// A word that one thread at a time can sleep on.
@@ -37,46 +38,40 @@ impl Futex {
     }
 }
 
-/// Where one is optional, `None` means the calling thread.
-pub(crate) type ThreadId = Pid;
+pub(crate) fn thread_id() -> ThreadId {
+    rustix::thread::gettid().as_raw_nonzero().get()
+}
 
-fn main_thread() -> libc::pid_t {
-    std::process::id() as libc::pid_t
+fn main_thread() -> ThreadId {
+    std::process::id() as ThreadId
 }
 
 /// The cores that a thread may run on. There are none if that is unknown.
-pub(crate) fn cores_of(thread: Option<ThreadId>) -> Vec<usize> {
-    let mask = sched_getaffinity(thread).unwrap_or_default();
+pub(crate) fn cores_of(thread: ThreadId) -> Vec<usize> {
+    let mask = sched_getaffinity(Pid::from_raw(thread)).unwrap_or_default();
     Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)))
 }
 
 /// Lets a thread run on `cores` alone. False if the system refuses.
-pub(crate) fn set_cores(thread: Option<ThreadId>, cores: &[usize]) -> bool {
+pub(crate) fn set_cores(thread: ThreadId, cores: &[usize]) -> bool {
     let mut mask = CpuSet::new();
     cores.iter().for_each(|&core| mask.set(core));
-    sched_setaffinity(thread, &mask).is_ok()
+    sched_setaffinity(Pid::from_raw(thread), &mask).is_ok()
 }
 
 /// The cores that the process may use: this thread's and the main thread's.
 ///
 /// A real-time main thread may never give up its own, so then those of every thread count.
 pub(crate) fn allowed_cores() -> Vec<usize> {
-    let mut threads = vec![None, Pid::from_raw(main_thread())];
-    if main_thread_is_real_time() {
+    let mut threads = vec![THIS_THREAD, main_thread()];
+    if Scheduling::of(main_thread()).is_ok_and(Scheduling::is_real_time) {
         let all = fs::read_dir("/proc/self/task").into_iter().flatten();
-        let id = |it: io::Result<fs::DirEntry>| it.ok()?.file_name().to_str()?.parse().ok();
-        threads.extend(all.filter_map(id).map(Pid::from_raw));
+        let id =
+            |it: io::Result<fs::DirEntry>| it.ok()?.file_name().to_str()?.parse::<ThreadId>().ok();
+        threads.extend(all.filter_map(id));
     }
     let cores = std::collections::BTreeSet::from_iter(threads.into_iter().flat_map(cores_of));
     Vec::from_iter(cores)
-}
-
-pub(crate) fn main_thread_cores() -> Vec<usize> {
-    cores_of(Pid::from_raw(main_thread()))
-}
-
-pub(crate) fn main_thread_is_real_time() -> bool {
-    Scheduling::of(main_thread()).is_ok_and(Scheduling::is_real_time)
 }
 
 /// The core that this thread was on a moment ago.
@@ -111,8 +106,7 @@ impl Scheduling {
     const NORMAL: u32 = 0;
     const RESET_ON_FORK: u64 = 1;
 
-    /// Zero means this thread.
-    fn of(thread: libc::pid_t) -> io::Result<Self> {
+    fn of(thread: ThreadId) -> io::Result<Self> {
         let mut read = Self::default();
         // SAFETY: the size is that of `read`.
         match unsafe {
@@ -148,7 +142,8 @@ impl Scheduling {
 ///
 /// A real-time policy is not copied: a main thread that busy-polls would never yield to an equal.
 pub(crate) fn adopt_process_priority() -> io::Result<()> {
-    let (Ok(own), Ok(mut main)) = (Scheduling::of(0), Scheduling::of(main_thread())) else {
+    let (Ok(own), Ok(mut main)) = (Scheduling::of(THIS_THREAD), Scheduling::of(main_thread()))
+    else {
         // Nothing shows that they differ.
         return Ok(());
     };
@@ -165,7 +160,7 @@ pub(crate) fn adopt_process_priority() -> io::Result<()> {
 /// and later). Threads that this one starts inherit it. A refusal costs only latency.
 pub(crate) fn shorten_slice() {
     const SLICE_NANOS: u64 = 100_000;
-    let own = Scheduling::of(0).ok();
+    let own = Scheduling::of(THIS_THREAD).ok();
     if let Some(mut own) = own.filter(|own| own.policy == Scheduling::NORMAL) {
         own.runtime = SLICE_NANOS;
         let _ = own.apply();

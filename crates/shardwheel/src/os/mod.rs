@@ -30,9 +30,12 @@ pub(crate) use cpu_clock::CpuClock;
 pub(crate) use signals::SignalGate;
 pub(crate) use system::{
     Futex, adopt_process_priority, allowed_cores, cores_of, counter_is_trusted, current_core,
-    discard, main_thread_cores, main_thread_is_real_time, prefault, remove_timer_slack, set_cores,
-    shorten_slice,
+    discard, prefault, remove_timer_slack, set_cores, shorten_slice, thread_id,
 };
+
+/// The system's number for a thread.
+pub(crate) type ThreadId = i32;
+pub(crate) const THIS_THREAD: ThreadId = 0;
 
 /// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
 pub(crate) fn pin(core: usize) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::{THIS_THREAD, ThreadId};
 use crate::sync::{AtomicU32, Relaxed};
 
 #[derive(Default)]
@@ -58,28 +59,21 @@ impl Futex {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum ThreadId {}
+pub(crate) fn thread_id() -> ThreadId {
+    THIS_THREAD
+}
 
-pub(crate) fn cores_of(_thread: Option<ThreadId>) -> Vec<usize> {
+pub(crate) fn cores_of(_thread: ThreadId) -> Vec<usize> {
     let cores = (!cfg!(miri)).then(core_affinity::get_core_ids).flatten();
     cores.into_iter().flatten().map(|core| core.id).collect()
 }
 
-pub(crate) fn set_cores(_thread: Option<ThreadId>, _cores: &[usize]) -> bool {
+pub(crate) fn set_cores(_thread: ThreadId, _cores: &[usize]) -> bool {
     false
 }
 
 pub(crate) fn allowed_cores() -> Vec<usize> {
-    cores_of(None)
-}
-
-pub(crate) fn main_thread_cores() -> Vec<usize> {
-    Vec::new()
-}
-
-pub(crate) fn main_thread_is_real_time() -> bool {
-    false
+    cores_of(THIS_THREAD)
 }
 
 pub(crate) fn adopt_process_priority() -> std::io::Result<()> {

@@ -8,7 +8,7 @@
 use std::fmt;
 
 use super::entry::{Closure, EntryKey, MAX_SHARDS, Ref, Visit};
-use super::{ContextGuard, DueTask, Phase, Shared, ThreadContext};
+use super::{ContextGuard, Phase, Shared, ThreadContext};
 use crate::metrics::Event;
 use crate::sync::Arc;
 
@@ -80,18 +80,8 @@ impl TimerId {
     /// Cancels the task.
     #[inline]
     pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
-        self.cancel_if(shared, false)
-    }
-
-    /// As [`Self::cancel`], but only if the task waits for a job given up by [`DueTask::detach`].
-    pub(crate) fn cancel_detached(self, shared: &Arc<Shared>) -> Option<Cancelled> {
-        self.cancel_if(shared, true)
-    }
-
-    #[inline]
-    fn cancel_if(self, shared: &Arc<Shared>, only_detached: bool) -> Option<Cancelled> {
         let (mut context, mut cancelled) = (self.enter(shared)?, None);
-        let ended = self.visit(&mut context)?.cancel(only_detached, |closure| {
+        let ended = self.visit(&mut context)?.cancel(|closure| {
             cancelled = Some(Cancelled { _closure: closure });
         });
         if cancelled.is_some() {
@@ -99,13 +89,5 @@ impl TimerId {
         }
         context.recycle(ended);
         cancelled
-    }
-
-    /// Takes back the job given up by [`DueTask::detach`], if the task is still waiting for it.
-    pub(crate) fn adopt(self, shared: &Arc<Shared>) -> Option<DueTask> {
-        let mut context = self.enter(shared)?;
-        let (job, released) = self.visit(&mut context)?.adopt();
-        context.shared.dispose(released);
-        job.map(DueTask::new)
     }
 }

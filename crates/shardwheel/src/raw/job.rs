@@ -3,9 +3,9 @@
 //! Cancel and reset win until the task starts, so holding a job proves nothing. Starting the task
 //! is one more transition, which may find the job stale.
 
-use super::entry::{Claim, Finish, Job, Ref, Running};
+use super::entry::{Claim, Closure, Finish, Job, Ref, Running};
 use super::owner::{GiveUp, Owner};
-use super::{Panic, Shared, ThreadContext, TimerId, contain};
+use super::{Panic, Shared, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
 use crate::sync::Arc;
@@ -77,22 +77,20 @@ impl DueTask {
         kept.map(Self::new).map_err(|it| shared.dispose(it)).ok()
     }
 
-    /// Swaps the job for an id, which does not keep the entry alive. `None` if it is stale.
-    pub(crate) fn detach(self, shared: &Arc<Shared>) -> Option<TimerId> {
+    /// Gives up the job, and cancels the task if it is still due. The caller drops the closure.
+    pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Closure> {
         let other = self.other_set(shared);
-        let (shared, job) = (other.as_ref().unwrap_or(shared), self.0.into_inner());
-        let serial = job.serial(|| ThreadContext::enter(shared).next_serial());
-        let id = TimerId::new(&job, serial);
-        let (is_due, released) = job.detach();
+        let shared = other.as_ref().unwrap_or(shared);
+        let (closure, released) = self.0.into_inner().cancel();
         shared.dispose(released);
-        is_due.then_some(id)
+        closure.inspect(|_| ThreadContext::enter(shared).end_task(Event::Cancelled))
     }
 }
 
 impl GiveUp for Ref<Job> {
     fn give_up(self) {
         let shared = Arc::clone(self.shared());
-        shared.dispose(self.detach().1);
+        shared.dispose(self.release());
     }
 }
 

@@ -9,6 +9,7 @@
 //! | `port` | shards that an event loop runs |
 //! | `alloc` | caches, slabs, pages, and giving memory back |
 //! | `shared`, `context` | what all users of a set of shards share, and what one thread keeps |
+//! | `watch` | when the supervisor next looks at the pool and the workers |
 //! | `shutdown` | every step of shutdown, in its order |
 //!
 //! # Access rules
@@ -45,6 +46,7 @@ mod shared;
 mod shutdown;
 mod sleep;
 mod task;
+mod watch;
 
 pub(crate) use batch::Batch;
 #[cfg(shardwheel_loom)]

@@ -62,7 +62,10 @@ impl Shared {
         let wakeup = self.wakeup(shard);
         if wakeup.must_unpark(urgency) {
             match &self.port {
-                None => wakeup.parker.unpark(),
+                None => {
+                    self.watch.worker_called(shard, &self.clock);
+                    wakeup.parker.unpark();
+                }
                 Some(port) => wakeup.parker.unpark_with(|| port.wake(self)),
             }
         }

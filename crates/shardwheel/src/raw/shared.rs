@@ -6,19 +6,20 @@ use crossbeam_utils::CachePadded;
 use super::entry::Home;
 use super::port::{PortState, Registry};
 use super::shard::Shard;
+use super::watch::Watch;
 use super::{Limit, OnPanic, Routes};
 use crate::clock::Clock;
 use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
-use crate::sync::{Arc, AtomicU32, Gauge, Relaxed};
+use crate::sync::{Arc, AtomicU32, AtomicU64, Gauge, Relaxed};
 
 /// What the pool publishes for `stats`.
 #[derive(Default)]
 pub(crate) struct PoolGauges {
     pub(crate) threads: CachePadded<Gauge>,
-    /// How many of each shard's due tasks wait for a thread.
-    pub(crate) backlog: Box<[CachePadded<Gauge>]>,
+    /// How many due tasks wait in each of its queues.
+    pub(crate) backlog: Box<[CachePadded<AtomicU64>]>,
 }
 
 /// The alignment keeps the `Arc`'s count, which is written, off the lines that callers read. The
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     /// One for each shard.
     pub(crate) lateness: Box<[lateness::Recorder]>,
     pub(crate) pool: PoolGauges,
+    pub(crate) watch: Watch,
     pub(super) ports: Registry,
 }
 
@@ -69,6 +71,7 @@ impl Shared {
                 threads: CachePadded::default(),
                 backlog: (0..shards).map(|_| CachePadded::default()).collect(),
             },
+            watch: Watch::new(shards),
             ..Self::bare(clock, routes, wheel_size, |_| Default::default())
         }
     }
@@ -116,6 +119,7 @@ impl Shared {
             counters: Counters::default(),
             lateness: Box::default(),
             pool: PoolGauges::default(),
+            watch: Watch::default(),
             ports: Registry::default(),
         }
     }
@@ -143,6 +147,14 @@ impl Shared {
         Self { on_panic, ..self }
     }
 
+    /// A pool of one thread has one queue, so that it keeps the order of tasks across shards.
+    pub(crate) fn with_pool_of(mut self, most_threads: usize) -> Self {
+        if most_threads == 1 {
+            self.pool.backlog = Box::new([CachePadded::default()]);
+        }
+        self
+    }
+
     /// Whether this is a child process's copy of an engine whose threads stayed in the parent.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
@@ -165,8 +177,8 @@ impl Shared {
         &self.shards[shard].slab.gauges
     }
 
-    /// About how many of a shard's due tasks wait for the pool.
+    /// About how many due tasks wait in the pool's queue for `shard`.
     pub(crate) fn pool_backlog(&self, shard: usize) -> u64 {
-        self.pool.backlog[shard].load(Relaxed)
+        self.pool.backlog[shard % self.pool.backlog.len()].load(Relaxed)
     }
 }

@@ -3,6 +3,7 @@
 //! It is a Treiber stack with no single pop, so it has no ABA problem, and nobody ever waits for a
 //! thread that was preempted half-way through a call.
 
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ptr;
 
@@ -44,7 +45,7 @@ impl<T> Mailbox<T> {
     }
 
     /// Moves every value to the end of `values`, oldest first. It writes nothing if there is none.
-    pub(crate) fn take_into(&self, values: &mut Vec<T>) {
+    pub(crate) fn take_into(&self, values: &mut VecDeque<T>) {
         if self.newest.load(Relaxed).is_null() {
             return;
         }
@@ -54,15 +55,16 @@ impl<T> Mailbox<T> {
             let node = unsafe { Box::from_raw(next) };
             // SAFETY: so nothing else can write the link.
             next = unsafe { node.next.get() };
-            values.push(node.value);
+            values.push_back(node.value);
         }
-        values[start..].reverse();
+        let end = values.len();
+        (0..(end - start) / 2).for_each(|it| values.swap(start + it, end - 1 - it));
     }
 }
 
 impl<T> Drop for Mailbox<T> {
     fn drop(&mut self) {
-        self.take_into(&mut Vec::new());
+        self.take_into(&mut VecDeque::new());
     }
 }
 
@@ -74,7 +76,7 @@ mod tests {
 
     #[test]
     fn values_come_out_oldest_first_and_those_left_are_dropped() {
-        let (mailbox, token, mut taken) = (Mailbox::default(), Arc::new(()), Vec::new());
+        let (mailbox, token, mut taken) = (Mailbox::default(), Arc::new(()), [].into());
         for round in [0..3, 3..5] {
             round.for_each(|number| mailbox.push((number, Arc::clone(&token))));
             mailbox.take_into(&mut taken);

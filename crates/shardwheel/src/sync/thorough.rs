@@ -85,7 +85,7 @@ macro_rules! thorough {
 
 thorough!(AtomicBool, bool, conflicts: true, swap);
 thorough!(AtomicU32, u32, conflicts: true, swap, fetch_and, fetch_or, fetch_max);
-thorough!(AtomicU64, u64, conflicts: true, swap, fetch_add, fetch_max);
-thorough!(AtomicUsize, usize, conflicts: true, fetch_add);
+thorough!(AtomicU64, u64, conflicts: true, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_max);
+thorough!(AtomicUsize, usize, conflicts: true, swap, fetch_add);
 // Pointers are read far more than written. A stale read already stands for an early one.
 thorough!(AtomicPtr<T>, *mut T, conflicts: false, swap);

@@ -92,7 +92,7 @@ impl Timer {
             sleeps_pending: engine.counters.sleeps_pending() as usize,
             sleeps_fired: total(Event::SleepFired),
             pool_threads: engine.pool.threads.load(Relaxed) as usize,
-            pool_backlog: (0..engine.shard_count())
+            pool_backlog: (0..engine.pool.backlog.len())
                 .map(|shard| engine.pool_backlog(shard) as usize)
                 .sum(),
         }

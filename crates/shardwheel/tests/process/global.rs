@@ -82,3 +82,36 @@ fn the_process_exits_though_the_global_engine_is_busy() {
         assert!(far.is_pending());
     });
 }
+
+#[test]
+fn a_sleep_whose_engine_is_dropped_goes_on_waiting_on_the_global_one() {
+    isolated(|| {
+        let (engine, waiter) = (Engine::new().unwrap(), Waiter::new());
+        let mut sleep = engine.timer().sleep(HOUR);
+        assert!(waiter.poll(&mut sleep).is_pending());
+        drop(engine);
+        assert!(waiter.wakes.count() == 1 && waiter.poll(&mut sleep).is_pending());
+        assert_eq!(global().stats().sleeps_pending, 1);
+        let deadline = Instant::now() + ms(5);
+        sleep.reset(deadline);
+        on_thread(|| block_on(sleep));
+        assert!(Instant::now() >= deadline);
+    });
+}
+
+#[test]
+fn a_loop_of_zero_sleeps_yields_and_asks_to_be_polled_again() {
+    isolated(|| {
+        let (waiter, mut sleeps) = (
+            Waiter::new(),
+            Box::pin(async {
+                for _ in 0..10_000 {
+                    shardwheel::sleep(ZERO).await;
+                }
+            }),
+        );
+        assert!(waiter.poll(&mut sleeps).is_pending());
+        assert_eq!(waiter.wakes.count(), 1);
+        on_thread(|| block_on(sleeps));
+    });
+}

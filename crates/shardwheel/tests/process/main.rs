@@ -20,6 +20,8 @@ mod floods;
 mod fork;
 mod global;
 mod growth;
+#[cfg(all(target_os = "linux", not(shardwheel_portable)))]
+mod hogs;
 mod many_engines;
 #[cfg(target_os = "linux")]
 mod placement;

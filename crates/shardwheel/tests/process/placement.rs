@@ -146,16 +146,12 @@ fn a_caller_uses_the_shard_of_the_core_that_it_is_on() {
 fn new_pool_threads_keep_to_a_mask_that_was_narrowed_after_the_engine_started() {
     isolated(|| {
         let (core, masks) = (last_core(), Log::new());
-        let engines = [(); 2].map(|()| Engine::new().unwrap());
-        // As `taskset -p` does, and then `taskset -a -p`.
-        for (engine, narrowed) in engines.iter().zip([vec![main_thread()], threads("")]) {
-            narrowed
-                .into_iter()
-                .for_each(|thread| confine(thread, core));
-            let task = masks.record(|| affinity(THIS_THREAD));
-            engine.timer().schedule(ZERO, task).unwrap();
-            assert_eq!(masks.next(), [core]);
-        }
+        let engine = Engine::new().unwrap();
+        // As `taskset -a -p` does.
+        threads("").into_iter().for_each(|it| confine(it, core));
+        let task = masks.record(|| affinity(THIS_THREAD));
+        engine.timer().schedule(ZERO, task).unwrap();
+        assert_eq!(masks.next(), [core]);
     });
 }
 

@@ -97,11 +97,12 @@ fn listed_cores_are_pinned_under_the_programs_own_filter() {
 #[test]
 fn a_filter_that_comes_after_the_engine_does_not_kill_for_a_new_pool_thread() {
     isolated(|| {
-        let engine = Engine::new().unwrap();
+        // Working out the placement opens files, so it comes before the filter.
+        let (engine, placement) = (Engine::new().unwrap(), automatic());
         for call in RESOURCES.into_iter().chain([libc::SYS_openat]) {
             forbid_everywhere(call, SECCOMP_RET_KILL_PROCESS);
         }
         block_threads(engine.timer(), 3).open();
-        assert_eq!(pins(&engine), automatic());
+        assert_eq!(pins(&engine), placement);
     });
 }

@@ -101,6 +101,8 @@ fn faults_and_profilers_still_reach_every_thread() {
     }
     isolated(|| {
         let engine = serial().build().unwrap();
+        // A thread names itself, and building does not wait for the pool's to start.
+        eventually("all have started", || threads("shardwheel").len() == 3);
         // SAFETY: the handler only adds to an atomic.
         unsafe { libc::signal(libc::SIGPROF, sample as extern "C" fn(_) as usize) };
         for (count, thread) in (1..).zip(threads("shardwheel")) {

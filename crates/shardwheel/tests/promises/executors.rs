@@ -158,16 +158,17 @@ fn a_job_is_stale_once_its_task_is_reset() {
 }
 
 #[test]
-fn a_job_stays_stale_when_its_task_comes_due_again() {
-    for spend in USES {
+fn a_job_that_is_held_serves_when_its_task_comes_due_again() {
+    for (spend, ending) in USES.into_iter().zip([[2, 2, 0], [2, 1, 1]]) {
         let (engine, jobs) = hoarding(serial());
-        let (handle, stale) = due(engine.timer(), &jobs);
+        let (handle, held) = due(engine.timer(), &jobs);
         assert!(handle.reset(ZERO));
-        let current = jobs.next();
-        spend(stale);
-        assert_eq!(state(&handle), State::Pending);
-        current.run();
-        assert_eq!(counts(engine.timer()), [1, 1, 0]);
+        // Tasks come due in the order of their ticks, so this one's job shows that the other has.
+        let later = engine.timer().schedule(ms(2), || ()).unwrap();
+        jobs.next().run();
+        assert!(later.is_expired() && handle.is_pending());
+        spend(held);
+        assert_eq!(counts(engine.timer()), ending);
     }
 }
 

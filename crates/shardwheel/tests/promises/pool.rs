@@ -144,3 +144,44 @@ fn the_pool_grows_to_report_a_wakers_panic_behind_a_blocked_task() {
     assert_eq!(panics.next(), "waker");
     gate.open();
 }
+
+/// Calls `each` on a few cores in turn, and so on their shards.
+fn on_each_shard(engine: &Engine, mut each: impl FnMut(&shardwheel::Timer) + Send) {
+    for core in core_affinity::get_core_ids().unwrap().into_iter().take(4) {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                core_affinity::set_for_current(core);
+                each(engine.timer());
+            });
+        });
+    }
+}
+
+#[test]
+fn one_free_thread_serves_every_shard_while_the_other_is_blocked() {
+    let engine = Engine::builder().executor_threads(2..=2).build().unwrap();
+    let (gate, ran, mut count) = (block_threads(engine.timer(), 1), Counter::new(), 0);
+    on_each_shard(&engine, |timer| {
+        (0..500).for_each(|_| _ = timer.schedule(ms(5), ran.task()).unwrap());
+        count += 500;
+    });
+    ran.wait_for(count);
+    gate.open();
+}
+
+#[test]
+fn a_pool_of_one_thread_keeps_the_order_of_tasks_across_shards() {
+    let engine = Engine::builder().executor_threads(1..=1).build().unwrap();
+    let (gate, order, mut count) = (block_threads(engine.timer(), 1), Log::new(), 0);
+    on_each_shard(&engine, |timer| {
+        for _ in 0..3 {
+            let index = count;
+            timer.schedule(ZERO, order.record(move || index)).unwrap();
+            count += 1;
+            wait_for_backlog(timer, count);
+        }
+    });
+    gate.open();
+    order.wait_for(count);
+    assert_eq!(order.take(), Vec::from_iter(0..count));
+}

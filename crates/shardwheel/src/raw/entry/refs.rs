@@ -324,7 +324,7 @@ macro_rules! has_serial {
         }
     )+};
 }
-has_serial!(Task, Job, SweptTask);
+has_serial!(Task, SweptTask);
 
 impl<K> Ref<K> {
     /// The closure, if the cancel that replaced `before` made it ours. A repeat in mid-run is its
@@ -401,16 +401,10 @@ impl Ref<Visit> {
         visitor.entry().id.visit(serial).then_some(visitor)
     }
 
-    /// Cancels the task, and gives `on_cancel` its closure. With `only_detached`, it does so only
-    /// if the task is waiting for a job that was given up by [`Ref::detach`].
+    /// Cancels the task, and gives `on_cancel` its closure.
     #[inline]
-    pub(in crate::raw) fn cancel(
-        self,
-        only_detached: bool,
-        on_cancel: impl FnOnce(Option<Closure>),
-    ) -> Ended {
-        let allowed = |word| !only_detached || state::is_detached(word);
-        let Some((before, took_hold)) = self.state().cancel_by_id(allowed) else {
+    pub(in crate::raw) fn cancel(self, on_cancel: impl FnOnce(Option<Closure>)) -> Ended {
+        let Some((before, took_hold)) = self.state().cancel_by_id() else {
             return Ended::Released(self.leave());
         };
         on_cancel(self.cancelled_closure(before));
@@ -423,11 +417,6 @@ impl Ref<Visit> {
             // The last visitor inherits `HELD`.
             Ended::Released(Released::Referenced)
         }
-    }
-
-    /// Takes back the job that [`Ref::detach`] gave up, if the task is still waiting for it.
-    pub(in crate::raw) fn adopt(self) -> (Option<Ref<Job>>, Released) {
-        (self.state().adopt().then(|| self.granted()), self.leave())
     }
 
     #[inline]
@@ -524,10 +513,20 @@ impl Ref<Job> {
         }
     }
 
-    /// Gives up the job and leaves the task as it is. True if it is due.
-    pub(in crate::raw) fn detach(self) -> (bool, Released) {
-        let (is_due, released) = self.state().detach();
-        (is_due, self.released(released))
+    /// Gives up the job and leaves the task as it is.
+    pub(in crate::raw) fn release(self) -> Released {
+        let released = self.state().release_job();
+        self.released(released)
+    }
+
+    /// Gives up the job, and cancels the task if it is due.
+    pub(in crate::raw) fn cancel(self) -> (Option<Closure>, Released) {
+        // SAFETY: rule 3. It is copied first, since the transition may give up the entry.
+        let payload = unsafe { self.entry().payload.get() };
+        let (cancelled, released) = self.state().cancel_job();
+        // SAFETY: the transition granted the payload, of this kind.
+        let closure = cancelled.map(|kind| unsafe { payload.into_closure(kind) });
+        (closure, self.released(released))
     }
 }
 

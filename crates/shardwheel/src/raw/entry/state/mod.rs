@@ -299,17 +299,17 @@ impl State {
         self.try_apply(|old| old.any(ARMED).then(|| (old.without(ARMED | FIRED), old)))
     }
 
-    /// As [`Self::cancel`], for a caller with no reference flag, and only if `allowed`.
+    /// As [`Self::cancel`], for a caller with no reference flag.
     ///
     /// If nobody else would be left to recycle the entry, the caller takes `HELD` to do so, and
     /// the second result is true.
     #[inline]
-    pub(super) fn cancel_by_id(&self, allowed: impl Fn(Word) -> bool) -> Option<(Word, bool)> {
+    pub(super) fn cancel_by_id(&self) -> Option<(Word, bool)> {
         self.try_apply(|old| {
             let takes_hold = !old.any(HELD | JOB | BUSY);
             let new = old.without(ARMED | FIRED);
             let new = if takes_hold { new.with(HELD) } else { new };
-            (old.any(ARMED) && allowed(old)).then_some((new, (old, takes_hold)))
+            old.any(ARMED).then_some((new, (old, takes_hold)))
         })
     }
 
@@ -458,24 +458,19 @@ impl State {
         self.try_apply(|old| (!old.is_due()).then(|| old.without(JOB).released()))
     }
 
-    /// Gives up the job and leaves the task as it is. True if it is due.
-    pub(super) fn detach(&self) -> (bool, Released) {
+    /// Gives up the job and leaves the task as it is.
+    pub(super) fn release_job(&self) -> Released {
+        self.release(JOB)
+    }
+
+    /// Gives up the job. If the task is due it is cancelled, and the caller owns its payload.
+    pub(super) fn cancel_job(&self) -> (Option<Kind>, Released) {
         self.apply(|old| {
-            let (new, released) = old.without(JOB).released();
-            (new, (old.is_due(), released))
+            let gone = if old.is_due() { ARMED | FIRED } else { 0 };
+            let (new, released) = old.without(gone | JOB).released();
+            (new, (old.is_due().then(|| old.kind()), released))
         })
     }
-
-    /// Undoes [`Self::detach`], if the task is still due and has no newer job.
-    pub(super) fn adopt(&self) -> bool {
-        self.try_apply(|old| is_detached(old).then(|| (old.with(JOB), ())))
-            .is_some()
-    }
-}
-
-/// Whether a task is waiting for a job that a user's executor holds.
-pub(super) fn is_detached(word: Word) -> bool {
-    word.is_due() && !word.any(JOB)
 }
 
 /// Transitions made by shutdown.

@@ -47,7 +47,7 @@ fn granted(before: Word) -> Option<Kind> {
 
 /// Cancels by id. Returns the payload that it granted, and whether it took `HELD`.
 fn by_id(state: &State) -> Option<(Option<Kind>, bool)> {
-    let (before, took_hold) = state.cancel_by_id(|_| true)?;
+    let (before, took_hold) = state.cancel_by_id()?;
     Some((granted(before), took_hold))
 }
 
@@ -158,17 +158,15 @@ fn a_reset_makes_the_job_stale_until_the_task_is_due_again() {
 }
 
 #[test]
-fn a_detached_job_is_adopted_once_and_only_while_due() {
+fn cancelling_a_job_cancels_its_task_only_while_that_is_due() {
     let state = dispatched(Kind::Once);
-    assert!(!state.adopt() && state.cancel_by_id(is_detached).is_none());
-    assert_eq!(state.detach(), (true, Released::Referenced));
-    assert!(state.adopt() && !state.adopt());
-    assert_eq!(state.reset(Tick(20)), Some(Notify::Push));
-    assert_eq!(state.detach(), (false, Released::Referenced));
-    assert!(!state.adopt() && state.cancel_by_id(is_detached).is_none());
+    assert_eq!(state.cancel_job(), (Some(Kind::Once), Released::Referenced));
+    assert!(state.cancel().is_none());
 
     let state = dispatched(Kind::Once);
-    assert!(state.detach().0 && state.cancel_by_id(is_detached).is_some());
+    assert_eq!(state.reset(Tick(20)), Some(Notify::Push));
+    assert_eq!(state.cancel_job(), (None, Released::Referenced));
+    assert!(state.cancel().is_some());
 }
 
 #[test]
