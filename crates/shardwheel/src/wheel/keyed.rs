@@ -361,7 +361,7 @@ impl<T> Wheel<T> {
         if tick < self.rings.cursor() || tick == Tick::NEVER.0 {
             return (self.heap.insert(&mut self.nodes, index, tick), UNLINKED);
         }
-        let (id, slot) = self.rings.enter_again(tick);
+        let (id, slot) = self.rings.enter(tick);
         let links = slot.contents.push_back(&mut self.nodes, index, tick);
         (Place::Slot(id), links)
     }

@@ -58,14 +58,6 @@ struct Level {
     occupied: Bitmap,
 }
 
-/// A slot that is the right one for each of its ticks. The default has no ticks.
-#[derive(Default)]
-struct Recent {
-    start: u64,
-    span: u64,
-    id: SlotId,
-}
-
 pub(super) struct Rings<C> {
     /// The base-two logarithm of the slots per level.
     bits: u32,
@@ -77,7 +69,6 @@ pub(super) struct Rings<C> {
     levels: Vec<Option<Level>>,
     /// The levels' rings, in the order that they were made. In one array, a slot is one load away.
     slots: Vec<Slot<C>>,
-    recent: Recent,
     timers_per_tick: u64,
 }
 
@@ -90,7 +81,6 @@ impl<C: Contents> Rings<C> {
             cursor: 0,
             levels: Vec::new(),
             slots: Vec::new(),
-            recent: Recent::default(),
             timers_per_tick: tick_nanos.div_ceil(CASCADE_PACE),
         }
     }
@@ -102,7 +92,7 @@ impl<C: Contents> Rings<C> {
 
     /// Moves the cursor in either direction. Every slot must be empty.
     pub(super) fn rewind(&mut self, cursor: u64) {
-        (self.cursor, self.recent) = (cursor, Recent::default());
+        self.cursor = cursor;
     }
 
     /// Forgets the contents of every slot.
@@ -116,7 +106,7 @@ impl<C: Contents> Rings<C> {
     /// Frees the levels, if they all hold nothing.
     pub(super) fn shrink_to_fit(&mut self) {
         if self.first_occupied().next().is_none() {
-            (self.levels, self.slots, self.recent) = Default::default();
+            (self.levels, self.slots) = Default::default();
         }
     }
 
@@ -173,21 +163,6 @@ impl<C: Contents> Rings<C> {
         let (depth, number) = self.find(tick);
         let id = self.make_id(depth, number);
         self.enter_at(id, tick)
-    }
-
-    /// As [`Self::enter`], but quicker when `tick` is in the same slot as last time, as it mostly is
-    /// with one fixed delay. The processor can then fetch the slot before it knows the tick.
-    #[inline(always)]
-    pub(super) fn enter_again(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
-        if tick.wrapping_sub(self.recent.start) >= self.recent.span {
-            let (depth, number) = self.find(tick);
-            self.recent = Recent {
-                start: self.start(depth, number),
-                span: self.start(depth, 1),
-                id: self.make_id(depth, number),
-            };
-        }
-        self.enter_at(self.recent.id, tick)
     }
 
     /// The lowest level that reaches `tick`, and the number of its slot there.
@@ -269,10 +244,6 @@ impl<C: Contents> Rings<C> {
             .min_by_key(|&(start, level, _)| (start, if C::HIGHEST_FIRST { !level } else { level }))
             .filter(|&(start, ..)| start <= now);
         self.cursor = self.cursor.max(first.map_or(now, |(start, ..)| start));
-        // The level below reaches to the end of the slot after the cursor's.
-        if self.recent.start.saturating_sub(self.cursor) <= self.recent.span {
-            self.recent = Recent::default();
-        }
         first.and_then(|(_, level, number)| self.id(level, number))
     }
 

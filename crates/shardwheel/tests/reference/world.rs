@@ -156,7 +156,8 @@ fn drive<R>(world: &Mutex<World>, advance: impl FnOnce() -> R) -> Option<R> {
         let is_later = |at| at > world.clock.now;
         assert!(world.next().is_none_or(is_later), "a due timer was left");
         world.check_woken();
-        world.on_port().for_each(|it| *it.1 = Delivery::Certain);
+        let unheard = world.on_port().filter(|it| *it.1 != Delivery::Overdue);
+        unheard.for_each(|it| *it.1 = Delivery::Certain);
         world.check_owner();
     } else {
         assert_eq!(world.clock.now, last_run, "the clock stops at a panic");

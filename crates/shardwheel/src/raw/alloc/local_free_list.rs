@@ -59,20 +59,6 @@ impl LocalFreeList {
         Some(self.entry(head))
     }
 
-    /// Keeps the first `keep` entries, which is at least one, and returns any others.
-    pub(super) fn split_off(&mut self, keep: u32) -> Option<Self> {
-        assert_ne!(keep, 0);
-        let len = self.list.len.checked_sub(keep).filter(|&len| len != 0)?;
-        let last_kept = (1..keep).fold(self.list.head, |offset, _| self.after(offset));
-        let list = FreeList {
-            head: self.after(last_kept),
-            tail: self.list.tail,
-            len,
-        };
-        (self.list.tail, self.list.len) = (last_kept, keep);
-        Some(Self { list, ..*self })
-    }
-
     /// What is left, as a linked list and its last entry.
     pub(super) fn into_list(self) -> Option<(FreeList, Ref<Free>)> {
         (self.list.len != 0).then(|| {

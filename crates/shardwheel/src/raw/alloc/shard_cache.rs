@@ -17,7 +17,7 @@ use crate::sync::{AtomicU32, Directory, MODEL, Plain, Relaxed};
 
 /// The most entries in one magazine.
 pub(super) const MAGAZINE: usize = if MODEL { 2 } else { 16 };
-/// Enough for 16 million spares.
+/// Enough for 134 million spares.
 const MOST_MAGAZINES: u32 = if MODEL { 2 } else { MAX_INDEX };
 
 /// `first` and `len` belong to whoever popped it, and are ordered by the stacks.

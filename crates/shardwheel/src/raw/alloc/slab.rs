@@ -18,10 +18,10 @@ use super::page_state::{Aged, FreeList, PageState, Taken, Vacated};
 use super::stack::{IndexStack, MAX_INDEX};
 use crate::metrics::ShardGauges;
 use crate::raw::Shared;
-use crate::raw::entry::{EntryKey, Free, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit};
-use crate::sync::{
-    Acquire, Arc, AtomicPtr, AtomicU32, Directory, Gauge, MODEL, Relaxed, Release, fence,
+use crate::raw::entry::{
+    Cutter, EntryKey, Free, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit,
 };
+use crate::sync::{Acquire, Arc, AtomicPtr, AtomicU32, Directory, Gauge, Relaxed, Release, fence};
 
 /// In `Slab::len`: no more slots may be added.
 const CLOSED: u32 = 1 << 31;
@@ -61,19 +61,8 @@ pub(in crate::raw) struct Slab {
     pub(in crate::raw) gauges: std::sync::Arc<CachePadded<ShardGauges>>,
 }
 
-/// The most entries in the next page of a slab that has this many.
-///
-/// One live timer keeps its whole page, so a small slab has small pages. But only whole OS pages
-/// inside a freed page go back to the system, so a large slab has large ones, to leave less behind.
-/// With its header, each size is a power of two.
-fn most_entries(pages: u64) -> u32 {
-    match pages {
-        _ if MODEL => 2,
-        0..16 => 255,
-        16..1024 => 1023,
-        _ => MAX_OFFSET,
-    }
-}
+/// A slab with this many pages takes later ones from blocks.
+const LARGE: u64 = 64;
 
 impl Slab {
     pub(in crate::raw) fn new(
@@ -129,49 +118,56 @@ impl Slab {
         unsafe { Ref::visit(slot.page().entry(key.offset()), serial) }
     }
 
-    /// Takes from one to `most` free entries, adding a page if none has any. `None` after shutdown.
-    pub(super) fn take(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
+    /// Takes the free entries of some page, if any has some.
+    pub(super) fn take(&self) -> Option<LocalFreeList> {
         while let Some(index) = self.partial.pop(|index| &self.slot(index).below) {
             let slot = self.slot(index);
             match slot.state.take() {
                 Taken::Entries { list, capacity } => {
                     // SAFETY: the list is now ours, and so keeps the page in its slot.
-                    let mut taken = unsafe { LocalFreeList::new(slot.page(), capacity, list) };
-                    // The list can only be taken whole, since its links are not ours until then.
-                    if let Some(rest) = taken.split_off(most) {
-                        self.give_back(rest);
-                    }
-                    return Some(taken);
+                    return Some(unsafe { LocalFreeList::new(slot.page(), capacity, list) });
                 }
                 Taken::Vacant => _ = self.vacant.push(index, &slot.below),
                 Taken::Nothing => {}
             }
         }
-        let grown = self.grow(shared, most);
-        if grown.is_none() {
-            // Pairs with `sweep`, so that the caller finds the phase that explains the refusal.
-            fence(Acquire);
-        }
-        grown
+        None
     }
 
-    fn grow(&self, shared: &Arc<Shared>, most: u32) -> Option<LocalFreeList> {
+    /// Adds a page, and takes all of its entries. `None` after shutdown.
+    pub(super) fn grow(
+        &self,
+        shared: &Arc<Shared>,
+        capacity: u32,
+        cutter: &mut Cutter,
+    ) -> Option<LocalFreeList> {
+        // The fence pairs with `sweep`, so that the caller finds the phase that explains a refusal.
+        self.add_page(shared, capacity, cutter)
+            .or_else(|| (fence(Acquire), None).1)
+    }
+
+    fn add_page(
+        &self,
+        shared: &Arc<Shared>,
+        capacity: u32,
+        cutter: &mut Cutter,
+    ) -> Option<LocalFreeList> {
         assert_eq!(shared.number, self.home.set);
         let append = |len| {
-            assert_ne!(len, MAX_INDEX, "a shard holds at most a million pages");
+            assert_ne!(len, MAX_INDEX, "a shard holds at most two billion timers");
             (len & CLOSED == 0).then_some(len + 1)
         };
         let index = (self.vacant.pop(|index| &self.slot(index).below))
             .or_else(|| self.len.fetch_update(Relaxed, Relaxed, append).ok())?;
         let slot = self.slots.ensure(index as usize);
-        let capacity = most.min(most_entries(self.pages.fetch_add(1, Relaxed)));
+        let is_large = self.pages.fetch_add(1, Relaxed) >= LARGE && capacity == MAX_OFFSET;
         self.gauges.pages.fetch_add(1, Relaxed);
-        let header = Header {
-            shared: Arc::clone(shared),
-            index,
+        let page = Page::new(
+            shared,
+            (self.home, index),
             capacity,
-        };
-        let page = Page::new(header, self.home);
+            is_large.then_some(cutter),
+        );
         slot.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {
             len: capacity,

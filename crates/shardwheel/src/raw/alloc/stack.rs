@@ -5,12 +5,12 @@
 
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release};
 
-const INDEX_BITS: u32 = 20;
+const INDEX_BITS: u32 = 23;
 /// Indices are below this.
 pub(super) const MAX_INDEX: u32 = INDEX_MASK as u32;
 const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 
-/// The top index plus one, or zero if it is empty. Above that is a 44-bit count of changes, so a
+/// The top index plus one, or zero if it is empty. Above that is a 41-bit count of changes, so a
 /// pop that read a stale link fails even if the same index is on top again (the ABA problem).
 #[derive(Default)]
 pub(super) struct IndexStack(AtomicU64);

@@ -8,23 +8,25 @@
 use super::local_free_list::LocalFreeList;
 use super::shard_cache::{MAGAZINE, Put};
 use crate::raw::Shared;
-use crate::raw::entry::{MAX_OFFSET, Ref, Spare};
+use crate::raw::entry::{Cutter, MAX_OFFSET, Ref, Spare};
 use crate::sync::{Arc, MODEL};
 
 /// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
 /// the limit from going to the shard's cache for every timer.
 const MOST_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
 
-/// How many free entries a thread takes the first time. With a header they make a page of 1 KiB,
-/// so thousands of threads with a timer each cost little. The share doubles with each refill.
-const FIRST_SHARE: u32 = 15;
+/// The capacity of the first page that a thread adds. With its header it is 1 KiB, so thousands of
+/// threads with a timer each cost little. Each later one is twice the size, up to the last.
+const FIRST_CAPACITY: u32 = if MODEL { 2 } else { 15 };
+const LAST_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
 
 pub(in crate::raw) struct ThreadCache {
     /// The next to be used is last.
     spares: Vec<Ref<Spare>>,
     /// Free entries, and their shard.
     free: Option<(LocalFreeList, usize)>,
-    share: u32,
+    next_capacity: u32,
+    cutter: Cutter,
     /// How many entries this thread has taken from slabs. Back-pressure resets it.
     pub(in crate::raw) taken: u32,
 }
@@ -34,7 +36,8 @@ impl Default for ThreadCache {
         Self {
             spares: Vec::with_capacity(MOST_SPARES),
             free: None,
-            share: FIRST_SHARE,
+            next_capacity: FIRST_CAPACITY,
+            cutter: Cutter::default(),
             taken: 0,
         }
     }
@@ -85,8 +88,9 @@ impl ThreadCache {
     #[cold]
     fn refill(&mut self, shared: &Arc<Shared>, shard: usize) -> Option<&mut LocalFreeList> {
         self.return_free(shared);
-        let list = shared.shards[shard].slab.take(shared, self.share)?;
-        self.share = MAX_OFFSET.min(2 * self.share + 1);
+        let (slab, capacity) = (&shared.shards[shard].slab, self.next_capacity);
+        let list = (slab.take()).or_else(|| slab.grow(shared, capacity, &mut self.cutter))?;
+        self.next_capacity = LAST_CAPACITY.min(2 * capacity + 1);
         self.taken = self.taken.saturating_add(list.len());
         Some(&mut self.free.insert((list, shard)).0)
     }

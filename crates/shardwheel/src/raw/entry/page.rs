@@ -1,12 +1,49 @@
-//! A page: one allocation that holds a header and a row of entries.
+//! A page: a header and a row of entries, 16 KiB at most.
+//!
+//! One live timer keeps its whole page, so pages are small. But only whole OS pages go back to the
+//! system, and an allocator would put a small page across them. So a large slab cuts its pages from
+//! aligned *blocks*. A freed page is discarded at once, and its block goes with the last of them.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-use super::{Entry, Home, Tag};
+use super::{Entry, Home, MAX_OFFSET, Tag};
 use crate::os;
 use crate::raw::Shared;
 use crate::sync::Arc;
+
+const PAGES_PER_BLOCK: usize = 16;
+const OS_PAGE: usize = 4096;
+
+/// One allocation.
+struct Block(NonNull<u8>, Layout);
+
+// SAFETY: it only owns the memory, and gives no access to it.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Block {
+    fn new(size: usize, align: usize) -> std::sync::Arc<Self> {
+        let layout = Layout::from_size_align(size, align).expect("a block is small");
+        // SAFETY: every size includes a header, and so is not zero.
+        let memory = NonNull::new(unsafe { alloc::alloc(layout) });
+        let memory = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        os::prefault(memory.as_ptr(), size);
+        Self(memory, layout).into()
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it, and each page in it had a reference.
+        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) };
+    }
+}
+
+/// The block that a thread is cutting pages from, and how many it has cut.
+#[derive(Default)]
+pub(in crate::raw) struct Cutter(Option<(std::sync::Arc<Block>, usize)>);
 
 /// It never changes, so every core may keep a copy of its cache line.
 #[repr(C, align(64))]
@@ -15,7 +52,8 @@ pub(in crate::raw) struct Header {
     pub(in crate::raw) shared: Arc<Shared>,
     /// The page's slot in its slab.
     pub(in crate::raw) index: u32,
-    pub(in crate::raw) capacity: u32,
+    capacity: u32,
+    block: std::sync::Arc<Block>,
 }
 
 /// A pointer to a page, which does not keep it alive.
@@ -23,22 +61,38 @@ pub(in crate::raw) struct Header {
 pub(in crate::raw) struct Page(pub(in crate::raw) NonNull<Header>);
 
 impl Page {
-    fn layout(capacity: u32) -> Layout {
-        let size = size_of::<Header>() + size_of::<Entry>() * capacity as usize;
-        Layout::from_size_align(size, align_of::<Header>()).expect("a page is small")
+    fn size(capacity: u32) -> usize {
+        size_of::<Header>() + size_of::<Entry>() * capacity as usize
     }
 
-    /// A page of free entries.
-    pub(in crate::raw) fn new(header: Header, home: Home) -> Self {
-        let capacity = header.capacity;
-        let layout = Self::layout(capacity);
-        // SAFETY: the size is not zero, and has room for the header and then `capacity` entries.
+    /// A page of free entries, for slot `index` of a slab. With a `cutter` it must be of full size.
+    pub(in crate::raw) fn new(
+        shared: &Arc<Shared>,
+        (home, index): (Home, u32),
+        capacity: u32,
+        cutter: Option<&mut Cutter>,
+    ) -> Self {
+        let size = Self::size(capacity);
+        let (block, place) = match cutter {
+            None => (Block::new(size, align_of::<Header>()), 0),
+            Some(Cutter(rest)) => {
+                assert_eq!(capacity, MAX_OFFSET);
+                let new = || (Block::new(size * PAGES_PER_BLOCK, OS_PAGE), 0);
+                let (block, cut) = rest.take().unwrap_or_else(new);
+                *rest = (cut + 1 < PAGES_PER_BLOCK).then(|| (block.clone(), cut + 1));
+                (block, cut * size)
+            }
+        };
+        // SAFETY: nobody else has the `size` bytes at `place`, which are aligned for the header,
+        // and have room for it and then `capacity` entries.
         unsafe {
-            let memory = NonNull::new(alloc::alloc(layout));
-            let memory = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout));
-            os::prefault(memory.as_ptr(), layout.size());
-            let page = Self(memory.cast());
-            page.0.write(header);
+            let (page, shared) = (Self(block.0.add(place).cast()), Arc::clone(shared));
+            page.0.write(Header {
+                shared,
+                index,
+                capacity,
+                block,
+            });
             for offset in 0..capacity {
                 page.entry(offset).write(Entry::new(Tag::new(home, offset)));
             }
@@ -76,9 +130,8 @@ impl Page {
         unsafe {
             let header = self.0.read();
             (0..header.capacity).for_each(|offset| self.entry(offset).as_ref().mark_freed());
-            let layout = Self::layout(header.capacity);
-            os::discard(self.0.as_ptr().cast(), layout.size());
-            alloc::dealloc(self.0.as_ptr().cast(), layout);
+            os::discard(self.0.as_ptr().cast(), Self::size(header.capacity));
+            drop(header.block);
         }
     }
 }

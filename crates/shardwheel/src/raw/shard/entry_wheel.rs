@@ -4,7 +4,7 @@ use super::PREFETCH_GROUP;
 use crate::clock::Tick;
 use crate::raw::Shared;
 use crate::raw::alloc::slab::Slab;
-use crate::raw::entry::{EntryKey, Linked, Ref};
+use crate::raw::entry::{EntryKey, Linked, MAX_OFFSET, Ref};
 use crate::sync::Arc;
 use crate::wheel::{Levels, SlotId};
 
@@ -97,7 +97,7 @@ impl EntryWheel {
     /// Empties the wheel into `each`, page by page. In the wheel's own order, each of millions of
     /// entries would be a cache miss.
     pub(super) fn drain(&mut self, mut each: impl FnMut(Ref<Linked>)) {
-        const WORDS_PER_PAGE: usize = 64;
+        const WORDS_PER_PAGE: usize = (MAX_OFFSET as usize + 1) / 64;
         let mut pages: Vec<[u64; WORDS_PER_PAGE]> = Vec::new();
         while let Some(slot) = self.advance(Tick::NEVER) {
             while let Some(key) = self.levels.pop(slot).map(EntryKey) {
