@@ -115,12 +115,8 @@ fn run_repeat(
             shared.notify(&job, notify);
             (DueTask::new(job).keep_if_live(shared), None)
         }
-        Finish::Ended {
-            closure,
-            cancelled,
-            released,
-        } => {
-            if !cancelled {
+        Finish::Ended(closure, is_complete, released) => {
+            if is_complete {
                 ThreadContext::enter(shared).end_task(Event::Completed);
             }
             shared.dispose(released);

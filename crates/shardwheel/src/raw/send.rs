@@ -14,7 +14,7 @@ impl Shared {
             Released::Unlink(entry) => self.send(entry, || Urgency::Soon),
             Released::Free(entry) => {
                 let shard = entry.shard();
-                if self.shards[shard].slab.free(entry) {
+                if (entry.revoke()).is_some_and(|entry| self.shards[shard].slab.free(entry)) {
                     self.request_maintenance(shard);
                 }
             }

@@ -15,10 +15,10 @@ pub(super) use page::{Cutter, Header, Page};
 pub(crate) use payload::Closure;
 pub(super) use payload::{KEYS_PER_SPARE, Once, Pack, Repeater};
 pub(super) use refs::{
-    Action, Claim, Ended, Finish, Free, Job, Linked, Notify, Queued, Ref, Released, Running, Sleep,
-    Spare, Swept, SweptSleep, SweptTask, Task, Visit, Waking,
+    Free, Job, Linked, Queued, Ref, Running, Sleep, Spare, SweptSleep, SweptTask, Task, Visit,
+    Waking,
 };
-pub(super) use state::Source;
+pub(super) use state::{Action, Claim, Ended, Finish, Notify, Released, Source, Swept};
 pub(crate) use tag::MAX_SHARDS;
 pub(super) use tag::{EntryKey, Home, MAX_OFFSET, Tag};
 pub(super) use word::{Kind, Word};

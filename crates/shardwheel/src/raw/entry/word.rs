@@ -31,12 +31,13 @@ pub(super) const WAKER: u64 = 1 << 9;
 const TICK_SHIFT: u32 = 10;
 const FLAGS: u64 = (1 << TICK_SHIFT) - 1;
 
-/// What a payload is.
+/// What a payload is, and its flag.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)]
 pub(in crate::raw) enum Kind {
-    Once,
-    Repeat,
-    Waker,
+    Once = 0,
+    Repeat = REPEAT,
+    Waker = WAKER,
 }
 
 /// One reading of the state word.

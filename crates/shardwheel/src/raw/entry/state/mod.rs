@@ -1,7 +1,7 @@
 //! Every transition of an entry's state word.
 //!
-//! A transition is one successful compare-and-swap (here, a *swap*), and returns what its caller must do next.
-//! This file deals only in flags. `refs` turns each outcome into types, and adds the payload.
+//! A transition is one successful compare-and-swap (here, a *swap*). It returns what its caller must do
+//! next, with the references and the payload that the swap has granted.
 //!
 //! # Why a reset may be lazy
 //!
@@ -19,7 +19,7 @@
 //!   entry for that.
 //! - **The expiry is first.** It takes the entry out of the wheel and sets `FIRED`. A task is then
 //!   still `ARMED`, so the reset succeeds: it clears `FIRED`, and pushes the entry to the inbox.
-//!   The job in the executor's queue is now stale, which [`State::claim`] finds out, unless the task
+//!   The job in the executor's queue is now stale, which its claim finds out, unless the task
 //!   has come due again by then. So a reset wins until a one-shot's claim clears `ARMED`. A sleep
 //!   loses `ARMED` as it expires, but a reset sets it again, and the wake is then a spurious one.
 //!
@@ -30,32 +30,89 @@
 //! fails, and it tries again with the new deadline. If it is second, it acquires the new `filed`,
 //! and the holder sends a message if its deadline is before that.
 
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::task::Waker;
+
+use super::payload::Payload;
+use super::refs::{
+    Job, Last, Linked, Queued, Ref, Running, Sleep, Spare, SweptSleep, SweptTask, Task, Visit,
+    Waking,
+};
 use super::word::{ARMED, BUSY, DEAD, FIRED, HELD, JOB, Kind, LINKED, QUEUED, REPEAT, WAKER, Word};
+use super::{Closure, Entry, EntryKey, Pack, Repeater};
 use crate::clock::Tick;
+use crate::os;
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 
-/// What the driver must be told of a new deadline.
+/// The holder's reference to a timer that has just been armed with a `P`.
+type Armed<P> = (Ref<<P as Pack>::Holder>, Notify);
+
+/// What the driver must be told of a new deadline, by `ThreadContext::notify`.
 #[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Notify {
-    /// It will look in time.
+pub(in crate::raw) enum Notify {
     Nothing,
-    /// The caller has set `QUEUED`, and must push the entry and then alert the driver.
-    Push,
-    /// The entry is queued already, but the driver may be asleep until a later tick.
     Alert,
+    Push(Ref<Queued>),
 }
 
-/// What is left to do after giving up a reference.
+/// What is left after giving up a reference, for `Shared::dispose`.
 #[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Released {
+pub(in crate::raw) enum Released {
     /// Someone else still refers to the entry.
     Referenced,
-    /// Only the wheel does. The caller has set `QUEUED`, to ask the driver to unlink it.
-    Unlink,
-    /// That was the last reference.
-    Free,
+    /// Only the wheel does, so the driver must be asked to unlink it.
+    Unlink(Ref<Queued>),
+    Free(Ref<Last>),
+}
+
+/// What is left after a handle, a sleep or a cancel by id has finished with an entry.
+#[must_use]
+pub(in crate::raw) enum Ended {
+    /// This thread can reuse it.
+    Spare(Ref<Spare>),
+    Released(Released),
+}
+
+/// What a driver must do with an entry that it has reviewed.
+#[must_use]
+pub(in crate::raw) enum Action {
+    File(Ref<Linked>, Tick),
+    Dispatch(Ref<Job>),
+    Wake(Ref<Waking>),
+    Leave(Released),
+}
+
+/// The outcome of trying to start a task.
+#[must_use]
+pub(in crate::raw) enum Claim {
+    /// It was reset or cancelled first.
+    Stale(Released),
+    Once(Closure, Released),
+    /// The repeat, and the tick that this run was due on.
+    Repeat(Ref<Running>, Tick),
+}
+
+/// What follows one run of a repeat.
+#[must_use]
+pub(in crate::raw) enum Finish {
+    Again(Ref<Job>, Notify),
+    /// It has ended, by itself if the flag is true, and otherwise by a cancel.
+    Ended(Closure, bool, Released),
+}
+
+/// What shutdown found in an entry.
+#[must_use]
+pub(in crate::raw) enum Swept {
+    Nothing,
+    /// A task that is left pending.
+    Kept,
+    /// A repeat in mid-run. It is now cancelled, and its runner drops it.
+    Running,
+    /// A sleep that was reset during its wake. It has now ended, and its driver drops the waker.
+    Waking,
+    Task(Ref<SweptTask>),
+    Sleep(Ref<SweptSleep>),
 }
 
 /// Where a driver has just taken an entry from. One from the inbox is out of the wheel as well.
@@ -66,105 +123,6 @@ pub(in crate::raw) enum Source {
     Due,
     /// From the wheel, only to be filed again or let go of.
     Early,
-}
-
-/// What a driver must do with an entry that it has reviewed.
-#[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Action {
-    /// It holds `LINKED`, and files the entry for this tick.
-    File(Tick),
-    /// The task is due, and the driver holds `JOB`.
-    Dispatch,
-    /// The sleep has expired, and the driver holds `BUSY`.
-    Wake,
-    /// It has no more to do with the entry.
-    Leave(Released),
-}
-
-/// The outcome of trying to start a task.
-#[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Claim {
-    /// It was reset or cancelled first. The job is gone.
-    Stale(Released),
-    /// The caller owns the one-shot's payload. The job is gone.
-    Once(Released),
-    /// The caller holds `BUSY` as well, and runs the repeat that was due on this tick.
-    Repeat(Tick),
-}
-
-/// What follows one run of a repeat.
-#[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Finish {
-    /// It will run again. The caller still holds the job.
-    Again(Notify),
-    /// It has ended, and the caller owns the payload. The job is gone.
-    Ended { cancelled: bool, released: Released },
-}
-
-/// What shutdown found in an entry.
-#[must_use]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Swept {
-    Nothing,
-    Kept,
-    /// A pending timer whose payload is in use. It is now cancelled, and its user drops it.
-    InUse(Kind),
-    /// The caller owns the payload, and holds `BUSY`.
-    Taken(Kind),
-}
-
-/// The steps that several transitions share.
-impl Word {
-    /// Completes a word from which a reference has just been removed.
-    #[inline]
-    fn released(self) -> (Self, Released) {
-        // A driver that is closing looks at all that it has.
-        let unlinks_unasked = self.all(LINKED | DEAD);
-        if self.any(ARMED | QUEUED | HELD | JOB | BUSY) || unlinks_unasked {
-            (self, Released::Referenced)
-        } else if self.any(LINKED) {
-            (self.with(QUEUED), Released::Unlink)
-        } else {
-            (self, Released::Free)
-        }
-    }
-
-    #[inline]
-    fn queued(self) -> (Self, Notify) {
-        let notify = if self.any(QUEUED) {
-            Notify::Alert
-        } else {
-            Notify::Push
-        };
-        (self.with(QUEUED), notify)
-    }
-
-    #[inline]
-    fn left(self) -> (Self, Action) {
-        let (new, released) = self.without(LINKED).released();
-        (new, Action::Leave(released))
-    }
-
-    #[inline]
-    fn fired(self) -> (Self, Action) {
-        let word = self.without(LINKED).with(FIRED);
-        if word.any(WAKER) {
-            // A second grant of `BUSY` would give the waker two owners.
-            assert!(
-                !word.any(BUSY),
-                "a driver must finish a wake before its next pass"
-            );
-            (word.without(ARMED).with(BUSY), Action::Wake)
-        } else if word.any(JOB) {
-            // The job from before a reset is still in the executor's queue, and serves again.
-            (word, Action::Leave(Released::Referenced))
-        } else {
-            (word.with(JOB), Action::Dispatch)
-        }
-    }
 }
 
 pub(super) struct State {
@@ -219,172 +177,141 @@ impl State {
             .expect("the step never declines")
     }
 
+    #[inline(always)]
+    fn filed(&self) -> Tick {
+        Tick(self.filed.load(Relaxed))
+    }
+}
+
+/// The steps that several transitions share.
+impl<K> Ref<K> {
     #[inline]
-    fn release(&self, flags: u64) -> Released {
-        self.apply(|old| old.without(flags).released())
+    fn state(&self) -> &State {
+        &self.entry().state
+    }
+
+    /// A copy of the payload's bits, which owns nothing. A transition that both grants the payload
+    /// and gives up the entry needs one from before it.
+    #[inline(always)]
+    fn payload(&self) -> Payload {
+        // SAFETY: rules 2 and 3. Only a spare's owner writes it, and this is not someone else's spare.
+        unsafe { self.entry().payload.get() }
+    }
+
+    /// Completes a word from which a reference has just been removed, with what is left to do.
+    #[inline(always)]
+    fn released<T>(&self, word: Word, outcome: impl FnOnce(Released) -> T) -> (Word, T) {
+        // A driver that is closing looks at all that it has.
+        if word.any(ARMED | QUEUED | HELD | JOB | BUSY) || word.all(LINKED | DEAD) {
+            (word, outcome(Released::Referenced))
+        } else if word.any(LINKED) {
+            (word.with(QUEUED), outcome(Released::Unlink(self.granted())))
+        } else {
+            (word, outcome(Released::Free(self.granted())))
+        }
+    }
+
+    /// Gives up `flag`. An entry that had no reference at all is simply free.
+    #[inline]
+    fn give_up(self, flag: u64) -> Released {
+        self.state()
+            .apply(|old| self.released(old.without(flag), |it| it))
+    }
+
+    #[inline]
+    fn queued(&self, word: Word) -> (Word, Notify) {
+        match word.any(QUEUED) {
+            true => (word, Notify::Alert),
+            false => (word.with(QUEUED), Notify::Push(self.granted())),
+        }
     }
 
     /// Applies a `step` that sets a deadline. Returns the word from before, and whether the driver
     /// must be told.
     #[inline(always)]
     fn retime(&self, step: impl Fn(Word) -> Option<Word>) -> Option<(Word, Notify)> {
+        let state = self.state();
         let is_unseen = |word: Word| {
-            let is_filed_by = word.any(LINKED) && word.is_at_least(self.filed());
+            let is_filed_by = word.any(LINKED) && word.is_at_least(state.filed());
             !is_filed_by && word.is_waiting()
         };
-        let (old, new, notify) = self.try_apply(|old| {
+        let (old, new, notify) = state.try_apply(|old| {
             let new = step(old)?;
             // Before the swap, `filed` is only a guess. It usually saves a second transition.
-            let (new, notify) = if is_unseen(new) {
-                new.queued()
-            } else {
-                (new, Notify::Nothing)
+            let (new, notify) = match is_unseen(new) {
+                true => self.queued(new),
+                false => (new, Notify::Nothing),
             };
             Some((new, (old, new, notify)))
         })?;
         // This is the load of `filed` that counts: see "A reset against a re-filing".
-        if notify == Notify::Nothing && is_unseen(new) {
-            return Some((old, self.queue()));
-        }
-        Some((old, notify))
+        let was_missed = matches!(notify, Notify::Nothing) && is_unseen(new);
+        Some((old, if was_missed { self.queue() } else { notify }))
     }
 
     #[cold]
     fn queue(&self) -> Notify {
-        self.apply(Word::queued)
+        self.state().apply(|old| self.queued(old))
     }
 
+    /// The closure, if the cancel that replaced `before` made it ours. A repeat in mid-run is its
+    /// runner's to drop. This reference keeps the payload from being overwritten.
     #[inline(always)]
-    pub(super) fn filed(&self) -> Tick {
-        Tick(self.filed.load(Relaxed))
+    fn cancelled_closure(&self, before: Word) -> Option<Closure> {
+        // SAFETY: rule 3. Clearing `ARMED` of a task that is not `BUSY` grants its payload.
+        (!before.any(BUSY)).then(|| unsafe { self.payload().into_closure(before.kind()) })
     }
-}
 
-/// Transitions made through a handle, a sleep or an id.
-impl State {
-    /// Arms a spare entry, whose payload has just been written. `None` after shutdown.
+    /// Turns `HELD` into a spare if the id's end `was_unvisited`. Otherwise the last visitor inherits it.
     #[inline(always)]
-    pub(super) fn arm(&self, kind: Kind, tick: Tick) -> Option<Notify> {
-        let kind = match kind {
-            Kind::Once => 0,
-            Kind::Repeat => REPEAT,
-            Kind::Waker => WAKER,
-        };
-        let step = move |old: Word| {
-            debug_assert!(old.any(DEAD) || old.is_reusable());
-            let drivers = old.without(!(QUEUED | LINKED));
-            (!old.any(DEAD)).then(|| drivers.with(ARMED | HELD | kind).at(tick))
-        };
-        self.retime(step).map(|(_, notify)| notify)
+    fn spare_if(self, was_unvisited: bool) -> Ended {
+        match was_unvisited {
+            true => Ended::Spare(self.granted()),
+            false => Ended::Released(Released::Referenced),
+        }
     }
 
-    /// Moves a pending task's deadline, which makes any job for it stale. `None` if it has ended.
-    #[inline(always)]
-    pub(super) fn reset(&self, tick: Tick) -> Option<Notify> {
-        self.retime(move |old| old.any(ARMED).then(|| old.without(FIRED).at(tick)))
-            .map(|(_, notify)| notify)
-    }
-
-    /// Moves a sleep's deadline, and says whether it had expired. `None` after shutdown.
-    #[inline(always)]
-    pub(super) fn rearm(&self, tick: Tick) -> Option<(bool, Notify)> {
-        self.retime(move |old| (!old.any(DEAD)).then(|| old.without(FIRED).with(ARMED).at(tick)))
-            .map(|(old, notify)| (!old.any(ARMED), notify))
-    }
-
-    /// Cancels a pending task for the holder of `HELD`, and returns the word from before. The
-    /// caller then owns the payload, unless that word has `BUSY`.
-    #[inline(always)]
-    pub(super) fn cancel(&self) -> Option<Word> {
-        self.try_apply(|old| old.any(ARMED).then(|| (old.without(ARMED | FIRED), old)))
-    }
-
-    /// As [`Self::cancel`], for a caller with no reference flag.
-    ///
-    /// If nobody else would be left to recycle the entry, the caller takes `HELD` to do so, and
-    /// the second result is true.
-    #[inline]
-    pub(super) fn cancel_by_id(&self) -> Option<(Word, bool)> {
-        self.try_apply(|old| {
-            let takes_hold = !old.any(HELD | JOB | BUSY);
-            let new = old.without(ARMED | FIRED);
-            let new = if takes_hold { new.with(HELD) } else { new };
-            old.any(ARMED).then_some((new, (old, takes_hold)))
-        })
-    }
-
-    /// Ends a sleep, and returns the word from before. If that has `WAKER` and not `BUSY`, the
-    /// caller owns the waker and still holds the entry. Otherwise the waker is in use or gone, and
-    /// this gives up `HELD` too, which tells the waker's user to drop it.
-    #[inline(always)]
-    pub(super) fn disarm(&self) -> (Word, Option<Released>) {
-        self.apply(|old| {
-            if old.any(WAKER) && !old.any(BUSY) {
-                return (old.without(ARMED | WAKER), (old, None));
-            }
-            let (new, released) = old.without(ARMED | HELD).released();
-            (new, (old, Some(released)))
-        })
-    }
-
-    /// Gives up `HELD`. On an entry that has no reference at all, it just says `Free`.
-    #[inline]
-    pub(super) fn release_hold(&self) -> Released {
-        self.release(HELD)
-    }
-}
-
-/// Transitions made by the driver.
-impl State {
     /// Decides what becomes of an entry, in a wheel that has got to tick `cursor`.
     #[inline(always)]
-    pub(super) fn review(&self, source: Source, cursor: Tick) -> Action {
-        let filed = self.filed();
+    fn reviewed(self, source: Source, cursor: Tick) -> Action {
+        let (state, filed) = (self.state(), self.state().filed());
         // An entry that comes out of the wheel before its tick is only cascading to a lower level.
         // If it is still wanted on that tick then `filed` stays true, and no holder needs to hear
         // of the move, so the swap can be saved.
         if source != Source::Inbox && cursor < filed {
-            let word = Word(self.word.load(Relaxed));
+            let word = Word(state.word.load(Relaxed));
             if word.is_waiting() && word.tick() == filed {
-                return Action::File(filed);
+                return Action::File(self.granted(), filed);
             }
         }
-        let taken = if source == Source::Inbox {
-            QUEUED
-        } else {
-            LINKED
-        };
-        self.apply(|old| {
-            let word = old.without(taken);
-            if !word.is_waiting() {
-                word.left()
-            } else if source == Source::Due && word.tick() <= cursor {
-                word.fired()
+        state.apply(|old| {
+            let word = old.without(if source == Source::Inbox {
+                QUEUED
             } else {
+                LINKED
+            });
+            let fired = word.with(FIRED);
+            if !word.is_waiting() {
+                self.released(word.without(LINKED), Action::Leave)
+            } else if source != Source::Due || word.tick() > cursor {
                 // An attempt that fails leaves `filed` wrong only until the next attempt, which
                 // reads the deadline that any holder has set meanwhile.
                 let tick = where_to_file(word, filed, cursor);
-                self.filed.store(tick.0, Relaxed);
-                (word.with(LINKED), Action::File(tick))
+                state.filed.store(tick.0, Relaxed);
+                (word.with(LINKED), Action::File(self.granted(), tick))
+            } else if word.any(WAKER) {
+                // A second grant of `BUSY` would give the waker two owners.
+                assert!(!word.any(BUSY), "a wake must end before the next pass");
+                (
+                    fired.without(ARMED).with(BUSY),
+                    Action::Wake(self.granted()),
+                )
+            } else if word.any(JOB) {
+                // The job from before a reset is still in the executor's queue, and serves again.
+                (fired, Action::Leave(Released::Referenced))
+            } else {
+                (fired.with(JOB), Action::Dispatch(self.granted()))
             }
-        })
-    }
-
-    /// Gives up `QUEUED`, because the inbox has closed.
-    pub(super) fn unqueue(&self) -> Released {
-        self.release(QUEUED)
-    }
-
-    /// Gives up `BUSY` after waking a sleep. Returns the word from before if the caller now owns
-    /// the waker, because the sleep was dropped or the engine shut down meanwhile.
-    #[inline]
-    pub(super) fn end_wake(&self) -> (Option<Word>, Released) {
-        self.apply(|old| {
-            let owns = old.any(DEAD) || !old.any(HELD);
-            let (new, released) = old
-                .without(if owns { BUSY | WAKER } else { BUSY })
-                .released();
-            (new, (owns.then_some(old), released))
         })
     }
 }
@@ -409,98 +336,317 @@ fn where_to_file(word: Word, filed: Tick, cursor: Tick) -> Tick {
     }
 }
 
-/// Transitions made by the holder of `JOB`.
-impl State {
-    /// Starts the task, unless it has been reset or cancelled since it came due.
-    #[inline]
-    pub(super) fn claim(&self) -> Claim {
-        self.apply(|old| {
-            debug_assert!(old.any(JOB));
-            if !old.is_due() {
-                let (new, released) = old.without(JOB).released();
-                (new, Claim::Stale(released))
-            } else if old.any(REPEAT) {
-                // `FIRED` stays, so that `finish` can tell whether a reset came during the run.
-                (old.with(BUSY), Claim::Repeat(old.tick()))
-            } else {
-                let (new, released) = old.without(ARMED | JOB).released();
-                (new, Claim::Once(released))
-            }
-        })
+impl Ref<Spare> {
+    /// Arms a timer. After shutdown, `value` comes back.
+    #[inline(always)]
+    pub(in crate::raw) fn arm<P: Pack>(
+        self,
+        value: P,
+        tick: Tick,
+    ) -> Result<Armed<P>, (P, Released)> {
+        let payload = value.pack();
+        // SAFETY: rule 2.
+        unsafe { self.entry().payload.set(payload) };
+        let step = move |old: Word| {
+            debug_assert!(old.any(DEAD) || old.is_reusable());
+            let drivers = old.without(!(QUEUED | LINKED));
+            (!old.any(DEAD)).then(|| drivers.with(ARMED | HELD | P::KIND as u64).at(tick))
+        };
+        match self.retime(step) {
+            Some((_, notify)) => Ok((self.granted(), notify)),
+            // SAFETY: the entry was not armed, so the payload is still ours.
+            None => Err((unsafe { P::unpack(payload) }, self.release())),
+        }
     }
 
-    /// Ends a run of a repeat whose plan has the next on tick `next`, if it has a next.
-    pub(super) fn finish(&self, next: Option<Tick>) -> Finish {
+    pub(in crate::raw) fn release(self) -> Released {
+        self.give_up(HELD)
+    }
+}
+
+impl Ref<Task> {
+    /// Moves the deadline, which makes any job stale. `None` if the task has started or ended.
+    #[inline(always)]
+    pub(in crate::raw) fn reset(&self, tick: Tick) -> Option<Notify> {
+        let step = move |old: Word| old.any(ARMED).then(|| old.without(FIRED).at(tick));
+        Some(self.retime(step)?.1)
+    }
+
+    /// Cancels the task, calls `on_cancel`, and then drops the closure. False if the task has
+    /// started or ended.
+    #[inline(always)]
+    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce()) -> bool {
+        let step = |old: Word| old.any(ARMED).then(|| (old.without(ARMED | FIRED), old));
+        let Some(before) = self.state().try_apply(step) else {
+            return false;
+        };
+        on_cancel();
+        drop(self.cancelled_closure(before));
+        true
+    }
+
+    /// Gives up the handle, and leaves a pending timer running.
+    #[inline(always)]
+    pub(in crate::raw) fn end(self) -> Ended {
+        if !self.word().is_reusable() {
+            return Ended::Released(self.give_up(HELD));
+        }
+        let was_unvisited = self.entry().id.revoke();
+        self.spare_if(was_unvisited)
+    }
+}
+
+impl Ref<Sleep> {
+    /// Moves the deadline, and says whether the sleep had expired. `None` after shutdown.
+    #[inline(always)]
+    pub(in crate::raw) fn rearm(&self, tick: Tick) -> Option<(bool, Notify)> {
+        let step =
+            move |old: Word| (!old.any(DEAD)).then(|| old.without(FIRED).with(ARMED).at(tick));
+        self.retime(step)
+            .map(|(old, notify)| (!old.any(ARMED), notify))
+    }
+
+    /// Ends the sleep. Says whether it was pending, and returns its waker unless that is in use or
+    /// gone. Giving up `HELD` then tells the waker's user to drop it.
+    #[inline(always)]
+    pub(in crate::raw) fn disarm(self) -> (bool, Option<Waker>, Ended) {
+        let (before, ended) = self.state().apply(|old| {
+            if old.any(WAKER) && !old.any(BUSY) {
+                return (
+                    old.without(ARMED | WAKER),
+                    (old, Ended::Spare(self.granted())),
+                );
+            }
+            self.released(old.without(ARMED | HELD), |it| (old, Ended::Released(it)))
+        });
+        // SAFETY: rule 3. The transition that gives a spare grants the waker too.
+        let waker = matches!(ended, Ended::Spare(_)).then(|| unsafe { self.payload().take() });
+        (before.is_pending(), waker, ended)
+    }
+}
+
+impl Ref<Visit> {
+    /// Visits `entry`, if it has this serial.
+    ///
+    /// # Safety
+    /// `entry` is in a page that is not freed during this call.
+    #[inline]
+    pub(in crate::raw) unsafe fn visit(entry: NonNull<Entry>, serial: u64) -> Option<Self> {
+        // SAFETY: the caller's promise. It gets out only as a counted visitor.
+        let visitor = unsafe { Self::from_raw(entry) };
+        visitor.entry().id.visit(serial).then_some(visitor)
+    }
+
+    /// Cancels the task, and gives `on_cancel` its closure.
+    #[inline]
+    pub(in crate::raw) fn cancel(self, on_cancel: impl FnOnce(Option<Closure>)) -> Ended {
+        // If nobody else would be left to recycle the entry, the visitor takes `HELD` to do so.
+        let is_alone = |word: Word| !word.any(HELD | JOB | BUSY);
+        let before = self.state().try_apply(|old| {
+            let new = old
+                .without(ARMED | FIRED)
+                .with(if is_alone(old) { HELD } else { 0 });
+            old.any(ARMED).then_some((new, old))
+        });
+        before.inspect(|&before| on_cancel(self.cancelled_closure(before)));
+        if before.is_some_and(is_alone) {
+            let was_unvisited = self.entry().id.leave_and_revoke();
+            self.spare_if(was_unvisited)
+        } else if self.entry().id.leave() {
+            Ended::Released(self.give_up(HELD))
+        } else {
+            Ended::Released(Released::Referenced)
+        }
+    }
+}
+
+impl Ref<Queued> {
+    #[inline]
+    pub(in crate::raw) fn next(&self) -> EntryKey {
+        EntryKey(self.entry().next.get())
+    }
+
+    #[inline]
+    pub(in crate::raw) fn set_next(&self, next: EntryKey) {
+        self.entry().next.set(next.0);
+    }
+
+    /// Reviews an entry from the inbox. If it is in the driver's wheel too, `unlink` is given its
+    /// key and its place there, and must take it out. Nothing fires straight from the inbox.
+    #[inline(always)]
+    pub(in crate::raw) fn review(
+        self,
+        cursor: Tick,
+        unlink: impl FnOnce(EntryKey, u32) -> Ref<Linked>,
+    ) -> Action {
+        if self.word().is_linked() {
+            let linked = unlink(self.key(), self.entry().place.get());
+            assert!(std::ptr::eq(linked.entry(), self.entry()), "a wrong place");
+        }
+        self.reviewed(Source::Inbox, cursor)
+    }
+
+    /// Gives up an entry that a closed inbox has refused.
+    pub(in crate::raw) fn release(self) -> Released {
+        self.give_up(QUEUED)
+    }
+}
+
+impl Ref<Linked> {
+    #[inline]
+    pub(in crate::raw) fn set_place(&self, place: u32) {
+        self.entry().place.set(place);
+    }
+
+    /// Reviews an entry from the wheel.
+    #[inline(always)]
+    pub(in crate::raw) fn review(self, source: Source, cursor: Tick) -> Action {
+        assert!(source != Source::Inbox);
+        self.reviewed(source, cursor)
+    }
+}
+
+impl Ref<Job> {
+    /// Starts the task, unless it has been reset or cancelled since it came due.
+    #[inline]
+    pub(in crate::raw) fn claim(self) -> Claim {
+        let payload = self.payload();
+        let (before, released) = self.state().apply(|old| {
+            // A repeat keeps `FIRED`, so that its runner can tell whether a reset came meanwhile.
+            let new = match (old.is_due(), old.any(REPEAT)) {
+                (true, true) => old.with(BUSY),
+                (true, false) => old.without(ARMED | JOB),
+                (false, _) => old.without(JOB),
+            };
+            self.released(new, |it| (old, it))
+        });
+        match (before.is_due(), before.any(REPEAT)) {
+            (true, true) => Claim::Repeat(self.granted(), before.tick()),
+            // SAFETY: rule 3. The claim granted the payload of a one-shot.
+            (true, false) => Claim::Once(unsafe { payload.into_closure(Kind::Once) }, released),
+            (false, _) => Claim::Stale(released),
+        }
+    }
+
+    /// Keeps the job if its task is due, and otherwise gives it up.
+    pub(in crate::raw) fn keep_if_due(self) -> Result<Self, Released> {
+        let step = |old: Word| (!old.is_due()).then(|| self.released(old.without(JOB), |it| it));
+        self.state().try_apply(step).map_or(Ok(self), Err)
+    }
+
+    /// Gives up the job and leaves the task as it is.
+    pub(in crate::raw) fn release(self) -> Released {
+        self.give_up(JOB)
+    }
+
+    /// Gives up the job, and cancels the task if it is due.
+    pub(in crate::raw) fn cancel(self) -> (Option<Closure>, Released) {
+        let payload = self.payload();
+        let (before, released) = self.state().apply(|old| {
+            let gone = if old.is_due() { ARMED | FIRED } else { 0 };
+            self.released(old.without(gone | JOB), |it| (old, it))
+        });
+        // SAFETY: rule 3. The cancel granted the payload, of this kind.
+        let closure = || unsafe { payload.into_closure(before.kind()) };
+        (before.is_due().then(closure), released)
+    }
+}
+
+impl Ref<Running> {
+    /// Makes one run. `run` returns the tick of the next, if the plan has one.
+    pub(in crate::raw) fn run(self, run: impl FnOnce(&mut Repeater) -> Option<Tick>) -> Finish {
+        let payload = self.payload();
+        // SAFETY: rule 4. The borrow of the repeat ends before `BUSY` does.
+        let next = run(unsafe { &mut *payload.take::<*mut Repeater>() });
         let again = |old: Word| {
             let planned = next.filter(|_| old.any(ARMED))?;
             let tick = if old.any(FIRED) { planned } else { old.tick() };
             Some(old.without(BUSY | FIRED).at(tick))
         };
         if let Some((_, notify)) = self.retime(again) {
-            return Finish::Again(notify);
+            return Finish::Again(self.granted(), notify);
         }
-        self.apply(|old| {
-            let cancelled = !old.any(ARMED);
-            let ended = if cancelled { old } else { old.with(FIRED) };
-            let (new, released) = ended.without(ARMED | BUSY | JOB).released();
-            (
-                new,
-                Finish::Ended {
-                    cancelled,
-                    released,
-                },
-            )
-        })
+        let (is_complete, released) = self.state().apply(|old| {
+            let ended = if old.any(ARMED) { old.with(FIRED) } else { old };
+            self.released(ended.without(ARMED | BUSY | JOB), |it| (old.any(ARMED), it))
+        });
+        // SAFETY: rule 3. The transition granted the payload, which is a repeat.
+        let closure = unsafe { payload.into_closure(Kind::Repeat) };
+        Finish::Ended(closure, is_complete, released)
+    }
+}
+
+impl Ref<Waking> {
+    #[inline]
+    fn waker(&self) -> ManuallyDrop<Waker> {
+        // SAFETY: rules 3 and 4. The copy is dropped only if a transition grants it.
+        ManuallyDrop::new(unsafe { self.payload().take() })
     }
 
-    /// Gives up the job, unless the task is due.
-    pub(super) fn drop_stale_job(&self) -> Option<Released> {
-        self.try_apply(|old| (!old.is_due()).then(|| old.without(JOB).released()))
+    /// Starts loading what the waker points to.
+    #[inline]
+    pub(in crate::raw) fn prefetch_task(&self) {
+        os::prefetch(self.waker().data());
     }
 
-    /// Gives up the job and leaves the task as it is.
-    pub(super) fn release_job(&self) -> Released {
-        self.release(JOB)
+    /// Lends the waker to `wake`. If the sleep was dropped or swept meanwhile, returns the waker
+    /// and whether its task is still waiting, which it is if it reset the sleep before the sweep.
+    #[inline]
+    pub(in crate::raw) fn wake(
+        self,
+        wake: impl FnOnce(&Waker),
+    ) -> (Option<(Waker, bool)>, Released) {
+        let waker = self.waker();
+        wake(&waker);
+        let is_left = |word: Word| word.any(DEAD) || !word.any(HELD);
+        let (before, released) = self.state().apply(|old| {
+            let gone = if is_left(old) { BUSY | WAKER } else { BUSY };
+            self.released(old.without(gone), |it| (old, it))
+        });
+        let owned = || (ManuallyDrop::into_inner(waker), !before.is_expired());
+        (is_left(before).then(owned), released)
     }
+}
 
-    /// Gives up the job. If the task is due it is cancelled, and the caller owns its payload.
-    pub(super) fn cancel_job(&self) -> (Option<Kind>, Released) {
-        self.apply(|old| {
-            let gone = if old.is_due() { ARMED | FIRED } else { 0 };
-            let (new, released) = old.without(gone | JOB).released();
-            (new, (old.is_due().then(|| old.kind()), released))
+impl Swept {
+    /// Cancels whatever timer `entry` holds, and makes sure that it is never armed again, unless it
+    /// is pending and of a kind that is to be `kept`.
+    ///
+    /// # Safety
+    /// `entry` is in a page that is not freed during this call.
+    #[inline]
+    pub(in crate::raw) unsafe fn sweep(entry: NonNull<Entry>, kept: &[Kind]) -> Self {
+        // SAFETY: the caller's promise. It stands for no flag.
+        let any = unsafe { Ref::<()>::from_raw(entry) };
+        any.state().apply(|old| {
+            let cancelled = if old.any(ARMED) { ARMED | FIRED } else { 0 };
+            let dead = old.without(cancelled).with(DEAD);
+            let taken = dead.without(WAKER).with(BUSY);
+            match (old.any(ARMED), old.any(BUSY), old.any(WAKER)) {
+                (true, ..) if kept.contains(&old.kind()) => (old, Self::Kept),
+                (_, false, true) => (taken, Self::Sleep(any.granted())),
+                (true, false, false) => (taken, Self::Task(any.granted())),
+                (true, true, true) => (dead, Self::Waking),
+                (true, true, false) => (dead, Self::Running),
+                (false, ..) => (dead, Self::Nothing),
+            }
         })
     }
 }
 
-/// Transitions made by shutdown.
-impl State {
-    /// Cancels whatever timer the entry holds, and makes sure that it is never armed again,
-    /// unless it is pending and of a kind that is to be `kept`.
-    pub(super) fn sweep(&self, kept: &[Kind]) -> Swept {
-        self.apply(|old| {
-            if old.any(ARMED) && kept.contains(&old.kind()) {
-                return (old, Swept::Kept);
-            }
-            let cancelled = if old.any(ARMED) {
-                old.without(ARMED | FIRED)
-            } else {
-                old
-            };
-            let dead = cancelled.with(DEAD);
-            if old.any(ARMED | WAKER) && !old.any(BUSY) {
-                (dead.without(WAKER).with(BUSY), Swept::Taken(old.kind()))
-            } else if old.any(ARMED) {
-                (dead, Swept::InUse(old.kind()))
-            } else {
-                (dead, Swept::Nothing)
-            }
-        })
+impl Ref<SweptTask> {
+    #[inline]
+    pub(in crate::raw) fn take(self) -> (Closure, Released) {
+        // SAFETY: rule 3. The sweep granted the payload, and a dead entry's kind never changes.
+        let closure = unsafe { self.payload().into_closure(self.word().kind()) };
+        (closure, self.give_up(BUSY))
     }
+}
 
-    /// Gives up `BUSY`, once the payload has been taken out.
-    pub(super) fn end_sweep(&self) -> Released {
-        self.release(BUSY)
+impl Ref<SweptSleep> {
+    pub(in crate::raw) fn take(self) -> (Waker, Released) {
+        // SAFETY: rule 3. The sweep granted the payload, which is a waker.
+        (unsafe { self.payload().take() }, self.give_up(BUSY))
     }
 }
 
