@@ -10,15 +10,20 @@
 //!
 //! The counter is used only while it moves forwards, and has shown the same rate twice. Each
 //! precise reading checks it, and one that it would have fallen short of starts calibration afresh.
+//!
+//! An x86 counter that stands still has stalled, and the kernel will move its clock to another
+//! source. ARM's is coarse, and stands still between its steps. The kernel never abandons that one,
+//! so its clock stands still too, and an equal reading is as good as a later one.
 
 use super::Nanos;
+use crate::os::COUNTER_IS_COARSE;
 
 /// Added to every bound, because the processor may read the counter before earlier instructions.
 const HOISTING: u64 = 1_000;
 /// How long one precise reading serves.
 const WINDOW: u64 = 44_000;
-/// A precise reading that took more than the window over this was interrupted, and serves for
-/// nothing: there is no telling which value of the counter goes with it.
+/// A precise reading slower than `WINDOW / SLOWEST_READING` is discarded. The thread was preempted,
+/// so there is no telling which value of the counter goes with it.
 const SLOWEST_READING: u32 = 64;
 // Over a window, the fastest and the slowest clock part by a little over a fifth of it.
 const _: () =
@@ -31,10 +36,13 @@ const FRACTION: u32 = 24;
 /// reading is later. A caller may ask again without taking one, so a refusal must last.
 const REFUSING: u64 = u64::MAX;
 
-/// One thread's extrapolation.
+/// One thread's extrapolation from this processor's counter.
+pub(crate) type Estimate = Extrapolation<COUNTER_IS_COARSE>;
+
+/// The kind of counter is a parameter so that any processor can test both.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Estimate {
+pub(crate) struct Extrapolation<const COARSE: bool> {
     /// The counter just before the last precise reading, and that reading.
     base_cycles: u64,
     base_time: u64,
@@ -47,7 +55,7 @@ pub(crate) struct Estimate {
     calibration: Calibration,
 }
 
-impl Estimate {
+impl<const COARSE: bool> Extrapolation<COARSE> {
     /// A time that is not before the true one, and at most 11 µs after it. `None` if that needs
     /// a precise reading.
     #[inline(always)]
@@ -55,8 +63,9 @@ impl Estimate {
         self.extrapolate(cycles, self.window)
     }
 
-    /// As [`Self::tight_bound`], but for about a second, and so up to a fifth of that ahead. That is
-    /// enough to tell that a timeout has not come, which spares most calls a precise reading.
+    /// As [`Self::tight_bound`], but for 2³² cycles, and ahead by up to a fifth of the time since
+    /// the last precise reading. That is enough to tell that a timeout has not come, which spares
+    /// most calls a precise reading.
     #[inline(always)]
     pub(crate) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
         self.extrapolate(cycles, u32::MAX)
@@ -68,7 +77,7 @@ impl Estimate {
             return None;
         }
         let cycles = cycles();
-        if cycles <= self.last {
+        if cycles < self.last || (cycles == self.last && !COARSE) {
             self.last = REFUSING;
             return None;
         }
@@ -168,7 +177,7 @@ mod tests {
     /// A machine whose counter runs at 3 GHz until a test meddles with it.
     #[derive(Default)]
     struct Bench {
-        estimate: Estimate,
+        estimate: Extrapolation<false>,
         time: u64,
         /// How far the clock has been slewed.
         slewed: i64,
@@ -315,6 +324,53 @@ mod tests {
             bench.run(20_000, 100, 300);
         }
         assert!(bench.cheap_readings > 59_000);
+    }
+
+    /// Takes readings 7 ns apart on a machine whose clock is derived from a counter that advances
+    /// by `step` every `period` nanoseconds. Checks each, and returns how many were cheap.
+    fn on_a_coarse_counter(period: u64, step: u64, slew_percent: u64) -> u32 {
+        let (mut estimate, mut cheap_readings) = (Extrapolation::<true>::default(), 0);
+        for steps in (0..400_000).map(|reading| reading * 7 / period) {
+            let (cycles, unslewed) = (|| (1 << 40) + steps * step, Nanos(steps * period));
+            let now = Nanos(unslewed.0 * slew_percent / 100);
+            assert!(estimate.loose_bound(cycles).is_none_or(|it| it >= now));
+            let cheap = estimate.tight_bound(cycles);
+            cheap_readings += u32::from(cheap.is_some());
+            let bound =
+                cheap.unwrap_or_else(|| estimate.refresh(cycles, || now, || Some(unslewed)));
+            assert!((now..=now + Nanos(11_000)).contains(&bound));
+        }
+        cheap_readings
+    }
+
+    #[test]
+    fn a_coarse_counter_is_cheap_between_its_steps_and_never_low() {
+        // 24, 25 and 125 MHz, and 1 GHz in steps of 20.
+        for (period, step) in [(42, 1), (40, 1), (8, 1), (20, 20)] {
+            for slew_percent in [90, 100, 110] {
+                // Calibration takes the first millisecond, which is 143,000 readings.
+                assert!(on_a_coarse_counter(period, step, slew_percent) > 250_000);
+            }
+        }
+    }
+
+    #[test]
+    fn a_counter_too_slow_for_a_rate_to_hold_is_not_used() {
+        for period in [250, 1_000] {
+            assert_eq!(on_a_coarse_counter(period, 1, 100), 0);
+        }
+    }
+
+    #[test]
+    fn a_coarse_counter_that_runs_backwards_is_refused_until_a_precise_reading() {
+        let (mut estimate, mut time) = (Extrapolation::<true>::default(), 0);
+        while estimate.tight_bound(|| time / 40).is_none() {
+            estimate.refresh(|| time / 40, || Nanos(time), || Some(Nanos(time)));
+            time += 400;
+        }
+        for cycles in [time / 40 - 1, time / 40, time / 40 + 1] {
+            assert_eq!(estimate.loose_bound(|| cycles), None);
+        }
     }
 
     #[test]

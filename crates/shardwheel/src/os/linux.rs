@@ -10,6 +10,7 @@ use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use super::{THIS_THREAD, ThreadId};
+use super::counter::CLOCK_SOURCE;
 use crate::sync::AtomicU32;
 
 /// A word that one thread at a time can sleep on.
@@ -173,10 +174,10 @@ pub(crate) fn counter_is_trusted() -> bool {
     static TRUSTED: OnceLock<bool> = OnceLock::new();
     // The file is read outside the cell, so that a `fork` meanwhile leaves no child waiting on it.
     let ask = || {
-        let is_tsc = fs::read_to_string(SOURCE).is_ok_and(|it| it.trim() == "tsc");
-        *TRUSTED.get_or_init(|| is_tsc)
+        let is_ours = fs::read_to_string(SOURCE).is_ok_and(|it| Some(it.trim()) == CLOCK_SOURCE);
+        *TRUSTED.get_or_init(|| is_ours)
     };
-    cfg!(target_arch = "x86_64") && TRUSTED.get().copied().unwrap_or_else(ask)
+    CLOCK_SOURCE.is_some() && TRUSTED.get().copied().unwrap_or_else(ask)
 }
 
 /// Gives the system the whole pages inside a range that is about to be freed.

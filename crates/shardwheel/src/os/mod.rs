@@ -25,7 +25,7 @@ mod signals;
 )]
 mod system;
 
-pub(crate) use counter::unslewed_time;
+pub(crate) use counter::{COUNTER_IS_COARSE, cycles, unslewed_time};
 pub(crate) use cpu_clock::CpuClock;
 pub(crate) use signals::SignalGate;
 pub(crate) use system::{
@@ -40,16 +40,6 @@ pub(crate) const THIS_THREAD: ThreadId = 0;
 /// Confines this thread to `core`, one of [`allowed_cores`]. False if the system refuses.
 pub(crate) fn pin(core: usize) -> bool {
     core_affinity::set_for_current(core_affinity::CoreId { id: core })
-}
-
-/// The processor's cycle counter. It means something only if [`counter_is_trusted`].
-#[inline]
-pub(crate) fn cycles() -> u64 {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
-    0
 }
 
 /// Starts loading the cache line at `address`, which need not be valid.
@@ -68,7 +58,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: every AArch64 processor has the instruction, and a prefetch never faults.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl1keep, [{}]",
+            in(reg) address,
+            options(readonly, nostack, preserves_flags),
+        );
+    }
     let _ = address;
 }
 

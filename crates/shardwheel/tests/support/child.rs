@@ -31,8 +31,14 @@ pub fn with_child(
         case();
         return println!("{FINISHED}");
     }
+    // A program that runs under an emulator cannot start another without it.
+    let emulator = env::var_os("SHARDWHEEL_TEST_EMULATOR");
+    let mut command = emulator
+        .into_iter()
+        .chain([env::current_exe().unwrap().into()]);
     // The harness names each test's thread after the test.
-    let mut child = Command::new(env::current_exe().unwrap())
+    let mut child = Command::new(command.next().unwrap())
+        .args(command)
         .args([
             &thread_name(),
             "--exact",
