@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use hdrhistogram::Histogram;
 
 /// In an outcome, the time of a timer that did not fire.
 pub const NOT_FIRED: i64 = i64::MIN;
@@ -83,17 +84,18 @@ impl Plan {
             fired.len() == self.due.len(),
             "the outcome does not match the plan"
         );
-        let pairs = fired
-            .iter()
-            .zip(&self.due)
-            .filter(|&(&at, _)| at != NOT_FIRED);
-        let mut late: Vec<i64> = pairs.map(|(at, due)| at - due).collect();
-        ensure!(!late.is_empty(), "no timer fired");
-        let rank = late.len() * 99 / 100;
+        let (mut late, mut early, mut lost) = (Histogram::<u64>::new(3)?, 0, 0);
+        for (&at, due) in fired.iter().zip(&self.due) {
+            match at {
+                NOT_FIRED => lost += 1,
+                _ if at < *due => early += 1,
+                _ => late.record(at.abs_diff(*due))?,
+            }
+        }
         Ok(Lateness {
-            p99_ms: *late.select_nth_unstable(rank).1 as f64 / 1e6,
-            early: late.iter().filter(|&&by| by < 0).count(),
-            lost: fired.len() - late.len(),
+            p99_ms: late.value_at_quantile(0.99) as f64 / 1e6,
+            early,
+            lost,
         })
     }
 }

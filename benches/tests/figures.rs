@@ -119,10 +119,8 @@ fn publishing_replaces_every_piece_or_none() {
 fn early_and_lost_timers_are_counted_apart() {
     let plan = Plan::of(vec![10, 20, 30, 40], &mut Rng::with_seed(0));
     let lateness = plan.lateness(&[9, 20, 2_000_030, NOT_FIRED]).unwrap();
-    assert_eq!(
-        (lateness.early, lateness.lost, lateness.p99_ms),
-        (1, 1, 2.0)
-    );
+    assert_eq!((lateness.early, lateness.lost), (1, 1));
+    assert_eq!(format!("{:.2}", lateness.p99_ms), "2.00");
 }
 
 #[test]

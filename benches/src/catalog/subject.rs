@@ -12,12 +12,16 @@ pub enum Subject {
     NoTimer,
     /// shardwheel's closures, on the global engine
     Closures,
-    /// shardwheel's Sleep and Timeout; in touch and connections, its IdleTimeout
+    /// shardwheel's Sleep and Timeout; in touch, its IdleTimeout
     Sleep,
     /// shardwheel-tokio's Sleep and Timeout
     ShardwheelTokio,
+    /// shardwheel's Sleep and Timeout, on a port that compio runs
+    Port,
     /// tokio's Sleep and Timeout
     Tokio,
+    /// compio's sleep and timeout
+    Compio,
     /// tokio-util's DelayQueue, one per thread
     DelayQueue,
     /// pingora-timeout's sleep
@@ -32,7 +36,10 @@ pub enum Subject {
 
 impl Subject {
     pub fn is_ours(self) -> bool {
-        matches!(self, Self::Closures | Self::Sleep | Self::ShardwheelTokio)
+        matches!(
+            self,
+            Self::Closures | Self::Sleep | Self::ShardwheelTokio | Self::Port
+        )
     }
 
     pub fn is_peer(self) -> bool {
@@ -52,7 +59,9 @@ impl fmt::Display for Subject {
             Self::Closures => "closures",
             Self::Sleep => "Sleep",
             Self::ShardwheelTokio => "shardwheel-tokio",
+            Self::Port => "port",
             Self::Tokio => "tokio",
+            Self::Compio => "compio",
             Self::DelayQueue => "DelayQueue",
             Self::Pingora => "pingora",
             Self::AsyncIo => "async-io",

@@ -18,8 +18,6 @@ pub enum Workload {
     Rpc,
     /// A new task for each request, with a timeout round it and round each of its two calls
     Requests,
-    /// 10,000 tasks get messages at random, and each message postpones an idle timeout
-    Connections,
     /// A task does 25 µs of work on 512 KiB, then replaces the oldest of 100 timers
     Paced,
     /// 10,000 tasks each wake every 500 ms
@@ -28,6 +26,10 @@ pub enum Workload {
     /// 100,000 tasks each wake every 500 ms
     #[value(name = "heartbeats-100k")]
     Heartbeats100k,
+    /// Rpc, on one thread of compio
+    CompioRpc,
+    /// 100,000 heartbeats, on one thread of compio
+    CompioHeartbeats,
     /// Arm a 30 s timer and cancel it at once, beside one earlier timer
     Churn,
     /// 100,000 live on each thread: cancel the oldest, and arm a new one
@@ -77,16 +79,23 @@ impl Workload {
         use Workload::*;
         match self {
             Server | Pipelined => Kind::Server,
-            Rpc | Requests | Connections | Paced => Kind::Program,
+            Rpc | Requests | Paced | CompioRpc => Kind::Program,
             Churn | Window | Mixed | Reset | Swing | Touch | Handoff | Fill => Kind::Loop,
-            Heartbeats10k | Heartbeats100k | Expiry => Kind::Firing,
+            Heartbeats10k | Heartbeats100k | CompioHeartbeats | Expiry => Kind::Firing,
             Sparse | SparseFine | SlowTask => Kind::Lateness,
             Idle => Kind::Idle,
         }
     }
 
     pub fn is_heartbeats(self) -> bool {
-        matches!(self, Self::Heartbeats10k | Self::Heartbeats100k)
+        matches!(
+            self,
+            Self::Heartbeats10k | Self::Heartbeats100k | Self::CompioHeartbeats
+        )
+    }
+
+    pub fn is_on_compio(self) -> bool {
+        matches!(self, Self::CompioRpc | Self::CompioHeartbeats)
     }
 
     /// The numbers of calling threads in a whole run.
@@ -102,10 +111,11 @@ impl Workload {
     /// Whether it can use any other number of threads.
     pub fn scales(self) -> bool {
         use Workload::*;
-        !matches!(
-            self,
-            Paced | Handoff | Expiry | Sparse | SparseFine | SlowTask | Idle
-        )
+        !self.is_on_compio()
+            && !matches!(
+                self,
+                Paced | Handoff | Expiry | Sparse | SparseFine | SlowTask | Idle
+            )
     }
 
     /// Whether the workload means anything for the subject.
@@ -113,7 +123,10 @@ impl Workload {
         use {Subject::*, Workload::*};
         let has_timeouts = matches!(subject, Sleep | ShardwheelTokio | Tokio);
         match self {
-            Server | Pipelined | Rpc | Requests | Connections => has_timeouts || subject == NoTimer,
+            CompioRpc => matches!(subject, NoTimer | Port | Compio),
+            CompioHeartbeats => matches!(subject, Port | Compio),
+            _ if matches!(subject, Port | Compio) => false,
+            Server | Pipelined | Rpc | Requests => has_timeouts || subject == NoTimer,
             Paced => !subject.is_jvm(),
             Heartbeats10k | Heartbeats100k => has_timeouts || subject == Closures,
             Touch => has_timeouts,
@@ -132,14 +145,14 @@ pub struct Case {
 }
 
 impl Case {
-    /// Whether a whole run includes a subject that the workload suits. To keep that run under ten
-    /// minutes, the slower peers run only where they are at or near the front.
+    /// Whether a whole run includes a subject that the workload suits. To keep that run
+    /// short, the slower peers run only where they are at or near the front.
     pub fn includes(self, subject: Subject) -> bool {
         use {Subject::*, Workload::*};
         let Case { workload, threads } = self;
         match (workload, subject) {
             (SparseFine, _) => matches!(subject, Sleep | ShardwheelTokio | AsyncIo),
-            (_, NoTimer | ShardwheelTokio | Tokio) => true,
+            (_, NoTimer | ShardwheelTokio | Tokio | Port | Compio) => true,
             (Heartbeats10k | Heartbeats100k, _) => subject == Closures,
             _ if matches!(workload.kind(), Kind::Server | Kind::Program) => false,
             (_, Closures | Sleep) => true,

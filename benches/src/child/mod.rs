@@ -1,7 +1,7 @@
 //! The measured process of a Rust subject.
 //!
-//! Every subject is called from tasks of a tokio runtime, so all pay the same for yielding and for
-//! cloning a waker.
+//! Outside compio's workloads every subject is called from tasks of a tokio runtime, so all pay the
+//! same for yielding and for cloning a waker.
 
 mod cost;
 mod crew;
@@ -21,7 +21,7 @@ use crate::catalog::{Kind, Subject, Workload};
 use crate::job::{Job, Reply};
 use crate::timers::{self, Closures, Idle, NoTimer, Sleeper, Sleeps, Timeouts, Timers};
 use crew::Crew;
-use programs::{connections, heartbeats, paced, requests, rpc, server};
+use programs::{heartbeats, on_compio, paced, requests, rpc, server};
 
 /// Does the job and exits, without the cost of dropping its timers.
 pub fn run(job: &Job) -> Result<()> {
@@ -29,6 +29,16 @@ pub fn run(job: &Job) -> Result<()> {
     if job.workload == Workload::SparseFine && job.subject.is_ours() {
         shardwheel::set_global(Engine::builder().tick(Duration::from_micros(10)).build()?)?;
     }
+    let reply = if job.workload.is_on_compio() {
+        on_compio::run(job)?
+    } else {
+        measure(job, tokio_runtime(job)?)?
+    };
+    println!("{}", serde_json::to_string(&reply)?);
+    process::exit(0)
+}
+
+fn tokio_runtime(job: &Job) -> Result<&'static Runtime> {
     let workers = match job.workload.kind() {
         Kind::Server | Kind::Program | Kind::Loop => job.threads,
         _ if job.workload.is_heartbeats() => job.threads,
@@ -40,9 +50,7 @@ pub fn run(job: &Job) -> Result<()> {
         .worker_threads(workers)
         .enable_all()
         .build()?;
-    let reply = measure(job, Box::leak(Box::new(runtime)))?;
-    println!("{}", serde_json::to_string(&reply)?);
-    process::exit(0)
+    Ok(Box::leak(Box::new(runtime)))
 }
 
 fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
@@ -54,7 +62,6 @@ fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
             heartbeats::of_closures(job, runtime)
         }
         (Subject::Closures, _) => on_timers(job, runtime, move |_| Closures(global())),
-        (Subject::Sleep, Workload::Connections) => connections::run(job, runtime, &Idle(global())),
         (Subject::Sleep, Workload::Touch) => on_sleeps(job, runtime, move || Idle(global())),
         (Subject::Sleep, _) => on_futures(job, runtime, global()),
         (Subject::ShardwheelTokio, _) => on_futures(job, runtime, timers::ShardwheelTokio),
@@ -72,7 +79,6 @@ fn on_futures(job: &Job, runtime: &Runtime, subject: impl Sleeper + Timeouts) ->
         Workload::Pipelined => server::run(job, runtime, &subject, 64),
         Workload::Rpc => rpc::run(job, runtime, &subject),
         Workload::Requests => requests::run(job, runtime, &subject),
-        Workload::Connections => connections::run(job, runtime, &subject),
         workload if workload.is_heartbeats() => heartbeats::of_tasks(job, runtime, &subject),
         _ => on_sleeps(job, runtime, move || subject.clone()),
     }

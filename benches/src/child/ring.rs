@@ -107,7 +107,7 @@ fn below(bits: u32, bound: u64) -> u64 {
 }
 
 #[inline]
-pub fn random_index(rng: &mut Rng, count: usize) -> usize {
+fn random_index(rng: &mut Rng, count: usize) -> usize {
     below(rng.u32(..), count as u64) as usize
 }
 

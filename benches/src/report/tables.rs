@@ -35,16 +35,13 @@ pub fn details(results: &Results) -> String {
                 cell(added(results, row, subject).filter(|_| subject != NoTimer)),
                 cell(
                     results
-                        .gain(row, subject, Tokio)
-                        .filter(|_| subject != Tokio),
+                        .gain(row, subject, built_in(row))
+                        .filter(|_| subject != built_in(row)),
                 ),
             ]
         })
     });
-    let table = table(
-        &["workload", "subject", "median", "adds", "gain over tokio"],
-        lines,
-    );
+    let table = table(&["workload", "subject", "median", "adds", "gain"], lines);
     format!("{}\n\n{table}", results.setting)
 }
 
@@ -90,36 +87,49 @@ pub fn server(results: &Results) -> String {
     )
 }
 
+/// The timer that the workload's runtime comes with.
+fn built_in(row: Row) -> Subject {
+    if row.0.workload.is_on_compio() {
+        Compio
+    } else {
+        Tokio
+    }
+}
+
 pub fn programs(results: &Results) -> String {
-    let lines = rows(results, |workload, _| workload.kind() == Kind::Program).map(|row| {
-        let is_whole = row.0.workload != Workload::Paced;
-        vec![
-            row.0.to_string(),
-            cell(results.figure(row, NoTimer)),
-            cell(added(results, row, ShardwheelTokio)),
-            cell(added(results, row, Tokio)),
-            cell(
-                results
-                    .gain(row, ShardwheelTokio, Tokio)
-                    .filter(|_| is_whole),
-            ),
-        ]
+    let rows = rows(results, |workload, metric| {
+        metric == Metric::Cpu && (workload.kind() == Kind::Program || workload.is_heartbeats())
     });
-    table(
-        &[
-            "workload",
-            "no timer",
-            "shardwheel-tokio adds",
-            "tokio adds",
-            "gain",
-        ],
-        lines,
-    )
+    let line = |row: Row, ours: Subject| {
+        // Heartbeats do nothing but wait, so all of their time is the timer's.
+        let whole = |subject| Some(results.figure(row, subject)?.to_string());
+        let adds = |subject| cell(added(results, row, subject).or_else(|| whole(subject)));
+        let gain = results.gain(row, ours, built_in(row));
+        vec![
+            format!("{}, {ours}", row.0),
+            cell(whole(NoTimer)),
+            adds(ours),
+            adds(built_in(row)),
+            cell(gain.filter(|_| row.0.workload != Workload::Paced)),
+        ]
+    };
+    let lines = rows.flat_map(|row| {
+        let ours = results.figures(row).filter(|it| it.0.is_ours());
+        ours.map(move |(subject, _)| line(row, subject))
+    });
+    let header = [
+        "workload",
+        "no timer",
+        "shardwheel adds",
+        "the runtime's timer adds",
+        "gain",
+    ];
+    table(&header, lines)
 }
 
 pub fn loops(results: &Results) -> String {
     let rows = rows(results, |workload, metric| {
-        matches!(workload.kind(), Kind::Loop | Kind::Firing) && metric != Metric::P99
+        (workload.kind() == Kind::Loop || workload == Workload::Expiry) && metric != Metric::P99
     });
     by_subject(results, rows)
 }

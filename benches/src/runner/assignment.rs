@@ -46,7 +46,6 @@ impl Assignment {
             threads,
             live: match workload {
                 Workload::Fill => 10 * scale.live / threads,
-                Workload::Connections => scale.live / 10,
                 _ => scale.live,
             },
             warm_up: if subject.is_jvm() {
@@ -76,7 +75,9 @@ fn plan(workload: Workload, scale: &Scale, rng: &mut Rng) -> Option<Plan> {
             ..sparse()
         },
         Workload::Heartbeats10k => Plan::heartbeats(live / 10, period, span, rng),
-        Workload::Heartbeats100k => Plan::heartbeats(live, period, span, rng),
+        Workload::Heartbeats100k | Workload::CompioHeartbeats => {
+            Plan::heartbeats(live, period, span, rng)
+        }
         Workload::Expiry => Plan::at_random(10 * live, span, rng),
         Workload::Idle => Plan::of(vec![350_000_000_000], rng),
         _ => return None,

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::assignment::Assignment;
 use super::jvm;
-use super::process::{Perf, Process};
+use super::process::Process;
 use crate::catalog::{Kind, Subject, Workload};
 use crate::job::{BEGIN, END, Job, Reply};
 use crate::plan::read_outcome;
@@ -16,20 +16,13 @@ use crate::results::Metric;
 
 const LEAD_DOUBLINGS: usize = 6;
 
-pub fn run(
-    assignment: &Assignment,
-    subject: Subject,
-    perf: Option<&str>,
-) -> Result<Vec<(Metric, f64)>> {
+pub fn run(assignment: &Assignment, subject: Subject) -> Result<Vec<(Metric, f64)>> {
     let mut job = assignment.job(subject);
     let kind = job.workload.kind();
     if kind == Kind::Idle {
         return idle(&job, assignment.scale.firing_span);
     }
-    if perf.is_some() {
-        job.lead += Perf::ATTACHING;
-    }
-    let usage = Usage::with_enough_lead(&mut job, perf)?;
+    let usage = Usage::with_enough_lead(&mut job)?;
     let ops = usage.reply.ops as f64;
     let cpu_ns = usage.cpu.as_nanos() as f64 - usage.reply.untimed_ns as f64;
 
@@ -75,9 +68,9 @@ struct Usage {
 }
 
 impl Usage {
-    fn with_enough_lead(job: &mut Job, perf: Option<&str>) -> Result<Usage> {
+    fn with_enough_lead(job: &mut Job) -> Result<Usage> {
         for _ in 0..=LEAD_DOUBLINGS {
-            let usage = Usage::of(start(job)?, perf)?;
+            let usage = Usage::of(start(job)?)?;
             if !usage.reply.overran {
                 return Ok(usage);
             }
@@ -86,17 +79,13 @@ impl Usage {
         bail!("could not arm the timers before the first was due")
     }
 
-    fn of(mut process: Process, perf: Option<&str>) -> Result<Usage> {
+    fn of(mut process: Process) -> Result<Usage> {
         let meter = process.meter;
-        let perf = perf
-            .map(|arguments| Perf::attach(arguments, &process))
-            .transpose()?;
         let (cpu, resident_bytes) = (meter.settled_cpu()?, meter.resident_bytes()?);
         let started = Instant::now();
         process.resume()?;
         process.reach(END)?;
         let (wall, cpu) = (started.elapsed(), meter.settled_cpu()? - cpu);
-        drop(perf);
         Ok(Usage {
             wall,
             cpu,

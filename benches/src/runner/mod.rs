@@ -23,6 +23,10 @@ pub fn run(options: &Options) -> Result<Results> {
         !cases.is_empty(),
         "none of these subjects can run these workloads"
     );
+    ensure!(
+        options.quick || !tokio_can_pause(),
+        "this was built with tokio's `test-util`, which slows its clock: use `cargo compare`"
+    );
     let scratch = tempfile::tempdir()?;
     let has_jvm = cases.iter().flat_map(|case| &case.1).any(|it| it.is_jvm());
     let java = has_jvm.then(|| jvm::compile(scratch.path())).transpose()?;
@@ -45,7 +49,7 @@ pub fn run(options: &Options) -> Result<Results> {
             let assignment = Assignment::new(*case, round, scale, scratch.path())?;
             for _ in 0..runs {
                 for &subject in &*subjects {
-                    match measure::run(&assignment, subject, options.perf.as_deref()) {
+                    match measure::run(&assignment, subject) {
                         Ok(values) => results.values.extend(
                             values
                                 .into_iter()
@@ -63,4 +67,18 @@ pub fn run(options: &Options) -> Result<Results> {
     }
     results.setting = setting::describe(options, java, started.elapsed())?;
     Ok(results)
+}
+
+/// A glob import hides an outer item of the same name, and tokio has `pause` only with `test-util`.
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "one `pause` or the other is unused"
+)]
+fn tokio_can_pause() -> bool {
+    fn pause() {}
+    {
+        use tokio::time::*;
+        std::any::type_name_of_val(&pause).starts_with("tokio")
+    }
 }

@@ -27,9 +27,6 @@ pub struct Options {
     /// How long each run is measured [default: 100ms, or 1s where timers fire]
     #[arg(short, long, value_parser = span)]
     pub duration: Option<Duration>,
-    /// Run once, with `perf ARGS` attached for the measured span only, as in --perf "record -g"
-    #[arg(long, value_name = "ARGS", requires_all = ["workload", "subject"])]
-    pub perf: Option<String>,
 }
 
 impl Options {
@@ -47,9 +44,6 @@ impl Options {
         scale.rounds = self.rounds.unwrap_or(scale.rounds);
         if let Some(duration) = self.duration {
             (scale.span, scale.firing_span) = (duration, duration);
-        }
-        if self.perf.is_some() {
-            (scale.rounds, scale.program_runs) = (1, 1);
         }
         scale
     }

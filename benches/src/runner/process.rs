@@ -72,32 +72,3 @@ impl Drop for Process {
         let _ = self.child.wait();
     }
 }
-
-/// `perf`, attached to a process until this is dropped.
-pub struct Perf(Child);
-
-impl Perf {
-    /// The time that it is given to open its counters.
-    pub const ATTACHING: Duration = Duration::from_secs(1);
-
-    pub fn attach(arguments: &str, process: &Process) -> Result<Perf> {
-        let mut command = Command::new("perf");
-        command
-            .args(arguments.split_whitespace())
-            .arg(format!("--pid={}", process.child.id()));
-        let mut perf = command.spawn().context("cannot run perf")?;
-        thread::sleep(Self::ATTACHING);
-        if let Some(status) = perf.try_wait()? {
-            bail!("perf ended with {status}");
-        }
-        Ok(Perf(perf))
-    }
-}
-
-impl Drop for Perf {
-    fn drop(&mut self) {
-        // SAFETY: the call touches no memory. The child has not been reaped, so the id is its own.
-        unsafe { libc::kill(self.0.id() as libc::pid_t, libc::SIGINT) };
-        let _ = self.0.wait();
-    }
-}

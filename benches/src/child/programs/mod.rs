@@ -1,8 +1,8 @@
 //! The whole programs: real tasks, which call a timer at the pace of their own work.
 
 mod clients;
-pub mod connections;
 pub mod heartbeats;
+pub mod on_compio;
 pub mod paced;
 pub mod requests;
 pub mod rpc;
