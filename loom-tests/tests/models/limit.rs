@@ -72,7 +72,10 @@ fn a_refusal_during_shutdown_names_the_shutdown() {
         });
         let pages = world.sweep().1;
         let scheduled = producer.join();
-        assert!(matches!(scheduled, Ok(()) | Err(ScheduleErrorKind::ShutDown)));
+        assert!(matches!(
+            scheduled,
+            Ok(()) | Err(ScheduleErrorKind::ShutDown)
+        ));
         cranks.into_iter().for_each(Crank::close);
         pages.release();
         world.assert_empty();

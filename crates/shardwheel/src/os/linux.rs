@@ -9,8 +9,8 @@ use std::{fs, io};
 use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
-use super::{THIS_THREAD, ThreadId};
 use super::counter::CLOCK_SOURCE;
+use super::{THIS_THREAD, ThreadId};
 use crate::sync::AtomicU32;
 
 /// A word that one thread at a time can sleep on.
