@@ -1,6 +1,7 @@
 //! Runs the code in the README and the manual as doctests.
 
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../crates/shardwheel-tokio/README.md")]
 #[doc = include_str!("guide.md")]
 #[doc = include_str!("http.md")]
 #[doc = include_str!("migrating.md")]
