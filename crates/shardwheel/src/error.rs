@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{fmt, io};
 
-use crate::sync::Exclusive;
+use sync_wrapper::SyncWrapper;
 
 /// Why an engine could not be built: a setting out of range, or a thread that would not start.
 ///
@@ -84,14 +84,14 @@ pub(crate) enum Refusal {
 /// [`io::Error`] too.
 pub struct ScheduleError<F> {
     refusal: Refusal,
-    task: Exclusive<F>,
+    task: SyncWrapper<F>,
 }
 
 impl<F> ScheduleError<F> {
     pub(crate) fn new(refusal: Refusal, task: F) -> Self {
         Self {
             refusal,
-            task: Exclusive::new(task),
+            task: SyncWrapper::new(task),
         }
     }
 

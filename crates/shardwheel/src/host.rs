@@ -215,11 +215,7 @@ impl Hosted {
         // A host that panics can be trusted with no more alarms.
         while catch_unwind(AssertUnwindSafe(|| self.run())).map_err(raw::discard) == Ok(Alarm::Set)
         {
-            if self
-                .flags
-                .compare_exchange(BUSY, 0, AcqRel, Relaxed)
-                .is_ok()
-            {
+            if self.flags.compare_exchange(BUSY, 0, AcqRel, Relaxed) == Ok(BUSY) {
                 return;
             }
         }
@@ -301,15 +297,23 @@ impl Hosted {
         if !fired.jobs.is_empty() {
             let mut ready = lock(&self.ready);
             ready.jobs.extend(mem::take(&mut fired.jobs));
-            self.port
-                .state()
-                .ready
-                .store(ready.jobs.len() as u64, Relaxed);
+            (self.port.state().ready).store(ready.jobs.len() as u64, Relaxed);
             if !mem::replace(&mut ready.has_task, true) {
                 drop(ready);
                 self.host.spawn(Box::pin(Closures(Some(Arc::clone(self)))));
             }
         }
+    }
+
+    /// `None` ends the task that runs them.
+    fn next_job(&self) -> Option<DueTask> {
+        let ready = &mut *lock(&self.ready);
+        (self.port.state().ready).store(ready.jobs.len() as u64, Relaxed);
+        if ready.jobs.is_empty() {
+            ready.has_task = false;
+            ready.jobs.shrink_to(CLOSURE_STEP);
+        }
+        ready.jobs.pop_front()
     }
 }
 
@@ -338,22 +342,7 @@ impl Future for Closures {
         };
         let (shared, mut again) = (&hosted.timer.shared, None);
         for _ in 0..CLOSURE_STEP {
-            let next = again.take().or_else(|| {
-                let ready = &mut *lock(&hosted.ready);
-                hosted
-                    .port
-                    .state()
-                    .ready
-                    .store(ready.jobs.len() as u64, Relaxed);
-                ready.has_task = !ready.jobs.is_empty();
-                ready.jobs.shrink_to(if ready.has_task {
-                    usize::MAX
-                } else {
-                    CLOSURE_STEP
-                });
-                ready.jobs.pop_front()
-            });
-            let Some(job) = next else {
+            let Some(job) = again.take().or_else(|| hosted.next_job()) else {
                 self.0 = None;
                 return Poll::Ready(());
             };

@@ -1,4 +1,4 @@
-//! A sharded, lock-free timer engine, for millions of connection timeouts, request deadlines and
+//! A sharded timer engine, for millions of connection timeouts, request deadlines and
 //! heartbeats. It needs no async runtime. On tokio, the `shardwheel-tokio` crate is a drop-in for
 //! `tokio::time`.
 //!
@@ -17,8 +17,8 @@
 //! - **Never early.** A timer is due on the first tick at or after its deadline.
 //! - **Exactly one ending.** A task runs once, is cancelled, or is returned by shutdown. Cancel and
 //!   reset win until it starts.
-//! - **Lock-free.** Schedule, cancel, reset and poll take no lock, and in steady state do not
-//!   allocate.
+//! - **No waiting.** Schedule, cancel, reset and poll take no lock, and in steady state do not
+//!   allocate. On a [`HostedPort`], a timer that is earlier than all others calls its runtime.
 //! - **No false timeout.** A result that came in time wins, even if the executor stalled.
 //! - **A slow task delays no tick.** Tasks run on a pool that grows, and panics are contained.
 //! - **Memory follows live timers**, and an idle engine wakes no thread.
@@ -77,14 +77,13 @@ pub use current::{
 #[doc(hidden)]
 pub use engine::model;
 pub use engine::{
-    Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, Unfired, global,
-    set_global,
+    Builder, Engine, ManualEngine, Pinning, SetGlobalError, ShutdownReport, global, set_global,
 };
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
 pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout, TimeoutSleep};
 pub use host::{Alarm, Host, HostSettings, HostedPort};
-pub use raw::TimerId;
+pub use raw::{TimerId, Unfired};
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]
 pub use timer::Lateness;

@@ -108,11 +108,11 @@ impl Repeat {
         }
     }
 
-    /// Puts each run off by a fresh random time from zero to `up_to`, so that repeats which start
+    /// Postpones each run by a fresh random time from zero to `up_to`, so that repeats which start
     /// together do not stay together.
     ///
     /// A fixed rate counts each draw from its grid, which does not drift. A run that a `reset` has
-    /// moved is not put off. Under manual time the draws are the same each time the program runs.
+    /// moved is not postponed. Under manual time the draws are the same each time the program runs.
     ///
     /// ```
     /// use std::time::Duration;

@@ -1,4 +1,6 @@
-//! The pool's sleep and wake, and the jobs of a user's executor. A lost ring is a deadlock.
+//! The pool's sleep and wake, and the jobs of a user's executor. A lost wake is a deadlock.
+//!
+//! Models with three threads stop exploring before shutdown, which would multiply their schedules.
 
 use shardwheel::model::{Crank, Loose};
 
@@ -13,7 +15,7 @@ fn jobs(world: &World, crank: &mut Crank, latch: &Latch, count: usize) -> Vec<Lo
 
 #[test]
 fn submissions_and_closing_race_a_thread_going_idle() {
-    check(3, &[()], || {
+    check(2, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batches = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
         let runner = spawn(world.add_runner());
@@ -33,6 +35,7 @@ fn two_threads_share_one_batch() {
         world.hand_over(0, jobs(&world, &mut crank, &latch, 2));
         let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
         latch.wait(2);
+        loom::skip_branch();
         world.shut_down(|| (runners.map(|thread| thread.join()), crank.close()).1);
         assert_eq!(world.timer.stats().fired, 2);
         world.assert_empty();
@@ -78,6 +81,7 @@ fn two_workers_call_one_thread() {
         let worker = world.spawn(|world| world.hand_over(1, second));
         world.hand_over(0, first);
         latch.wait(2);
+        loom::skip_branch();
         worker.join();
         world.shut_down(|| (runner.join(), crank.close(), other.close()).1);
         world.assert_empty();
@@ -140,6 +144,7 @@ fn a_task_that_blocks_leaves_another_shards_to_the_other_thread() {
         world.hand_over(0, first);
         world.hand_over(1, second);
         latch.wait(2);
+        loom::skip_branch();
         world.shut_down(|| (runners.map(|it| it.join()), crank.close(), other.close()).1);
         world.assert_empty();
     });

@@ -16,7 +16,8 @@ pin_project_lite::pin_project! {
     ///
     /// The error's kind is [`TimedOut`](io::ErrorKind::TimedOut), and its message says which limit
     /// it was. Only an operation that would have to wait fails, so nothing is lost, and the stream
-    /// can be used again: the next operation has that whole limit. A read or write that makes progress only notes the time.
+    /// can be used again: the next operation has that whole limit. A read or write that makes
+    /// progress only notes the time.
     ///
     /// It can be [split](tokio::io::split) between two tasks. With TLS, put it underneath, so that
     /// it covers the handshake too.

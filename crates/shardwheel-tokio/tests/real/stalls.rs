@@ -45,7 +45,12 @@ const GUARDS: [Guard; 8] = [
 async fn reads_in_time(guard: Guard, limit: Duration, mut stream: impl AsyncRead + Unpin) -> bool {
     async fn beats(mut stream: impl AsyncRead + Unpin, deadline: impl Future) -> bool {
         let first = select(Box::pin(stream.read_u8()), Box::pin(deadline)).await;
-        matches!(first, Either::Left((Ok(_), _)))
+        match first {
+            Either::Left((read, _)) => read.is_ok(),
+            // Another worker may read the sockets and fire the timer between the two polls. Only a
+            // timeout polls again by itself, but for any timer the byte must be there by now.
+            Either::Right((_, read)) => matches!(read.now_or_never(), Some(Ok(_))),
+        }
     }
     match guard {
         Guard::Timeout => time::timeout(limit, stream.read_u8()).await.is_ok(),

@@ -92,7 +92,8 @@ impl Builder {
 
     /// Refuses tasks while this many are pending. By default there is no limit, and no cost.
     ///
-    /// Tasks that wait in the executor count, and sleeps do not. Zero refuses every task.
+    /// It is never exceeded, and any one thread can fill it. Tasks that wait in the executor
+    /// count, and sleeps do not. Zero refuses every task.
     pub fn max_pending(self, max_pending: usize) -> Self {
         Self {
             max_pending: Some(max_pending),
@@ -100,11 +101,11 @@ impl Builder {
         }
     }
 
-    /// The least and most threads of the built-in pool. The default is `1..=512`.
+    /// The minimum and maximum threads of the built-in pool. The default is `1..=512`.
     ///
-    /// A least number that is set here starts when the engine is built; by default no thread does
+    /// A minimum that is set here starts when the engine is built; by default no thread does
     /// until a task is due. The pool grows while tasks wait and more threads help, and those beyond
-    /// the least retire after 10 s idle. If the system refuses one, that is logged, and the pool
+    /// the minimum retire after 10 s idle. If the system refuses one, that is logged, and the pool
     /// goes on with those that it has.
     pub fn executor_threads(self, executor_threads: RangeInclusive<usize>) -> Self {
         Self {
@@ -176,7 +177,7 @@ impl Builder {
         Engine::start(self)
     }
 
-    /// The least and most threads of the pool, and how many of them start with the engine.
+    /// The minimum and maximum threads of the pool, and how many of them start with the engine.
     pub(super) fn pool_threads(&self) -> (RangeInclusive<usize>, usize) {
         match (&self.executor, &self.executor_threads) {
             (Some(_), _) => (1..=1, 1),

@@ -1,4 +1,4 @@
-//! The process's one shared engine, and the free functions that use it.
+//! The process's one shared engine.
 
 use std::error::Error;
 use std::fmt;
@@ -38,7 +38,7 @@ pub fn global() -> &'static Timer {
 /// As [`global`], but its threads wait for `Shared::start_workers`, or for a timer on its shards.
 #[inline]
 pub(crate) fn global_without_threads() -> &'static Timer {
-    GLOBAL.get().unwrap_or_else(build).timer()
+    GLOBAL.cell().get().unwrap_or_else(build).timer()
 }
 
 #[cold]
@@ -52,7 +52,7 @@ fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
     }
     static REGISTERED: Gauge = Gauge::new(0);
     os::fork::in_child_once(&REGISTERED, forget);
-    GLOBAL.get_or_init(init)
+    GLOBAL.cell().get_or_init(init)
 }
 
 /// Makes `engine` the one behind [`global`] and the free functions.

@@ -60,6 +60,7 @@ impl Crew {
         let may_schedule = &mut self.placement.may_schedule;
         *may_schedule = is_vouched || (*may_schedule && !os::seccomp::was_added());
         let spawner = Spawner {
+            shared: Arc::clone(shared),
             prefix: self.settings.thread_name.as_str().into(),
             on_start: self.settings.on_thread_start.clone(),
             signals: SignalGate::for_new_threads(),
@@ -69,14 +70,10 @@ impl Crew {
             shared.routes.refuse(&error);
             BuildError::spawn(role, error)
         };
-        let Placement {
-            pinned,
-            may_schedule,
-            usable,
-            ..
-        } = self.placement;
+        let (pinned, may_schedule) = (self.placement.pinned, self.placement.may_schedule);
+        let can_move = may_schedule && self.placement.usable > 1;
         // Only Linux can move another thread, and listed cores are the user's own choice.
-        if cfg!(target_os = "linux") && pinned && may_schedule && usable > 1 && !is_vouched {
+        if cfg!(target_os = "linux") && pinned && can_move && !is_vouched {
             shared.watch.include_workers();
         }
         if self.threads.is_empty() {
@@ -84,7 +81,7 @@ impl Crew {
             spawned.map_err(|error| refused("supervisor", error))?;
         }
         while let Some(index) = self.drivers.front().map(Driver::index) {
-            match self.spawn_worker(&spawner, &warn, shared, pool, index) {
+            match self.spawn_worker(&spawner, &warn, pool, index) {
                 Ok(()) => {}
                 Err(error) if index == 0 || !self.is_global => {
                     return Err(refused("worker", error));
@@ -137,11 +134,10 @@ impl Crew {
         &mut self,
         spawner: &Spawner,
         warn: &Sender<Warning>,
-        shared: &Arc<Shared>,
         pool: &Arc<Pool>,
         index: usize,
     ) -> io::Result<()> {
-        let (shared, pool, unpinned) = (Arc::clone(shared), Arc::clone(pool), warn.clone());
+        let (shared, pool, unpinned) = (spawner.shared.clone(), pool.clone(), warn.clone());
         let may_schedule = self.placement.may_schedule;
         let core = self.placement.homes[index].filter(|_| self.placement.pinned && may_schedule);
         // Apple's systems pin no thread, so there is nothing for an operator to mend.

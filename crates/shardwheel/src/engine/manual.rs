@@ -6,7 +6,6 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::report::shut_down_unreported;
 use super::{Builder, ShutdownReport};
 use crate::clock::{Clock, Nanos, Tick};
 use crate::raw::{
@@ -231,7 +230,7 @@ fn next_due(own: &mut Driver, ports: &[PortRef], now: Tick, last: Tick) -> Optio
 impl Drop for ManualEngine {
     fn drop(&mut self) {
         if self.worker.driver.is_some() {
-            shut_down_unreported(&self.timer.shared, &mut self.worker);
+            raw::shut_down(&self.timer.shared, &mut self.worker, None);
         }
     }
 }

@@ -18,5 +18,5 @@ pub(crate) use global::global_without_threads;
 pub use global::{SetGlobalError, global, set_global};
 pub use manual::ManualEngine;
 pub use placement::Pinning;
-pub use report::{ShutdownReport, Unfired};
+pub use report::ShutdownReport;
 pub use threaded::Engine;

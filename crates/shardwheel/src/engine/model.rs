@@ -7,7 +7,6 @@
 
 use std::time::Duration;
 
-use super::Unfired;
 use super::worker::Worker;
 use crate::clock::{Clock, Nanos};
 use crate::executor::{Job, Pool, Runner, Supervisor};
@@ -15,7 +14,7 @@ use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
     self, Adopted, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes,
-    Shared, SweptPages,
+    Shared, SweptPages, Unfired,
 };
 use crate::sync::Arc;
 use crate::timer::Timer;
@@ -191,18 +190,10 @@ impl Rig {
     pub fn sweep(&self) -> (Vec<Unfired>, Pages) {
         let (harvests, pages) = raw::sweep(&self.timer.shared, &mut fail);
         self.pool.close();
-        (
-            harvests
-                .into_iter()
-                .flat_map(|it| it.tasks())
-                .map(Unfired::new)
-                .collect(),
-            Pages(pages, Arc::clone(&self.pool)),
-        )
+        let unfired = harvests.into_iter().flat_map(|it| it.tasks());
+        (unfired.collect(), Pages(pages, Arc::clone(&self.pool)))
     }
-}
 
-impl Rig {
     pub fn is_swept(&self) -> bool {
         self.timer.shared.has_reached(raw::Phase::Swept)
     }

@@ -1,9 +1,6 @@
 //! What shutdown hands back.
 
-use std::fmt;
-use std::time::Instant;
-
-use crate::raw::{self, Closure, Leftover, Shared, Threads, TimerId};
+use crate::raw::{self, Shared, Threads, Unfired};
 use crate::sync::Arc;
 
 /// The tasks that an engine still had when it shut down.
@@ -32,69 +29,10 @@ pub struct ShutdownReport {
 impl ShutdownReport {
     /// Shuts an engine down, and reports its unfired tasks.
     pub(super) fn of(shared: &Arc<Shared>, threads: &mut impl Threads) -> Self {
-        let mut unfired = raw::shut_down(shared, threads, Some(Unfired::new));
+        let mut report = Self::default();
+        raw::shut_down(shared, threads, Some(&mut report.unfired));
         // A stable sort would need half as much memory again.
-        unfired.sort_unstable_by_key(|task| task.deadline);
-        Self {
-            unfired,
-            still_running: 0,
-        }
-    }
-}
-
-/// Shuts an engine down, and drops its unfired tasks.
-pub(super) fn shut_down_unreported(shared: &Arc<Shared>, threads: &mut impl Threads) {
-    raw::shut_down(shared, threads, None::<fn(Leftover)>);
-}
-
-/// A task that had not started when its engine shut down. Run it or drop it.
-pub struct Unfired {
-    id: TimerId,
-    deadline: Instant,
-    task: Closure,
-}
-
-impl Unfired {
-    pub(super) fn new(
-        Leftover {
-            id,
-            deadline,
-            closure,
-        }: Leftover,
-    ) -> Self {
-        Self {
-            id,
-            deadline,
-            task: closure,
-        }
-    }
-
-    /// The same id as its handle gives.
-    #[must_use]
-    pub fn id(&self) -> TimerId {
-        self.id
-    }
-
-    /// When it would have run, rounded up to its tick.
-    #[must_use]
-    pub fn deadline(&self) -> Instant {
-        self.deadline
-    }
-
-    /// Runs the task now, on this thread. A repeat runs once.
-    ///
-    /// # Panics
-    /// If the task does.
-    pub fn run(self) {
-        self.task.run();
-    }
-}
-
-impl fmt::Debug for Unfired {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Unfired")
-            .field("id", &self.id)
-            .field("deadline", &self.deadline)
-            .finish_non_exhaustive()
+        report.unfired.sort_unstable_by_key(Unfired::deadline);
+        report
     }
 }

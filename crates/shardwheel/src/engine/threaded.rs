@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::launch::Crew;
 use super::placement::Placement;
-use super::report::shut_down_unreported;
 use super::warnings::Warning;
 use super::{Builder, ShutdownReport};
 use crate::clock::Clock;
 use crate::error::BuildError;
 use crate::executor::{Pool, Thread};
 use crate::os;
-use crate::raw::{Driver, Panic, Routes, Shared, Threads};
+use crate::raw::{self, Driver, Panic, Routes, Shared, Threads};
 use crate::sync::{Arc, Gauge, Mutex, Relaxed, lock};
 use crate::timer::Timer;
 
@@ -192,7 +191,7 @@ impl Threads for Stopping<'_> {
 impl Drop for Engine {
     fn drop(&mut self) {
         if let Some((shared, mut threads)) = self.stopping(None) {
-            shut_down_unreported(shared, &mut threads);
+            raw::shut_down(shared, &mut threads, None);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::os::SignalGate;
+use crate::raw::Shared;
 
 /// Linux keeps this many bytes of a thread's name.
 const NAME_LIMIT: usize = 15;
@@ -16,6 +17,7 @@ pub(crate) type OnStart = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Spawner {
+    pub(crate) shared: crate::sync::Arc<Shared>,
     pub(crate) prefix: Arc<str>,
     pub(crate) on_start: Option<OnStart>,
     /// It has the mask of the thread that built the engine, which the user's code is to run with.
@@ -63,7 +65,7 @@ impl Spawner {
         // A thread is born with its parent's mask. Blocking signals later would leave a gap.
         let signals = SignalGate::closed();
         let handle = thread::Builder::new().name(name).spawn(move || {
-            crate::raw::mark_engine_thread();
+            setup.spawner.shared.adopt_thread();
             setup.progress.begun.get_or_init(|| ());
             body(setup);
         });

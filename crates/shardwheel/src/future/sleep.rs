@@ -20,7 +20,6 @@ use crate::error::ShutDown;
 use crate::metrics::Event;
 use crate::raw::{
     GiveUp, Owner, Phase, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
-    is_engine_thread,
 };
 use crate::sync::{Arc, MODEL};
 use crate::timer::Timer;
@@ -45,8 +44,10 @@ enum Stage {
 
 /// A future that completes once its deadline has come, from [`Timer::sleep`].
 ///
-/// The deadline is fixed when it is made, and the first poll arms it. In steady state it does not
-/// allocate. It is `Unpin`, and dropping it cancels it.
+/// The deadline is fixed when it is made, and the first poll arms it, unless that deadline has come.
+/// In steady state it does not allocate. It is `Unpin`, and dropping it cancels it.
+///
+/// Once armed it keeps its task's waker until it is dropped, so that a reset can wake that task.
 ///
 /// A loop of sleeps that are all ready at once yields now and then, unless a test moves the clock.
 /// If its engine shuts down first, awaiting it goes on waiting on the [`global`] engine.
@@ -62,8 +63,7 @@ enum Stage {
 /// # Panics
 /// Polling it panics if it can never complete: its [`ManualEngine`](crate::ManualEngine) has shut
 /// down, a task of the pool waits for it during shutdown, or the system refuses the global engine
-/// every thread. [`Self::poll_elapsed`] returns an
-/// error instead.
+/// every thread. [`Self::poll_elapsed`] returns an error instead.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Sleep(Owner<State>);
 
@@ -87,11 +87,8 @@ impl Timer {
         let mut context = ThreadContext::enter(&self.shared);
         let time = context.time_after(delay).min(NEVER).0 as i64;
         let is_far = delay >= LONG && self.shared.clock.is_system();
-        Sleep::new(
-            &mut context,
-            time,
-            if is_far { Stage::Far } else { Stage::Fresh },
-        )
+        let stage = if is_far { Stage::Far } else { Stage::Fresh };
+        Sleep::new(&mut context, time, stage)
     }
 
     /// A future that completes at `deadline`.
@@ -201,22 +198,14 @@ impl Sleep {
     /// Moves a sleep whose engine has stopped to the global one.
     #[cold]
     pub(super) fn go_global(&mut self, cause: ShutDown) {
-        let is_manual = self.shared().clock.is_manual();
-        assert!(
-            !is_manual,
-            "a sleep was polled after its manual engine's shutdown: {cause}"
-        );
+        let shared = self.shared();
         // Shutdown waits for the pool's tasks, and so would wait for this whole sleep.
-        let holds_shutdown = is_engine_thread() && !self.shared().is_forked();
-        assert!(
-            !holds_shutdown,
-            "a task waited for a sleep during its engine's shutdown: {cause}"
-        );
-        let global = &global().shared;
-        assert!(
-            !Arc::ptr_eq(self.shared(), global),
-            "a sleep cannot wait: {cause}"
-        );
+        let holds_shutdown = shared.owns_this_thread() && !shared.is_forked();
+        let can_move = !shared.clock.is_manual() && !holds_shutdown;
+        let global = can_move.then(|| &global().shared);
+        let Some(global) = global.filter(|it| !Arc::ptr_eq(shared, it)) else {
+            panic!("a sleep can never complete: {cause}");
+        };
         self.0.move_to(global);
     }
 }
@@ -323,12 +312,7 @@ impl State {
         // A waker is never replaced, since a driver may be reading it.
         drop(self.entry.take_if(|entry| !entry.will_wake(waker)));
         if self.entry.is_none() || self.passed_by(|| Some(0)) == i64::MAX {
-            let runtime = self
-                .set
-                .shared()
-                .port()
-                .and_then(|it| it.traits.runtime.as_ref());
-            if let Some(other) = runtime.and_then(|it| it.other(waker)) {
+            if let Some(other) = self.set.shared().runtime().and_then(|it| it.other(waker)) {
                 self.move_to(&other);
             }
         }
@@ -342,11 +326,7 @@ impl State {
         let has_come = !is_hosted && self.stage != Stage::Far && context.has_come(self.nanos());
         // A port's sleep that has had to wait completes only once the port has run its tick.
         let by_port = is_hosted || (is_port && was_waiting);
-        if if by_port {
-            self.time > passed
-        } else {
-            !has_come
-        } {
+        if (by_port && self.time > passed) || !(by_port || has_come) {
             context.ready_in_a_row = 0;
             if !self.wait(&mut context, waker, has_come) {
                 return None;

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use super::Sleep;
 use crate::error::ShutDown;
+use crate::raw::Runtime;
 use crate::timer::Timer;
 
 /// How long after its tick a check still counts as prompt. Waking the worker and then an idle
@@ -161,15 +162,17 @@ impl TimeoutSleep {
         self.check(outcome, cx)
     }
 
-    /// Whether this is the last poll, and the task has spent its budget before it.
+    /// Whether the deadline has come, and the task has spent its budget before this poll.
     #[inline]
     pub(super) fn is_futile(&self) -> bool {
-        matches!(self.grace, Grace::Starved) && !self.has_budget()
+        !matches!(self.grace, Grace::Waiting | Grace::Elapsed) && !self.has_budget()
     }
 
     fn has_budget(&self) -> bool {
-        let port = self.sleep.shared().port();
-        (port.and_then(|it| it.traits.runtime.as_ref())).is_none_or(|it| it.has_budget())
+        self.sleep
+            .shared()
+            .runtime()
+            .is_none_or(Runtime::has_budget)
     }
 
     /// Takes the next steps, given that the sleep has ended with `outcome`. It may set it again.

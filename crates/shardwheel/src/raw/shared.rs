@@ -4,10 +4,10 @@ use crossbeam_epoch::Collector;
 use crossbeam_utils::CachePadded;
 
 use super::entry::Home;
-use super::port::{PortState, Registry};
+use super::port::{PortState, Registry, Runtime};
 use super::shard::Shard;
 use super::watch::Watch;
-use super::{Limit, OnPanic, Routes};
+use super::{OnPanic, Permits, Routes};
 use crate::clock::Clock;
 use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
@@ -30,7 +30,7 @@ pub(crate) struct Shared {
     process: u64,
     pub(crate) clock: Clock,
     /// A port's is its engine's.
-    pub(super) limit: Option<std::sync::Arc<Limit>>,
+    pub(super) limit: Option<std::sync::Arc<Permits>>,
     pub(super) port: Option<Box<PortState>>,
     pub(super) shards: Box<[Shard]>,
     pub(crate) routes: Routes,
@@ -65,7 +65,7 @@ impl Shared {
     ) -> Self {
         let shards = routes.shards;
         Self {
-            limit: max_pending.map(|max| Limit::new(max, shards).into()),
+            limit: max_pending.map(|max| Permits::new(max, shards).into()),
             lateness: (0..shards).map(|_| Default::default()).collect(),
             pool: PoolGauges {
                 threads: CachePadded::default(),
@@ -133,6 +133,12 @@ impl Shared {
     #[inline]
     pub(crate) fn port(&self) -> Option<&PortState> {
         self.port.as_deref()
+    }
+
+    /// The async runtime that hosts this set, if it is such a port.
+    #[inline]
+    pub(crate) fn runtime(&self) -> Option<&dyn Runtime> {
+        self.port()?.traits.runtime.as_deref()
     }
 
     /// Where the lateness of a shard's timers is recorded.

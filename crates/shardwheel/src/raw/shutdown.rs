@@ -19,9 +19,9 @@
 use std::time::{Duration, Instant};
 
 use super::alloc::grace::Grace;
-use super::entry::{Closure, Kind, Ref, Swept, SweptSleep, SweptTask};
+use super::entry::{Kind, Ref, Swept, SweptSleep, SweptTask};
 use super::shard::wakeup::Urgency;
-use super::{Panic, PortRef, Shared, ThreadContext, TimerId, contain, context, sleep};
+use super::{Panic, PortRef, Shared, ThreadContext, TimerId, Unfired, contain, context, sleep};
 use crate::metrics::Event;
 use crate::sync::{Acquire, Arc, MODEL, Release, SeqCst, fence, fence_after_rmw, yield_now};
 
@@ -51,23 +51,21 @@ pub(crate) trait Threads {
 ///
 /// # Panics
 /// If the engine has been shut down before.
-pub(crate) fn shut_down<T>(
+pub(crate) fn shut_down(
     shared: &Arc<Shared>,
     threads: &mut impl Threads,
-    mut unfired: Option<impl FnMut(Leftover) -> T>,
-) -> Vec<T> {
+    mut unfired: Option<&mut Vec<Unfired>>,
+) {
     let (harvests, pages) = sweep(shared, &mut |panic| threads.report(panic));
     threads.close();
-    let mut left = Vec::new();
     for harvest in harvests {
         match &mut unfired {
-            Some(convert) => left.extend(harvest.tasks().map(convert)),
+            Some(unfired) => unfired.extend(harvest.tasks()),
             None => harvest.discard(&mut |panic| threads.report(panic)),
         }
     }
     threads.wait();
     pages.release();
-    left
 }
 
 /// Steps 1 to 3.
@@ -103,13 +101,6 @@ pub(crate) struct Harvest {
     sleeps: Vec<Ref<SweptSleep>>,
     /// How many tasks it left pending.
     pub(super) kept: usize,
-}
-
-/// A task that never started.
-pub(crate) struct Leftover {
-    pub(crate) id: TimerId,
-    pub(crate) deadline: Instant,
-    pub(crate) closure: Closure,
 }
 
 impl Harvest {
@@ -168,18 +159,14 @@ impl Harvest {
     }
 
     /// Step 5.
-    pub(crate) fn tasks(self) -> impl Iterator<Item = Leftover> {
+    pub(crate) fn tasks(self) -> impl Iterator<Item = Unfired> {
         let mut context = ThreadContext::enter(&self.shared);
         self.tasks.into_iter().map(move |task| {
             let id = TimerId::new(&task, task.serial(|| context.next_serial()));
             let deadline = self.shared.clock.ticks.instant_of_tick(task.word().tick());
-            let (closure, released) = task.take();
+            let (task, released) = task.take();
             self.shared.dispose(released);
-            Leftover {
-                id,
-                deadline,
-                closure,
-            }
+            Unfired { id, deadline, task }
         })
     }
 

@@ -75,7 +75,7 @@ impl TaskRef {
         let tick = cadence.tick;
         Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick).or_else(|refused| {
             // A repeat ends with its runtime.
-            match (shared.successor()).filter(|_| !shared.port().is_some_and(|it| it.is_hosted())) {
+            match shared.successor().filter(|_| shared.runtime().is_none()) {
                 Some(engine) => Self::repeat(engine, plan, refused.task),
                 None => Err(ScheduleError::new(refuse(&context), refused.task)),
             }

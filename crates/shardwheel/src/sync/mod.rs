@@ -3,7 +3,6 @@
 #![allow(clippy::disallowed_types, reason = "this is the shim itself")]
 
 mod directory;
-mod exclusive;
 mod mailbox;
 mod parker;
 mod per_process;
@@ -20,7 +19,6 @@ use {std as backend, std::sync::atomic as words};
 pub(crate) use backend::sync::{Arc, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use directory::Directory;
-pub(crate) use exclusive::Exclusive;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use parker::{ParkToken, Parker};
 pub(crate) use per_process::PerProcess;

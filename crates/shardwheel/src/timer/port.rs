@@ -26,8 +26,9 @@ const RUN_STEP: usize = 1024;
 /// loop's own state with no lock, through a thread-local.
 ///
 /// A port has shards of its own, which those calls run, so no worker sees its timers. It shares the
-/// engine's clock, statistics, limit and shutdown. When it is dropped, its timers go on as
-/// ordinary ones.
+/// engine's clock, statistics, limit and shutdown. An owner that stalls delays only its own
+/// port, and shutdown wakes the port's sleeps without it. When it is dropped, its timers go on as
+/// ordinary ones: each sleep is woken once, so that its next poll arms it on the engine.
 ///
 /// ```
 /// use std::sync::{Arc, mpsc};
@@ -103,6 +104,8 @@ impl Port {
     }
 
     /// Runs the tasks and wakes the sleeps that are due, in tick order, and returns how many.
+    ///
+    /// A deadline that was past when it was given counts as the tick at that time.
     ///
     /// It stops after `most`, and [`Self::next_due`] then says that more are due. A task can still
     /// cancel or reset a later one, and what it schedules for right now waits for the next call.

@@ -44,10 +44,10 @@ pub struct ShardStats {
     pub core: Option<usize>,
     /// How many times its worker has woken.
     pub wakeups: u64,
-    /// Entries in its wheel after the worker's last pass. That includes sleeps, and cancelled
+    /// Entries in its wheel after the last pass. That includes sleeps, and cancelled
     /// timers that a handle or a thread's cache still holds.
     pub linked: usize,
-    /// Pages of entries that it has allocated, each of 1 to 256 KiB.
+    /// Pages of entries that it has allocated, each of 1 to 16 KiB.
     pub pages: usize,
 }
 

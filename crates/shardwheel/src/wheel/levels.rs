@@ -36,9 +36,10 @@ impl Levels {
         self.len
     }
 
-    /// No occupied slot starts before this tick.
-    pub(crate) fn cursor(&self) -> u64 {
-        self.rings.cursor()
+    /// Says when there is work. The owner cascades by popping keys and filing them again.
+    #[inline]
+    pub(crate) fn rings(&self) -> &Rings<Queue> {
+        &self.rings
     }
 
     /// Moves the cursor of an empty wheel, in either direction.
@@ -92,28 +93,11 @@ impl Levels {
         self.rings.slot(id).map_or(0, |slot| slot.contents.len)
     }
 
-    /// The tick on which the first occupied slot starts.
-    pub(crate) fn next_slot(&self) -> Option<u64> {
-        self.rings.next_slot()
-    }
-
     /// Jumps to the first occupied slot that starts by tick `now`, or else to `now`.
     ///
     /// The owner pops that slot's keys, and files again those that are not due at the cursor.
     pub(crate) fn advance(&mut self, now: u64) -> Option<SlotId> {
         self.rings.advance(now)
-    }
-
-    /// A slot that should be moving down now, and how many of its keys this tick owes.
-    ///
-    /// The owner pops some and files them again, which puts them on a lower level.
-    pub(crate) fn cascade(&self) -> Option<(SlotId, u32)> {
-        self.rings.cascade()
-    }
-
-    /// The next tick with work to do. It is never after the earliest tick filed.
-    pub(crate) fn next_wakeup(&self) -> Option<u64> {
-        self.rings.next_wakeup()
     }
 
     /// Whether [`Self::trim`] may have anything to free.

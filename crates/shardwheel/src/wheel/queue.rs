@@ -20,7 +20,7 @@ const FIRST_KEY: u32 = 2;
 const BLOCK: u32 = 256 * SEGMENT;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     /// The places of the first and last keys, unless it is empty.
     head: u32,
     tail: u32,

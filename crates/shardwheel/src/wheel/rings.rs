@@ -38,7 +38,7 @@ impl SlotId {
 }
 
 /// The timers in one slot.
-pub(super) trait Contents: Clone + Default {
+pub(crate) trait Contents: Clone + Default {
     /// Whether, of slots that start on the same tick, the highest is reached first or the lowest.
     const HIGHEST_FIRST: bool;
 
@@ -58,7 +58,7 @@ struct Level {
     occupied: Bitmap,
 }
 
-pub(super) struct Rings<C> {
+pub(crate) struct Rings<C> {
     /// The base-two logarithm of the slots per level.
     bits: u32,
     /// One less than the slots in a ring.
@@ -86,7 +86,7 @@ impl<C: Contents> Rings<C> {
     }
 
     #[inline]
-    pub(super) fn cursor(&self) -> u64 {
+    pub(crate) fn cursor(&self) -> u64 {
         self.cursor
     }
 
@@ -227,7 +227,7 @@ impl<C: Contents> Rings<C> {
     }
 
     /// The tick on which the first occupied slot starts.
-    pub(super) fn next_slot(&self) -> Option<u64> {
+    pub(crate) fn next_slot(&self) -> Option<u64> {
         let starts = self.first_occupied();
         starts
             .map(|(level, number)| self.start(level, number))
@@ -257,7 +257,7 @@ impl<C: Contents> Rings<C> {
     }
 
     /// A slot that should be moving down now, and how many of its timers this tick owes.
-    pub(super) fn cascade(&self) -> Option<(SlotId, u32)> {
+    pub(crate) fn cascade(&self) -> Option<(SlotId, u32)> {
         (1..self.levels.len()).find_map(|level| {
             let next = self.number(level, self.cursor) + 1;
             if self.cascade_start(level, next)? > self.cursor {
@@ -271,7 +271,7 @@ impl<C: Contents> Rings<C> {
     }
 
     /// The next tick with work to do. It is never after the earliest tick filed.
-    pub(super) fn next_wakeup(&self) -> Option<u64> {
+    pub(crate) fn next_wakeup(&self) -> Option<u64> {
         let per_level = self.first_occupied().filter_map(|(level, number)| {
             let earliest = self.slot(self.id(level, number)?)?.earliest;
             let cascades = (number..=number + 1).filter_map(|it| self.cascade_start(level, it));

@@ -1,4 +1,4 @@
-//! Promise 5: a thread that stops in mid-call holds up nobody else. A whole process that stops
+//! Promise 4: a thread that stops in mid-call holds up nobody else. A whole process that stops
 //! loses nothing.
 
 #![cfg(target_os = "linux")]

@@ -1,4 +1,4 @@
-//! Promise 10, and the part of promise 5 about allocation.
+//! Promise 6, and the part of promise 4 about allocation.
 //!
 //! Each test runs in a process of its own. The heaviest are ignored in debug builds. Those in
 //! `resident` ask the system about memory, so under a sanitizer pass `--skip resident::`.

@@ -1,4 +1,4 @@
-//! Promise 10 for `DelayQueue`, and what a `Wheel` keeps.
+//! Promise 6 for `DelayQueue`, and what a `Wheel` keeps.
 
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;

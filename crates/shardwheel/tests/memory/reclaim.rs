@@ -159,7 +159,7 @@ fn a_thread_with_one_timer_takes_a_small_share() {
 }
 
 #[test]
-fn threads_with_one_timer_share_a_large_free_page() {
+fn new_threads_use_the_free_pages_before_they_add_any() {
     isolated(|| {
         let mut engine = Engine::builder().build_manual().unwrap();
         let (timer, gate) = (engine.timer(), Gate::new());
@@ -169,7 +169,7 @@ fn threads_with_one_timer_share_a_large_free_page() {
         // The tasks run, and time stops before any page can be freed.
         assert!(engine.advance_to_next());
         std::thread::scope(|scope| {
-            for count in 1..=30 {
+            for count in 1..=pages {
                 scope.spawn(|| (for_an_hour(&timer), gate.enter()));
                 gate.entered.wait_for(count);
             }

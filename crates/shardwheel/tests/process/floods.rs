@@ -1,4 +1,4 @@
-//! Promise 5: no poll, cancel or reset ever sleeps, however far behind the worker is.
+//! Promise 4: no poll, cancel or reset ever sleeps, however far behind the worker is.
 //!
 //! The one worker is stuck in a waker throughout, so callers get no help from it. A filter makes
 //! each of their sleeps fail, which the standard library turns into a panic.
@@ -69,8 +69,8 @@ fn polled_and_dropped_sleeps_reuse_their_entries() {
 #[test]
 fn bursts_of_any_size_reuse_their_entries() {
     const BURST: usize = 5_000;
-    // Room for one burst on each thread, in pages that start small and grow to 1,023 entries.
-    assert_flat(20, THREADS * (BURST / 1023 + 10), |timer| {
+    // Room for one burst on each thread, in pages that start small and grow to 255 entries.
+    assert_flat(20, THREADS * (BURST / 255 + 10), |timer| {
         drop(Vec::from_iter(
             (0..BURST).map(|_| armed(timer, HOUR, || ())),
         ));

@@ -100,6 +100,19 @@ fn a_sleep_whose_engine_is_dropped_goes_on_waiting_on_the_global_one() {
 }
 
 #[test]
+fn a_sleep_of_a_stopped_engine_goes_on_waiting_in_another_engines_task() {
+    isolated(|| {
+        let (stopped, other) = (Engine::new().unwrap(), Engine::new().unwrap());
+        let (sleep, finished) = (stopped.timer().sleep(ms(50)), Log::new());
+        drop(stopped);
+        let ending = on_drop(finished.record(thread::panicking));
+        let task = move || drop((ending, block_on(sleep)));
+        other.timer().schedule(ZERO, task).unwrap();
+        assert!(!finished.next());
+    });
+}
+
+#[test]
 fn a_loop_of_zero_sleeps_yields_and_asks_to_be_polled_again() {
     isolated(|| {
         let (waiter, mut sleeps) = (

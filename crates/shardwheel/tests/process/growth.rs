@@ -1,4 +1,4 @@
-//! Promise 6 on real threads: the pool grows where that helps, and needs no file to tell.
+//! Promise 5 on real threads: the pool grows where that helps, and needs no file to tell.
 //!
 //! The policy's own tests have the close bounds. These show that it is given true measurements.
 

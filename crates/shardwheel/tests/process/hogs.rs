@@ -1,4 +1,4 @@
-//! Promise 14: a thread that never gives up its core does not hold up timers.
+//! Promise 8: a thread that never gives up its core does not hold up timers.
 //!
 //! A hog gives up after less than the second at which Linux would throttle it, and the tests ask
 //! on which core a timer was woken. So a fault fails them whatever the machine's load.

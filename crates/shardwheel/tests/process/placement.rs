@@ -1,4 +1,4 @@
-//! Promise 14: which cores the engine's threads run on.
+//! Promise 8: which cores the engine's threads run on.
 
 use std::path::Path;
 use std::{fs, thread};

@@ -1,4 +1,4 @@
-//! Promise 14: the global engine has the process's priority, whichever thread uses it first.
+//! Promise 8: the global engine has the process's priority, whichever thread uses it first.
 
 use shardwheel::{Engine, global};
 

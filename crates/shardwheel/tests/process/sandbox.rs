@@ -1,4 +1,4 @@
-//! Promise 14: no seccomp filter makes the default engine kill its process.
+//! Promise 8: no seccomp filter makes the default engine kill its process.
 
 use libc::{SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_KILL_THREAD, SECCOMP_RET_TRAP};
 use shardwheel::{Engine, Pinning, global};

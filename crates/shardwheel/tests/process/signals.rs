@@ -1,4 +1,4 @@
-//! Promise 14: the engine's threads take none of the process's signals outside the user's code.
+//! Promise 8: the engine's threads take none of the process's signals outside the user's code.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,4 +1,4 @@
-//! Promise 14: what happens when the system refuses a thread.
+//! Promise 8: what happens when the system refuses a thread.
 //!
 //! Stacks are made large and the address space is capped, so that exactly so many more fit.
 

@@ -78,7 +78,7 @@ fn spare_pool_threads_retire_after_about_ten_seconds_down_to_the_least() {
 
 #[test]
 fn no_thread_of_an_idle_engine_wakes() {
-    // Promise 11.
+    // Promise 6.
     isolated(|| {
         let switches = |thread| {
             status(thread, "voluntary_ctxt_switches")?

@@ -1,4 +1,4 @@
-//! Promises 2 and 3: a task has one ending, and cancelling wins until it starts.
+//! Promise 2: a task has one ending, and cancelling wins until it starts.
 
 use std::hint::black_box;
 

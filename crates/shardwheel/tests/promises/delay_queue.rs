@@ -211,7 +211,7 @@ fn shutdown_wakes_the_waiting_task_whose_poll_then_panics() {
 
 #[test]
 fn values_with_one_delay_come_out_in_the_order_that_they_went_in() {
-    // Promise 19. The delay is long enough, and the values many enough, for a gradual cascade.
+    // The delay is long enough, and the values many enough, for a gradual cascade.
     let (mut it, mut keys, mut out) = (Consumer::new(), Vec::new(), Vec::new());
     assert_eq!(it.drain(), []);
     for value in 0..30_000 {

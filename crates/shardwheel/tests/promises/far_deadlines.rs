@@ -1,4 +1,4 @@
-//! Promise 12: any duration is safe, and a deadline beyond 100 years means never.
+//! Promise 7: any duration is safe, and a deadline beyond 100 years means never.
 
 use std::future::pending;
 use std::task::Poll;

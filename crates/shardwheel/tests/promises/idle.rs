@@ -1,4 +1,4 @@
-//! Promise 11: an idle worker does not wake. The `process` tests watch the other threads too.
+//! Promise 6: an idle worker does not wake. The `process` tests watch the other threads too.
 
 use shardwheel::Engine;
 
@@ -22,7 +22,6 @@ fn a_far_timer_costs_only_the_wake_ups_that_file_it() {
 
 #[test]
 fn futures_that_never_wait_cost_no_shard_any_work() {
-    // Promise 13.
     let engine = Engine::new().unwrap();
     let timer = engine.timer();
     let _unpolled = Vec::from_iter((0..10_000).map(|_| timer.sleep(ms(1))));

@@ -1,4 +1,4 @@
-//! Promise 17: idle timeouts.
+//! Idle timeouts.
 
 use std::task::Poll;
 use std::time::{Duration, Instant};

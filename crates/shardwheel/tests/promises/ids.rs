@@ -1,4 +1,4 @@
-//! Promise 4: a stale id is harmless, and handles may outlive their engine.
+//! Promise 2: a stale id is harmless, and handles may outlive their engine.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! Promise 19: jitter.
+//! A repeat's jitter.
 
 use std::time::{Duration, Instant};
 

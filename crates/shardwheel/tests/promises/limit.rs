@@ -1,4 +1,4 @@
-//! Promise 9: `max_pending` is never exceeded, and a refused task comes back.
+//! `max_pending` is never exceeded, and a refused task comes back.
 
 use std::error::Error;
 

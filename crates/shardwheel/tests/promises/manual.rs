@@ -1,4 +1,4 @@
-//! Promise 15: manual time.
+//! Manual time.
 
 use std::time::Duration;
 

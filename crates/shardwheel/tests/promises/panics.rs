@@ -1,4 +1,4 @@
-//! Promise 7: a panic is counted and reported, and everything else goes on.
+//! Promise 5: a panic is counted and reported, and everything else goes on.
 
 use std::panic::resume_unwind;
 

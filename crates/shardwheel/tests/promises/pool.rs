@@ -1,4 +1,4 @@
-//! Promise 6: in the built-in pool, a slow task holds up only itself.
+//! Promise 5: in the built-in pool, a slow task holds up only itself.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

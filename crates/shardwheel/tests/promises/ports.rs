@@ -1,4 +1,4 @@
-//! Promise 16: a port's timers come due only inside `run_due`, on its owner's thread.
+//! A port's timers come due only inside `run_due`, on its owner's thread.
 
 use std::task::{Poll, Waker};
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! Promises 2, 3 and 5 under contention: no timer is lost, and each has exactly one ending.
+//! Promises 2 and 4 under contention: no timer is lost, and each has exactly one ending.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};

@@ -1,4 +1,4 @@
-//! Promise 8: repeating tasks.
+//! Repeating tasks.
 
 use std::ops::ControlFlow;
 use std::time::Instant;

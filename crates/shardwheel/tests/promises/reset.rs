@@ -1,4 +1,4 @@
-//! Promise 3: a reset wins until the task starts, and it then runs once, at the new deadline.
+//! Promise 2: a reset wins until the task starts, and it then runs once, at the new deadline.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! Promise 14: shutdown works from inside whatever the engine calls.
+//! Promise 8: shutdown works from inside whatever the engine calls.
 
 use shardwheel::{Builder, Engine, Job, Repeat, ShutdownReport, Timer};
 

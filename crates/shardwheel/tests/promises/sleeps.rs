@@ -1,4 +1,4 @@
-//! Promise 13: sleeps, polled by hand.
+//! Sleeps, polled by hand.
 
 use std::task::Poll;
 

@@ -1,4 +1,4 @@
-//! `stats()` and `pending()` are exact when no call is in progress (promise 9).
+//! `stats()` and `pending()` are exact when no call is in progress.
 
 use shardwheel::{Engine, Repeat};
 

@@ -1,4 +1,4 @@
-//! Promise 14: any call works from a thread-local's destructor, before or after the library's own.
+//! Promise 8: any call works from a thread-local's destructor, before or after the library's own.
 
 use std::cell::Cell;
 

@@ -1,4 +1,4 @@
-//! What the engine's threads are called, and which of them runs what (promises 6 and 14).
+//! What the engine's threads are called, and which of them runs what (promises 5 and 8).
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

@@ -106,7 +106,6 @@ fn following_next_wakeup_reaches_every_value_on_its_tick() {
 
 #[test]
 fn no_key_from_before_a_clear_or_a_shrink_names_another_value() {
-    // Promise 19.
     let ((mut wheel, start), mut stale) = (wheel(), Vec::new());
     for round in 0..6 {
         let keys = Vec::from_iter((0..10_000).map(|value| wheel.insert_at(value, start + HOUR)));

@@ -112,7 +112,7 @@ impl Clock {
         }
     }
 
-    /// Promise 15: what a task asks for waits for the following tick at least.
+    /// What a task asks for waits for the following tick at least.
     pub fn due(&self, deadline: Deadline) -> Due {
         let open = if self.in_task { self.now + 1 } else { 0 };
         self.on(self.tick_of(deadline).max(self.ceil(open)))

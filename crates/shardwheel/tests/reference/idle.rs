@@ -1,4 +1,4 @@
-//! Idle timeouts, beside what promise 17 says of them.
+//! Idle timeouts, beside what their documentation says.
 
 use std::task::Poll;
 

@@ -1,4 +1,4 @@
-//! A port, beside what promise 16 says of it.
+//! A port, beside what its documentation says.
 //!
 //! Tasks and sleeps are judged by their own models, each of which holds a [`Delivery`] if it was
 //! made on the port. This model judges their order, and what the port tells its owner.
@@ -17,7 +17,7 @@ pub enum Delivery {
     Posted,
     /// Once it is due, the next `run_due` must fire it, in tick order.
     Certain,
-    /// As `Certain`, but its tick was over when it was made, so it may fire among later ones.
+    /// As `Certain`, but its tick was over when the port heard of it, so it may fire among later ones.
     Overdue,
 }
 
@@ -31,10 +31,18 @@ impl Delivery {
         (clock.chosen == Source::Port).then_some(delivery)
     }
 
+    /// For a timer of `tick`, which the port is now sure to hear of.
+    pub fn heard(tick: Time, clock: &Clock) -> Self {
+        match tick + clock.tick <= clock.now {
+            true => Self::Overdue,
+            false => Self::Certain,
+        }
+    }
+
     /// For a task that has just been made for `tick`.
     pub fn for_tick(self, tick: Time, clock: &Clock) -> Self {
         match self {
-            Self::Certain if tick + clock.tick <= clock.now => Self::Overdue,
+            Self::Certain => Self::heard(tick, clock),
             other => other,
         }
     }
@@ -46,10 +54,10 @@ impl Delivery {
         }
     }
 
-    pub fn after_run_due(self) -> Self {
+    pub fn after_run_due(self, tick: Time, clock: &Clock) -> Self {
         match self {
             Self::HeldBack { was_reset: true } => Self::Posted,
-            Self::HeldBack { was_reset: false } => Self::Certain,
+            Self::HeldBack { was_reset: false } => Self::heard(tick, clock),
             other => other,
         }
     }

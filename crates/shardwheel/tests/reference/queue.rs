@@ -12,7 +12,7 @@ use crate::wakes::Wakes;
 #[derive(Clone, Copy)]
 struct Filing {
     tick: Time,
-    /// Promise 19: this breaks a tie.
+    /// This breaks a tie.
     number: u64,
     deadline: Time,
 }

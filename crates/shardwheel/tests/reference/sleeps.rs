@@ -1,4 +1,4 @@
-//! Sleeps, timeouts and intervals, beside what promise 13 says of them.
+//! Sleeps, timeouts and intervals, beside what their documentation says.
 
 use std::future::{Pending, pending};
 use std::pin::Pin;

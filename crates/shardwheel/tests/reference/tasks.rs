@@ -288,7 +288,7 @@ impl Tasks {
         }
     }
 
-    /// Promise 19. Takes the engine's word for each new draw, provided that it is in range.
+    /// Takes the engine's word for each new draw, provided that it is in range.
     pub fn learn_jitter(&mut self, clock: &Clock) {
         for task in &mut self.all {
             let reported = task.handle().map(TimerHandle::deadline);
@@ -325,7 +325,7 @@ impl Tasks {
         }
     }
 
-    /// Promise 4.
+    /// Promise 2.
     pub fn check_stale_ids(&self, timer: &Timer) {
         let ended = self.all.iter().filter(|task| task.state != State::Pending);
         for id in ended.filter_map(|task| task.id) {

@@ -35,7 +35,7 @@ impl Wakes {
         Arc::strong_count(&self.0) - 1
     }
 
-    /// Polls with this waker. `None` if that panics as promise 13 says.
+    /// Polls with this waker. `None` if that panics, as it does after shutdown.
     pub fn poll<T>(&self, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Option<Poll<T>> {
         let waker = self.waker();
         catch_unwind(AssertUnwindSafe(|| poll(&mut Context::from_waker(&waker))))

@@ -147,7 +147,8 @@ fn drive<R>(world: &Mutex<World>, advance: impl FnOnce() -> R) -> Option<R> {
         outcome => outcome.ok(),
     };
     let world = &mut *lock(world);
-    let last_run = world.clock.now;
+    let before = Clock { ..world.clock };
+    let last_run = before.now;
     world.follow_clock();
     world.check();
     assert_eq!(world.panics - panics_before, u64::from(outcome.is_none()));
@@ -156,8 +157,9 @@ fn drive<R>(world: &Mutex<World>, advance: impl FnOnce() -> R) -> Option<R> {
         let is_later = |at| at > world.clock.now;
         assert!(world.next().is_none_or(is_later), "a due timer was left");
         world.check_woken();
-        let unheard = world.on_port().filter(|it| *it.1 != Delivery::Overdue);
-        unheard.for_each(|it| *it.1 = Delivery::Certain);
+        let is_heard = |it: &Delivery| matches!(it, Delivery::Certain | Delivery::Overdue);
+        let unheard = world.on_port().filter(|it| !is_heard(it.1));
+        unheard.for_each(|it| *it.1 = Delivery::heard(it.0, &before));
         world.check_owner();
     } else {
         assert_eq!(world.clock.now, last_run, "the clock stops at a panic");
@@ -192,7 +194,10 @@ fn run_due(world: &Mutex<World>, most: usize) {
         "a due timer was left"
     );
     world.port_may_hold &= count != 0 || most == 0;
-    world.on_port().for_each(|it| *it.1 = it.1.after_run_due());
+    let clock = Clock { ..world.clock };
+    world
+        .on_port()
+        .for_each(|it| *it.1 = it.1.after_run_due(it.0, &clock));
 }
 
 fn run(world: &Mutex<World>, index: usize, body: &Body) -> ControlFlow<()> {

@@ -18,7 +18,7 @@ use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::port::PortState;
 use super::routes::Route;
-use super::{Phase, Shared, SleepRef};
+use super::{Permits, Phase, Shared, SleepRef};
 use crate::clock::{Estimate, Nanos, RecentTick, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::sync::{Arc, Gauge, Relaxed};
@@ -206,7 +206,7 @@ impl ThreadContext {
     /// Takes a permit under `max_pending`, if there is a limit. False if none is free.
     #[inline]
     pub(super) fn take_permit(&mut self) -> bool {
-        self.shared.limit.is_none() || self.with_limit(super::Limit::take) == Some(true)
+        self.shared.limit.is_none() || self.with_limit(Permits::take) == Some(true)
     }
 
     /// Counts a task's ending, and then gives back its permit.
@@ -219,12 +219,12 @@ impl ThreadContext {
     #[inline]
     pub(super) fn give_permit(&mut self) {
         if self.shared.limit.is_some() {
-            self.with_limit(super::Limit::give);
+            self.with_limit(Permits::give);
         }
     }
 
     #[inline(never)]
-    fn with_limit<R>(&mut self, act: impl FnOnce(&super::Limit, usize) -> R) -> Option<R> {
+    fn with_limit<R>(&mut self, act: impl FnOnce(&Permits, usize) -> R) -> Option<R> {
         let shard = self.home_shard();
         self.shared.limit.as_ref().map(|limit| act(limit, shard))
     }

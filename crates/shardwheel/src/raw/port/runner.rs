@@ -96,10 +96,8 @@ impl PortRef {
         }
         // Cloning and dropping are user code, so both are done without the lock.
         let mut waker = Some(waker.clone());
-        (slot
-            .try_write()
-            .map(|mut it| mem::swap(&mut *it, &mut waker)))
-        .is_ok()
+        let slot = slot.try_write();
+        slot.map(|mut it| mem::swap(&mut *it, &mut waker)).is_ok()
     }
 
     /// Does a bounded step of the work that fires nothing, and promises when the next turn will be.
@@ -108,45 +106,32 @@ impl PortRef {
         let (state, clock, wakeup) = (self.state(), &self.0.clock, self.0.wakeup(0));
         // A runtime's clock is user code.
         let now = clock.now();
-        self.with(
-            |Shards {
-                 drivers, planner, ..
-             }| {
-                wakeup.begin_pass();
-                let is_unused = clock.is_following() && state.live.load(Relaxed) == 0;
-                let (mut next_tick, mut next_round, mut more) = (None, None, false);
-                for driver in &mut *drivers {
-                    // If some is left from last time, this step does not take the inbox.
-                    more |= driver.has_mail();
-                    if driver.file_mail(MAIL_STEP) {
-                        planner.had_mail(now);
-                    }
-                    if is_unused && driver.len() != 0 {
-                        driver.purge(driver.cursor());
-                    }
-                    more |= driver.has_mail()
-                        | (0..CHORES).all(|_| driver.cascade() | driver.maintain(now));
-                    let (tick, round) = driver.next_work();
-                    next_tick = next_tick.into_iter().chain(tick).min();
-                    next_round = next_round.into_iter().chain(round).min();
+        self.with(|shards| {
+            wakeup.begin_pass();
+            let is_unused = clock.is_following() && state.live.load(Relaxed) == 0;
+            let (mut next_tick, mut next_round, mut more) = (None, None, false);
+            for driver in &mut shards.drivers {
+                // If some is left from last time, this step does not take the inbox.
+                more |= driver.has_mail();
+                if driver.file_mail(MAIL_STEP) {
+                    shards.planner.had_mail(now);
                 }
-                let is_overdue =
-                    next_tick.is_some_and(|it| clock.ticks.start(it) + FAR_BEHIND < now);
-                let overdue = drivers.iter().filter(|_| is_overdue).map(Driver::len);
-                state.overdue.store(overdue.sum::<usize>() as u64, Relaxed);
-                let next_tick = next_tick
-                    .into_iter()
-                    .chain(more.then(|| clock.ticks.floor(now)))
-                    .min();
-                planner.plan(
-                    wakeup,
-                    &clock.ticks,
-                    now,
-                    (next_tick, next_round),
-                    clock.is_system(),
-                )
-            },
-        )
+                if is_unused && driver.len() != 0 {
+                    driver.purge(driver.cursor());
+                }
+                more |= driver.has_mail();
+                more |= (0..CHORES).all(|_| driver.cascade() | driver.maintain(now));
+                let (tick, round) = driver.next_work();
+                next_tick = next_tick.into_iter().chain(tick).min();
+                next_round = next_round.into_iter().chain(round).min();
+            }
+            let is_overdue = next_tick.is_some_and(|it| clock.ticks.start(it) + FAR_BEHIND < now);
+            let overdue = (shards.drivers.iter().filter(|_| is_overdue)).map(Driver::len);
+            state.overdue.store(overdue.sum::<usize>() as u64, Relaxed);
+            let at_once = more.then(|| clock.ticks.floor(now));
+            let next = (next_tick.into_iter().chain(at_once).min(), next_round);
+            (shards.planner).plan(wakeup, &clock.ticks, now, next, clock.is_system())
+        })
     }
 
     /// Files the mail, for a turn that runs up to tick `until`. Mail that comes later waits for the
@@ -154,20 +139,15 @@ impl PortRef {
     pub(crate) fn begin_turn(&self, until: Tick) {
         let (state, time) = (self.state(), self.0.clock.ticks.start(until));
         state.owner.store(this_thread(), Relaxed);
-        self.with(
-            |Shards {
-                 drivers, planner, ..
-             }| {
-                self.0.wakeup(0).begin_pass();
-                if drivers
-                    .iter_mut()
-                    .fold(false, |had_mail, it| it.file_all_mail() | had_mail)
-                {
-                    planner.had_mail(time);
+        self.with(|shards| {
+            self.0.wakeup(0).begin_pass();
+            for driver in &mut shards.drivers {
+                if driver.file_all_mail() {
+                    shards.planner.had_mail(time);
                 }
-                state.pass(time);
-            },
-        );
+            }
+            state.pass(time);
+        });
     }
 
     /// Fires up to `most` timers of the first tick that has any, if that is by `until`. False if
@@ -190,7 +170,7 @@ impl PortRef {
     }
 
     /// Gives the port up. `left_over` are the tasks that came due and that its owner will not run.
-    pub(crate) fn abandon(&self, left_over: Vec<DueTask>) {
+    pub(crate) fn abandon(&self, mut left_over: Vec<DueTask>) {
         if self.0.is_forked() {
             // The timers are the parent's.
             return mem::forget(left_over);
@@ -199,12 +179,7 @@ impl PortRef {
         // Pairs with the fence in `PortState::wake`.
         fence(SeqCst);
         self.state().forget_waker();
-        let mut left_over = Some(left_over);
-        self.with(|shards| {
-            shards
-                .left_over
-                .extend(left_over.take().into_iter().flatten())
-        });
+        self.with(|shards| shards.left_over.append(&mut left_over));
         if !self.try_close(&mut |panic| self.0.report(panic)) {
             let engine = &self.state().engine;
             engine.ports.offer(self);

@@ -35,15 +35,18 @@ pub(in crate::raw) struct Backlog {
 }
 
 // It is no part of any protocol, so loom need not see it.
-std::thread_local!(static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) });
+std::thread_local!(static THREAD_OF: Cell<u64> = const { Cell::new(0) });
 
-/// Exempts this thread from pauses. It is one of those that would have to end the backlog.
-pub(crate) fn mark_engine_thread() {
-    IS_ENGINE_THREAD.set(true);
-}
+impl Shared {
+    /// Marks this thread as one of the engine's. It would have to end a backlog, and so is never
+    /// paused.
+    pub(crate) fn adopt_thread(&self) {
+        THREAD_OF.set(self.number);
+    }
 
-pub(crate) fn is_engine_thread() -> bool {
-    IS_ENGINE_THREAD.get()
+    pub(crate) fn owns_this_thread(&self) -> bool {
+        THREAD_OF.get() == self.number
+    }
 }
 
 /// The pause for an engine that has this many entries in queues, and in its worker's hands.
@@ -57,7 +60,7 @@ impl Shared {
     /// Pauses a caller that is about to schedule a task for `tick`, if `shard` cannot keep up.
     #[cold]
     pub(in crate::raw) fn apply_backpressure(&self, shard: usize, tick: Tick) {
-        if self.limit.is_some() || self.clock.is_manual() || IS_ENGINE_THREAD.get() {
+        if self.limit.is_some() || self.clock.is_manual() || THREAD_OF.get() != 0 {
             return;
         }
         let (mut queued, mut in_hand) = match &self.port {

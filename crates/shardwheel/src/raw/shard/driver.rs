@@ -144,13 +144,13 @@ impl Driver {
 
     /// Moves some entries down a level ahead of need. False if none should move yet.
     pub(crate) fn cascade(&mut self) -> bool {
-        let slot = self.wheel.levels().cascade();
+        let slot = self.wheel.levels().rings().cascade();
         (slot.map(|(slot, _)| self.refile_slot(slot, CASCADE_STEP))).is_some()
     }
 
     /// The first tick on which [`Self::expire`] would have an entry to look at.
     pub(crate) fn next_slot(&self) -> Option<Tick> {
-        self.wheel.levels().next_slot().map(Tick)
+        self.wheel.levels().rings().next_slot().map(Tick)
     }
 
     /// Fires the timers that are due by `until`, in tick order. Each entry that is looked at costs
@@ -250,7 +250,7 @@ impl Driver {
     /// The next tick with work to do, and the time of the next round of maintenance.
     pub(in crate::raw) fn next_work(&self) -> (Option<Tick>, Option<Nanos>) {
         (
-            self.wheel.levels().next_wakeup().map(Tick),
+            self.wheel.levels().rings().next_wakeup().map(Tick),
             self.next_round(),
         )
     }

@@ -35,7 +35,7 @@ impl EntryWheel {
     }
 
     pub(super) fn cursor(&self) -> Tick {
-        Tick(self.levels.cursor())
+        Tick(self.levels.rings().cursor())
     }
 
     /// Moves the cursor to the first occupied slot that starts by `now`, or else to `now`.

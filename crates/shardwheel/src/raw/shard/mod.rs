@@ -14,7 +14,6 @@ use super::alloc::slab::Slab;
 use super::entry::Home;
 use crate::metrics::ShardGauges;
 use backpressure::Backlog;
-pub(crate) use backpressure::{is_engine_thread, mark_engine_thread};
 use inbox::Inbox;
 use wakeup::Wakeup;
 

@@ -29,7 +29,8 @@ use crate::sync::{
     Acquire, AtomicBool, AtomicU64, ParkToken, Parker, Relaxed, Release, SeqCst, fence_after_rmw,
 };
 
-/// The time between rounds. A page is freed within five of its last spare's leaving a thread.
+/// The time between rounds. A page is freed at most five rounds after its last entry leaves a
+/// thread's cache, unless there are so many that a round takes longer.
 pub(crate) const MAINTENANCE_PERIOD: Nanos = Nanos(100_000_000);
 
 const AWAKE: u64 = 1;
@@ -48,13 +49,13 @@ pub(in crate::raw) enum Urgency {
 
 /// When a runner will begin its next pass.
 #[derive(Clone, Copy)]
-struct Promise {
+struct WakeBy {
     tick: Option<Tick>,
     /// It will also do so within one period of maintenance.
     maintenance: bool,
 }
 
-impl Promise {
+impl WakeBy {
     /// `word`'s promise and this one together, with `AWAKE` clear.
     #[inline]
     fn merge(self, word: u64) -> u64 {
@@ -86,7 +87,7 @@ impl Wakeup {
     #[inline]
     pub(in crate::raw) fn must_unpark(&self, urgency: Urgency) -> bool {
         fence_after_rmw();
-        let wanted = Promise {
+        let wanted = WakeBy {
             tick: match urgency {
                 Urgency::Now => Some(Tick(0)),
                 Urgency::By(tick) => Some(tick),
@@ -136,13 +137,13 @@ impl Wakeup {
     }
 
     /// Announces that the runner is about to park, and returns the promise that it must now keep.
-    fn promise(&self, plan: Promise) -> (Promise, ParkToken) {
+    fn promise(&self, plan: WakeBy) -> (WakeBy, ParkToken) {
         let token = self.parker.prepare_park();
         let (Ok(old) | Err(old)) = self
             .word
             .fetch_update(Release, Relaxed, |old| Some(plan.merge(old)));
         let word = plan.merge(old);
-        let promise = Promise {
+        let promise = WakeBy {
             tick: (word & NO_TICK != NO_TICK).then_some(Tick(word >> TICK_SHIFT)),
             maintenance: word & MAINTENANCE != 0,
         };
@@ -187,7 +188,7 @@ impl ParkPlanner {
         (next_tick, next_round): (Option<Tick>, Option<Nanos>),
         keeps_rounds: bool,
     ) -> Park {
-        let (promise, token) = wakeup.promise(Promise {
+        let (promise, token) = wakeup.promise(WakeBy {
             tick: next_tick,
             maintenance: !keeps_rounds || next_round.is_some() || now < self.expects_mail_until,
         });

@@ -26,7 +26,7 @@ impl Owner {
 
     fn insert(&mut self, tick: u64) {
         let key = self.ticks.len() as u32;
-        self.ticks.push(tick.max(self.levels.cursor()));
+        self.ticks.push(tick.max(self.levels.rings().cursor()));
         self.places.push(self.levels.insert(key, tick));
         self.is_live.push(true);
     }
@@ -46,7 +46,7 @@ impl Owner {
         while let Some(slot) = self.levels.advance(now) {
             self.empty(slot, u32::MAX, &mut fired);
         }
-        if let Some((slot, share)) = self.levels.cascade() {
+        if let Some((slot, share)) = self.levels.rings().cascade() {
             self.empty(slot, share, &mut fired);
         }
         fired
@@ -58,7 +58,7 @@ impl Owner {
                 return;
             };
             let tick = self.ticks[key as usize];
-            if tick > self.levels.cursor() {
+            if tick > self.levels.rings().cursor() {
                 self.places[key as usize] = self.levels.insert(key, tick);
             } else {
                 self.is_live[key as usize] = false;
@@ -70,7 +70,7 @@ impl Owner {
     /// Follows the wake-ups to the end. Returns each one's tick and how many keys it re-filed.
     fn follow(&mut self) -> Vec<(u64, usize)> {
         let mut log = Vec::new();
-        while let Some(tick) = self.levels.next_wakeup() {
+        while let Some(tick) = self.levels.rings().next_wakeup() {
             let before = self.places.clone();
             self.expire(tick);
             let moved = before.iter().zip(&self.places).filter(|(a, b)| a != b);
@@ -97,7 +97,7 @@ impl Owner {
         });
         let live = self.live_ticks();
         assert_eq!([len, self.levels.len()], [live.len(); 2]);
-        let wakeup = self.levels.next_wakeup();
+        let wakeup = self.levels.rings().next_wakeup();
         assert!(wakeup.is_some() != live.is_empty() && wakeup <= live.first().copied());
     }
 }
@@ -120,12 +120,12 @@ proptest! {
                 Step::Advance(_) | Step::FollowWakeup => {
                     now = match step {
                         Step::Advance(by) => now + by,
-                        _ => now.max(owner.levels.next_wakeup().unwrap_or(0)),
+                        _ => now.max(owner.levels.rings().next_wakeup().unwrap_or(0)),
                     };
                     let mut due = owner.live_ticks();
                     due.retain(|&tick| tick <= now);
                     prop_assert_eq!(owner.expire(now), due);
-                    prop_assert!(owner.levels.next_wakeup().is_none_or(|tick| tick > now));
+                    prop_assert!(owner.levels.rings().next_wakeup().is_none_or(|tick| tick > now));
                 }
             }
             owner.check();
@@ -191,5 +191,5 @@ fn keys_are_popped_in_groups_and_empty_blocks_are_trimmed() {
     assert_eq!(levels.pop_many(slot, &mut keys), [19_998, 19_999]);
     assert!(levels.has_slack() && levels.trim() && !levels.trim());
     levels.rewind(1);
-    assert_eq!((levels.cursor(), levels.len()), (1, 0));
+    assert_eq!((levels.rings().cursor(), levels.len()), (1, 0));
 }

@@ -11,21 +11,21 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{Acquire, AtomicU64, Release};
 
-struct Permits {
+struct Share {
     given: AtomicU64,
     taken: AtomicU64,
 }
 
-pub(super) struct Limit {
+pub(super) struct Permits {
     pub(super) max: usize,
-    shards: Box<[CachePadded<Permits>]>,
+    shards: Box<[CachePadded<Share>]>,
 }
 
-impl Limit {
+impl Permits {
     pub(super) fn new(max: usize, shards: usize) -> Self {
         // No machine has room for more, and the totals then cannot overflow.
         let (total, count) = ((max as u64).min(1 << 48), shards as u64);
-        let share = |shard| Permits {
+        let share = |shard| Share {
             given: AtomicU64::new(total / count + u64::from(shard < total % count)),
             taken: AtomicU64::new(0),
         };
