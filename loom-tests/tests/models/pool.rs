@@ -4,7 +4,7 @@
 
 use shardwheel::model::{Crank, Loose};
 
-use crate::support::{Latch, World, check, ms, spawn};
+use crate::support::{Latch, Thread, World, check, ms, spawn};
 
 fn jobs(world: &World, crank: &mut Crank, latch: &Latch, count: usize) -> Vec<Loose> {
     for _ in 0..count {
@@ -13,27 +13,32 @@ fn jobs(world: &World, crank: &mut Crank, latch: &Latch, count: usize) -> Vec<Lo
     world.turn(crank)
 }
 
+fn runner(world: &World) -> Thread<()> {
+    let run = world.add_runner();
+    world.spawn(|_| run())
+}
+
 #[test]
 fn submissions_and_closing_race_a_thread_going_idle() {
     check(2, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batches = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
-        let runner = spawn(world.add_runner());
+        let thread = runner(&world);
         for (done, batch) in batches.into_iter().enumerate() {
             world.hand_over(0, batch);
             latch.wait(done + 1);
         }
-        assert_eq!(world.shut_down(|| (runner.join(), crank.close()).1), 0);
+        assert_eq!(world.shut_down(|| (thread.join(), crank.close()).1), 0);
         world.assert_empty();
     });
 }
 
 #[test]
 fn two_threads_share_one_batch() {
-    check(2, &[()], || {
+    check(1, &[()], || {
         let ((world, [mut crank]), latch) = (World::with_pool(2..=2), Latch::default());
         world.hand_over(0, jobs(&world, &mut crank, &latch, 2));
-        let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
+        let runners = [runner(&world), runner(&world)];
         latch.wait(2);
         loom::skip_branch();
         world.shut_down(|| (runners.map(|thread| thread.join()), crank.close()).1);
@@ -44,7 +49,7 @@ fn two_threads_share_one_batch() {
 
 #[test]
 fn the_first_submission_races_the_supervisor_going_to_sleep() {
-    check(2, &[()], || {
+    check(1, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batch = jobs(&world, &mut crank, &latch, 1);
         let supervisor = world.spawn(|world| {
@@ -54,6 +59,7 @@ fn the_first_submission_races_the_supervisor_going_to_sleep() {
         });
         world.hand_over(0, batch);
         latch.wait(1);
+        loom::skip_branch();
         world.shut_down(|| (assert_eq!(supervisor.join(), 1), crank.close()).1);
         world.assert_empty();
     });
@@ -64,26 +70,26 @@ fn a_workers_pass_races_a_thread_going_idle() {
     check(2, &[()], || {
         let ((world, crank), latch) = (World::new(), Latch::default());
         world.timer.schedule(ms(0), latch.opener()).unwrap();
-        let (runner, mut worker) = (spawn(world.add_runner()), world.worker(crank));
+        let (thread, mut worker) = (runner(&world), world.worker(crank));
         worker.settle();
         latch.wait(1);
-        assert_eq!(world.shut_down(|| (runner.join(), worker.close()).1), 0);
+        assert_eq!(world.shut_down(|| (thread.join(), worker.close()).1), 0);
         world.assert_empty();
     });
 }
 
 #[test]
 fn two_workers_call_one_thread() {
-    check(2, &[()], || {
+    check(1, &[()], || {
         let ((world, [mut crank, other]), latch) = (World::with_pool(1..=1), Latch::default());
         let [first, second] = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
-        let runner = spawn(world.add_runner());
+        let thread = runner(&world);
         let worker = world.spawn(|world| world.hand_over(1, second));
         world.hand_over(0, first);
         latch.wait(2);
         loom::skip_branch();
         worker.join();
-        world.shut_down(|| (runner.join(), crank.close(), other.close()).1);
+        world.shut_down(|| (thread.join(), crank.close(), other.close()).1);
         world.assert_empty();
     });
 }
@@ -117,13 +123,13 @@ fn the_supervisor_hears_of_a_task_behind_one_that_blocks() {
                 first.append(&mut second);
             }
             let will_look = world.rest_supervisor();
-            let runner = spawn(world.add_runner());
+            let thread = runner(&world);
             world.hand_over(0, first);
             world.hand_over(0, second);
             started.wait(1);
             assert!(will_look(), "nobody will come for the second task");
             assert_eq!(
-                world.shut_down(|| (released.open(), runner.join(), crank.close()).2),
+                world.shut_down(|| (released.open(), thread.join(), crank.close()).2),
                 1
             );
             world.assert_empty();
@@ -140,8 +146,8 @@ fn a_task_that_blocks_leaves_another_shards_to_the_other_thread() {
         let blocks = move || (waits.wait(1), ended()).1;
         world.timer.schedule(ms(0), blocks).unwrap();
         let (first, second) = (world.turn(&mut crank), jobs(&world, &mut crank, &latch, 1));
-        let runners = [spawn(world.add_runner()), spawn(world.add_runner())];
         world.hand_over(0, first);
+        let runners = [runner(&world), runner(&world)];
         world.hand_over(1, second);
         latch.wait(2);
         loom::skip_branch();

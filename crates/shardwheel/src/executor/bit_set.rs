@@ -6,24 +6,31 @@ use crate::sync::{Acquire, AtomicU64, Directory, Relaxed, Release};
 
 /// Whoever removes a number sees what was done before it was inserted.
 #[derive(Default)]
-pub(super) struct BitSet(Directory<AtomicU64>);
+pub(super) struct BitSet {
+    first: AtomicU64,
+    rest: Directory<AtomicU64>,
+}
 
 impl BitSet {
+    fn word(&self, number: usize) -> &AtomicU64 {
+        ((number / 64).checked_sub(1)).map_or(&self.first, |it| self.rest.ensure(it))
+    }
+
     pub(super) fn insert(&self, number: usize) {
-        (self.0.ensure(number / 64)).fetch_or(1 << (number % 64), Release);
+        self.word(number).fetch_or(1 << (number % 64), Release);
     }
 
     /// False if it was not there, or another thread removed it first.
     pub(super) fn remove(&self, number: usize) -> bool {
         let bit = 1 << (number % 64);
-        self.0.ensure(number / 64).fetch_and(!bit, Acquire) & bit != 0
+        self.word(number).fetch_and(!bit, Acquire) & bit != 0
     }
 
     /// The lowest member in `range`.
     pub(super) fn first(&self, range: Range<usize>) -> Option<usize> {
         let mut from = range.start;
         while from < range.end {
-            match self.0.ensure(from / 64).load(Relaxed) >> (from % 64) {
+            match self.word(from).load(Relaxed) >> (from % 64) {
                 0 => from += 64 - from % 64,
                 bits => {
                     return Some(from + bits.trailing_zeros() as usize)

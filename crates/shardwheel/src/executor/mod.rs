@@ -60,9 +60,9 @@ pub(crate) type OnPanic = std::sync::Arc<raw::OnPanic>;
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     queues: Box<[CachePadded<Queue>]>,
-    ready: BitSet,
+    ready: CachePadded<BitSet>,
     /// Threads, by slot. The lowest is called first, so that the others can retire.
-    idle: BitSet,
+    idle: CachePadded<BitSet>,
     /// When a worker last found an idle thread.
     last_call: CachePadded<Gauge>,
     /// Only the threads in this many slots, from the first, take work. The policy sets it.
@@ -97,8 +97,8 @@ impl Pool {
         Self {
             shared: Arc::clone(shared),
             queues: (0..shared.pool.backlog.len()).map(queue).collect(),
-            ready: BitSet::default(),
-            idle: BitSet::default(),
+            ready: CachePadded::default(),
+            idle: CachePadded::default(),
             last_call: CachePadded::default(),
             limit: Gauge::new(1.max(*threads.start() as u64)),
             slots: Directory::default(),
@@ -171,6 +171,8 @@ impl Pool {
         if pool.is_closed() || index >= pool.limit() {
             return Ok(false);
         }
+        // Made in order here, since `close` looks no further than the first that is missing.
+        pool.slots.ensure(index);
         let runner = Runner {
             pool: Arc::clone(pool),
             index,

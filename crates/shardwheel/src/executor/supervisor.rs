@@ -14,7 +14,7 @@ use super::{Pool, Runner, runner};
 use crate::clock::Nanos;
 use crate::os::{CpuClock, SignalGate};
 use crate::raw::Shared;
-use crate::sync::{Arc, MODEL, ParkToken, Relaxed, lock};
+use crate::sync::{Arc, MODEL, ParkToken, Relaxed, lock, yield_now};
 
 /// The shortest and longest time between looks at a pool that keeps up. The longest is also the
 /// longest that a blocked task can go unnoticed, if no other comes due meanwhile.
@@ -74,7 +74,9 @@ impl Supervisor {
             (&pool.shared, || pool.shared.pool.threads.load(Relaxed) == 0);
         while let Some((token, until)) = self.prepare_sleep() {
             // Loom has no timed wait, so a model goes on at once to a look that can start a thread.
-            if !(MODEL && until.is_some() && has_no_thread()) {
+            if MODEL && until.is_some() && has_no_thread() {
+                yield_now();
+            } else {
                 let until = until.map(|it| shared.clock.ticks.instant(it));
                 shared.watch.parker.park(token, until);
             }
