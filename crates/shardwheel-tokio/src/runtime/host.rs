@@ -8,7 +8,7 @@ use std::time::Duration;
 use shardwheel::{Alarm, Host, HostSettings, HostedPort, Timer};
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 use tokio::task::coop::{self, unconstrained};
-use tokio::time::{Instant, Sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::probe;
 
@@ -17,12 +17,12 @@ const IDLE: Duration = Duration::from_secs(365 * 86_400);
 
 /// A port's hold on its runtime, which keeps that runtime's descriptors open until it is closed.
 pub(super) struct Link {
-    id: Id,
+    pub(super) id: Id,
     can_pause: bool,
     /// An instant that tokio's wheel has reached.
     origin: Instant,
-    /// Nobody waits for this lock, since a port sets one alarm at a time.
-    alarm: Mutex<Option<Pin<Box<Sleep>>>>,
+    /// The alarm, and a spare. Nobody waits for this lock, since a port sets one alarm at a time.
+    alarm: Mutex<Option<[Pin<Box<Sleep>>; 2]>>,
     /// Once it is closed: the runtime's time then, and the real time.
     handle: Mutex<Result<Handle, (Instant, std::time::Instant)>>,
 }
@@ -32,7 +32,8 @@ struct TokioHost(Arc<Link>);
 /// Opens a port on the current runtime, whose handle is given.
 #[track_caller]
 pub(super) fn open(handle: &Handle) -> (Arc<Link>, HostedPort) {
-    let alarm = Box::pin(tokio::time::sleep(2 * IDLE));
+    // Not in a closure, so that a panic for want of a time driver names the caller.
+    let alarm = [sleep(2 * IDLE), sleep(2 * IDLE)].map(Box::pin);
     let can_pause = probe::CAN_PAUSE && handle.runtime_flavor() == RuntimeFlavor::CurrentThread;
     let origin = probe::last_tick();
     let link = Arc::new(Link {
@@ -102,7 +103,7 @@ impl Link {
 impl Host for TokioHost {
     fn set_alarm(&self, at: Option<std::time::Instant>, waker: &Waker) -> Alarm {
         let mut alarm = lock(&self.0.alarm);
-        let Some(alarm) = &mut *alarm else {
+        let Some([alarm, spare]) = &mut *alarm else {
             return Alarm::Stopped;
         };
         let at = match at {
@@ -120,8 +121,16 @@ impl Host for TokioHost {
         if at > alarm.deadline() && !alarm.is_elapsed() && !self.0.can_pause {
             return Alarm::Set;
         }
-        if at != alarm.deadline() {
+        // tokio makes a system call for a sleep that is earlier than all it has. So while timers
+        // come on every tick, the spare stands one tick ahead.
+        let is_dense = at == alarm.deadline() + probe::TICK && !self.0.can_pause;
+        if is_dense && at == spare.deadline() {
+            std::mem::swap(alarm, spare);
+        } else if at != alarm.deadline() {
             alarm.as_mut().reset(at);
+        }
+        if is_dense {
+            spare.as_mut().reset(at + probe::TICK);
         }
         // Shutdown rings every sleep, however far off, and polling one then panics.
         let mut cx = Context::from_waker(waker);

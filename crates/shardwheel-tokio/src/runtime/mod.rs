@@ -17,6 +17,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Waker;
 
+use crossbeam_utils::CachePadded;
 use shardwheel::{HostedPort, Timer};
 use tokio::runtime::{Handle, Id};
 use tokio::task;
@@ -25,15 +26,14 @@ use host::Link;
 
 /// What this crate keeps for one tokio runtime.
 struct Runtime {
-    id: Id,
     link: Arc<Link>,
     port: HostedPort,
     /// The thread that opened the port, for as long as that lives.
     opener: Weak<()>,
 }
 
-/// One thread's hold on a runtime. Cloning it writes nothing that another thread does.
-type RuntimeRef = Rc<Arc<Runtime>>;
+/// One thread's hold on a runtime. Cloning it writes no line that another thread uses.
+type RuntimeRef = Rc<CachePadded<Arc<Runtime>>>;
 
 /// Every runtime that has a port. A thread takes this lock once for each runtime that it uses.
 static ALL: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
@@ -41,11 +41,15 @@ static ALL: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
 thread_local! {
     /// The runtimes that this thread has used, the latest last.
     static USED: RefCell<Vec<RuntimeRef>> = const { RefCell::new(Vec::new()) };
-    /// The task, and the address in the waker, for which the latest was found to be current.
-    static ASKED_FOR: Cell<Option<(task::Id, usize)>> = const { Cell::new(None) };
+    /// The last task to ask, the address in its waker, and the runtime that it was found to be in.
+    static ASKED: Cell<Option<(task::Id, usize, Id)>> = const { Cell::new(None) };
     /// A runtime that was found to have no time driver.
     static TIMERLESS: Cell<Option<Id>> = const { Cell::new(None) };
     static THIS_THREAD: Arc<()> = Arc::default();
+}
+
+fn local(runtime: Arc<Runtime>) -> RuntimeRef {
+    Rc::new(runtime.into())
 }
 
 #[inline]
@@ -54,26 +58,30 @@ fn latest() -> Option<RuntimeRef> {
     latest.ok()?.filter(|it| !it.port.has_stopped())
 }
 
-/// Lends `make` the timer for a new sleep. `None` outside a runtime.
+/// The runtime for a new sleep. `None` outside one.
+#[track_caller]
+fn likely() -> Option<RuntimeRef> {
+    // Where clocks can differ, a deadline must be reckoned on the right one from the start.
+    let may_guess = !probe::CAN_PAUSE && task::try_id().is_some();
+    match may_guess.then(latest).flatten() {
+        None => current(),
+        guess => guess,
+    }
+}
+
 #[inline]
 #[track_caller]
 pub(crate) fn try_with_timer<T>(make: impl FnOnce(&Timer) -> T) -> Option<T> {
-    // Where clocks can differ, a deadline must be reckoned on the right one from the start.
-    let may_guess = !probe::CAN_PAUSE && task::try_id().is_some();
-    let runtime = match may_guess.then(latest).flatten() {
-        Some(runtime) => runtime,
-        None => current()?,
-    };
-    Some(make(runtime.port.timer()))
+    Some(make(likely()?.port.timer()))
 }
 
 #[inline]
 #[track_caller]
 pub(crate) fn with_timer<T>(make: impl FnOnce(&Timer) -> T) -> T {
-    let Some(made) = try_with_timer(make) else {
+    let Some(runtime) = likely() else {
         no_runtime()
     };
-    made
+    make(runtime.port.timer())
 }
 
 #[track_caller]
@@ -86,21 +94,18 @@ pub(crate) fn timer() -> Timer {
 
 /// The timer of the runtime that is polling with `waker`, unless that is `own`'s or has none.
 fn other_than(own: &Arc<Link>, waker: &Waker) -> Option<Timer> {
-    let asker = task::try_id().map(|task| (task, waker.data().addr()));
-    let is_known = asker.is_some() && ASKED_FOR.get() == asker;
-    let runtime = is_known.then(latest).flatten().or_else(|| {
-        let handle = Handle::try_current().ok()?;
-        let runtime = find(handle.id()).or_else(|| {
-            (TIMERLESS.get() != Some(handle.id()) && !own.has_lost_threads(&handle))
-                .then_some(())?;
-            let opened = catch_unwind(AssertUnwindSafe(|| open(&handle)));
-            opened
-                .inspect_err(|_| TIMERLESS.set(Some(handle.id())))
-                .ok()
-        })?;
-        ASKED_FOR.set(asker);
-        Some(runtime)
+    let answer = |runtime| task::try_id().map(|task| (task, waker.data().addr(), runtime));
+    if answer(own.id).is_some_and(|it| ASKED.get() == Some(it)) {
+        return None;
+    }
+    let handle = Handle::try_current().ok()?;
+    let id = handle.id();
+    let runtime = find(id).or_else(|| {
+        (TIMERLESS.get() != Some(id) && !own.has_lost_threads(&handle)).then_some(())?;
+        let opened = catch_unwind(AssertUnwindSafe(|| open(&handle)));
+        opened.inspect_err(|_| TIMERLESS.set(Some(id))).ok()
     })?;
+    ASKED.set(answer(id));
     let is_other = !Arc::ptr_eq(&runtime.link, own) && !runtime.port.has_stopped();
     is_other.then(|| runtime.port.timer().clone())
 }
@@ -118,17 +123,17 @@ fn current() -> Option<RuntimeRef> {
 /// Finds a runtime that has a port, and makes it the latest.
 fn find(id: Id) -> Option<RuntimeRef> {
     // An id may be used again once its runtime has shut down.
-    let is_it = |it: &Runtime| it.id == id && !it.port.has_stopped();
+    let is_it = |it: &Runtime| it.link.id == id && !it.port.has_stopped();
     latest().filter(|it| is_it(it)).or_else(|| {
         let used = USED.try_with(|used| used.borrow().iter().find(|it| is_it(it)).cloned());
-        let in_all = || all().iter().find(|it| is_it(it)).cloned().map(Rc::new);
+        let in_all = || all().iter().find(|it| is_it(it)).cloned().map(local);
         used.ok().flatten().or_else(in_all).map(remember)
     })
 }
 
 #[cold]
 fn remember(runtime: RuntimeRef) -> RuntimeRef {
-    ASKED_FOR.set(None);
+    ASKED.set(None);
     // In a thread-local's destructor there may be nowhere to remember it.
     _ = USED.try_with(|used| {
         let mut all = used.take();
@@ -145,12 +150,7 @@ fn remember(runtime: RuntimeRef) -> RuntimeRef {
 fn open(handle: &Handle) -> RuntimeRef {
     let (link, port) = host::open(handle);
     let opener = THIS_THREAD.try_with(Arc::downgrade).unwrap_or_default();
-    let new = Arc::new(Runtime {
-        id: handle.id(),
-        link,
-        port,
-        opener,
-    });
+    let new = Arc::new(Runtime { link, port, opener });
 
     // An idle runtime that can be paused has no alarm to tell of its end, and its port would keep
     // its descriptors open. Asking wakes a runtime, so those of other live threads are left alone.
@@ -168,10 +168,10 @@ fn open(handle: &Handle) -> RuntimeRef {
     let (running, _stopped): (Vec<_>, Vec<_>) =
         all.drain(..).partition(|it| !it.port.has_stopped());
     *all = running;
-    let earlier = all.iter().find(|it| it.id == new.id).cloned();
+    let earlier = all.iter().find(|it| it.link.id == new.link.id).cloned();
     all.extend(earlier.is_none().then(|| Arc::clone(&new)));
     drop(all);
-    remember(Rc::new(earlier.unwrap_or(new)))
+    remember(local(earlier.unwrap_or(new)))
 }
 
 #[cold]

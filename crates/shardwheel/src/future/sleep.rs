@@ -84,26 +84,37 @@ impl Timer {
         /// Long enough that it is seldom over by the first poll. If it is, it fires at once.
         const LONG: Duration = Duration::from_secs(1);
 
-        let mut context = ThreadContext::enter(&self.shared);
-        let time = context.time_after(delay).min(NEVER).0 as i64;
         let is_far = delay >= LONG && self.shared.clock.is_system();
         let stage = if is_far { Stage::Far } else { Stage::Fresh };
-        Sleep::new(&mut context, time, stage)
+        Sleep::new(self.start_after(delay), stage)
     }
 
     /// A future that completes at `deadline`.
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
+        Sleep::new(self.start_at(deadline), Stage::Fresh)
+    }
+
+    // These two return in registers, so that the caller builds the sleep in its final place.
+    // Copying one that has just been written stalls the processor for longer than making it takes.
+
+    fn start_after(&self, delay: Duration) -> (SetRef, i64) {
+        let mut context = ThreadContext::enter(&self.shared);
+        let time = context.time_after(delay).min(NEVER).0 as i64;
+        (context.set_ref(), time)
+    }
+
+    fn start_at(&self, deadline: Instant) -> (SetRef, i64) {
         let time = self.shared.clock.ticks.offset_of(deadline);
-        Sleep::new(&mut ThreadContext::enter(&self.shared), time, Stage::Fresh)
+        (ThreadContext::enter(&self.shared).set_ref(), time)
     }
 }
 
 impl Sleep {
-    #[inline(always)]
-    fn new(context: &mut ThreadContext, time: i64, stage: Stage) -> Self {
+    #[inline]
+    fn new((set, time): (SetRef, i64), stage: Stage) -> Self {
         Self(Owner::new(State {
-            set: context.set_ref(),
+            set,
             entry: None,
             time,
             postponed: 0,
@@ -243,10 +254,10 @@ impl State {
     /// the clock could see it, so there the entry always moves, except under loom.
     #[inline(always)]
     fn postpone(&mut self, deadline: i64, passed: i64) -> bool {
-        let limit = (self.time.saturating_sub(passed) / 4).min(u32::MAX.into());
         let by = deadline - self.time;
         let may = self.stage == Stage::Waiting
-            && (0..limit).contains(&by)
+            && u32::try_from(by).is_ok()
+            && passed < self.time - 4 * by
             && (self.set.shared().clock.is_system() || MODEL);
         if may {
             self.postponed = by as u32;
@@ -433,18 +444,23 @@ impl State {
 }
 
 impl GiveUp for State {
-    #[inline]
-    fn give_up(mut self) {
-        let mut context = ThreadContext::enter(self.set.shared());
-        self.set_stage(&mut context, Stage::Fresh);
-        let ended = match self.entry {
+    #[inline(always)]
+    fn give_up(self) {
+        let (set, entry, time, stage) = (self.set, self.entry, self.time, self.stage);
+        let mut context = ThreadContext::enter(set.shared());
+        if stage == Stage::Waiting && context.parks_sleeps() {
+            context.count(Event::SleepCancelled);
+        }
+        context.stash(set);
+        let ended = match entry {
             Some(entry) if context.may_park(&entry) => {
-                context.parked.replace((entry, self.time)).map(|it| it.0)
+                // Unless it is taken over, the next drop will cancel it.
+                entry.prefetch();
+                context.parked.replace((entry, time)).map(|it| it.0)
             }
             entry => entry,
         };
         let waker = ended.and_then(|entry| entry.cancel(&mut context));
-        context.stash(self.set);
         drop((context, waker));
     }
 }

@@ -23,12 +23,12 @@ pub(crate) struct SleepRef {
     entry: Owner<Ref<Sleep>>,
     /// The addresses in the entry's waker, kept here since reading the entry is a cache miss. While
     /// the entry has that waker, no other task's can have the same.
-    waker: [usize; 2],
+    waker: (usize, usize),
 }
 
 #[inline]
-fn addresses(waker: &Waker) -> [usize; 2] {
-    [waker.data().addr(), ptr::from_ref(waker.vtable()).addr()]
+fn addresses(waker: &Waker) -> (usize, usize) {
+    (waker.data().addr(), ptr::from_ref(waker.vtable()).addr())
 }
 
 impl SleepRef {
@@ -47,6 +47,11 @@ impl SleepRef {
         Status::of(&self.entry)
     }
 
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.entry.prefetch();
+    }
+
     /// Whether the sleep was armed with an equal waker.
     #[inline]
     pub(crate) fn will_wake(&self, waker: &Waker) -> bool {
@@ -56,7 +61,7 @@ impl SleepRef {
     /// Whether its waker is of the kind that `vtable` makes.
     #[inline]
     pub(super) fn has_vtable(&self, vtable: usize) -> bool {
-        self.waker[1] == vtable
+        self.waker.1 == vtable
     }
 
     /// Moves the deadline, whether or not the sleep has fired. False if the set has stopped.

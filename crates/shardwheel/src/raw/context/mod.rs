@@ -33,7 +33,6 @@ pub(crate) struct ThreadContext {
     /// A copy of the set's, to compare an entry's tag with.
     pub(super) number: u64,
     counters: ThreadCounters,
-    set_refs: set_ref::Stash,
     /// It serves one call and is then dropped, since nothing would drop it later.
     is_passing: bool,
     /// The set is a port that counts its live timers.
@@ -46,6 +45,7 @@ pub(crate) struct ThreadContext {
     pub(crate) parked: Option<(SleepRef, i64)>,
     recent: RecentTick,
     estimate: Estimate,
+    set_refs: set_ref::Stash,
     cache: ThreadCache,
     route: Route,
     /// What picks its shard, where its core does not.

@@ -3,13 +3,12 @@
 //! Cloning the set's own `Arc` for every sleep would have all cores write one cache line. So
 //! each thread wraps one clone in an `Arc` of its own, and hands out clones of that.
 
+use arrayvec::ArrayVec;
 use crossbeam_utils::CachePadded;
 
 use super::ThreadContext;
 use crate::raw::Shared;
 use crate::sync::Arc;
-
-const MOST_RETURNED: usize = 16;
 
 /// A reference to a set, counted on a cache line of the thread that made it.
 #[derive(Clone)]
@@ -25,7 +24,8 @@ impl SetRef {
 #[derive(Default)]
 pub(super) struct Stash {
     /// Those that sleeps have finished with. Passing one on needs no atomic operation at all.
-    returned: Vec<SetRef>,
+    /// They are inline, since a small allocation may share its line with another thread's.
+    returned: ArrayVec<SetRef, 8>,
     original: Option<SetRef>,
 }
 
@@ -45,8 +45,6 @@ impl ThreadContext {
     /// Takes back a reference to this context's set, for the next sleep.
     #[inline]
     pub(crate) fn stash(&mut self, set: SetRef) {
-        if self.set_refs.returned.len() < MOST_RETURNED {
-            self.set_refs.returned.push(set);
-        }
+        let _ = self.set_refs.returned.try_push(set);
     }
 }
