@@ -26,10 +26,8 @@ fn use_up_descriptors() -> Vec<File> {
         rlim_max: 256,
     };
     // SAFETY: `limit` is valid for the read.
-    assert_eq!(
-        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) },
-        0
-    );
+    let result = unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+    assert_eq!(result, 0);
     std::iter::from_fn(|| File::open("/dev/null").ok()).collect()
 }
 

@@ -105,7 +105,7 @@ fn a_sleep_of_a_stopped_engine_goes_on_waiting_in_another_engines_task() {
         let (stopped, other) = (Engine::new().unwrap(), Engine::new().unwrap());
         let (sleep, finished) = (stopped.timer().sleep(ms(50)), Log::new());
         drop(stopped);
-        let ending = on_drop(finished.record(thread::panicking));
+        let ending = on_drop(finished.record(std::thread::panicking));
         let task = move || drop((ending, block_on(sleep)));
         other.timer().schedule(ZERO, task).unwrap();
         assert!(!finished.next());
