@@ -31,7 +31,8 @@ const BUSY: u32 = 1;
 const AGAIN: u32 = 2;
 const STOP: u32 = 4;
 
-/// How many rounds that get no further a wake may take, before it waits for the next tick.
+/// How many rounds may repeat a tick, or run one that began after the wake, before the rest waits
+/// for the next tick.
 const MOST_ROUNDS: u32 = 8;
 /// How many closures run before the runtime's other tasks get a turn.
 const CLOSURE_STEP: usize = 256;
@@ -85,7 +86,8 @@ pub struct HostSettings {
     pub threads: usize,
     /// Whether a test may pause its clock. The port then reads [`Host::now`], which is slower.
     pub can_pause: bool,
-    /// That of its tasks' wakers, if it is harmless to keep one after its sleep has been dropped.
+    /// The vtable of its tasks' wakers. If given, a dropped sleep with such a waker stays armed, for
+    /// that task's next sleep to take over.
     pub task_waker: Option<&'static RawWakerVTable>,
 }
 
@@ -106,12 +108,12 @@ struct Hosted {
     waker: Waker,
     flags: AtomicU32,
     /// Only the holder of `BUSY` takes this lock.
-    round: Mutex<Round>,
+    alarms: Mutex<Alarms>,
     ready: Mutex<Ready>,
 }
 
 #[derive(Default)]
-struct Round {
+struct Alarms {
     alarm: Option<Tick>,
     /// Rings the alarm between the runtime's own ticks.
     fine_alarm: Option<Sleep>,
@@ -134,12 +136,12 @@ impl HostedPort {
     pub(crate) fn open_on(engine: &Timer, host: Arc<dyn Host>, settings: HostSettings) -> Self {
         let own = &engine.shared.clock;
         let tick = own.ticks.length().duration();
-        let is_fine = tick < settings.tick;
+        let has_fine_ticks = tick < settings.tick;
         let clock = if settings.can_pause {
             let host = Arc::clone(&host);
             let ticks = Ticks::new(settings.origin, tick.min(settings.tick));
             Clock::following(ticks, move || host.now())
-        } else if is_fine || own.is_manual() {
+        } else if has_fine_ticks || own.is_manual() {
             own.clone()
         } else {
             own.with_ticks(Ticks::new(settings.origin, tick))
@@ -147,7 +149,7 @@ impl HostedPort {
         let traits = Traits {
             runtime: Some(Box::new(Arc::clone(&host))),
             task_waker: settings.task_waker.filter(|_| !settings.can_pause),
-            is_eager: is_fine,
+            has_fine_ticks,
         };
         // One more shard serves the threads outside the runtime.
         let shards = settings.threads.saturating_add(1).min(raw::MAX_SHARDS);
@@ -158,7 +160,7 @@ impl HostedPort {
             host,
             waker: Waker::from(Arc::new(Poke(hosted.clone()))),
             flags: AtomicU32::new(0),
-            round: Mutex::default(),
+            alarms: Mutex::default(),
             ready: Mutex::default(),
         });
         hosted.port.register(&hosted.waker);
@@ -220,7 +222,7 @@ impl Hosted {
             }
         }
         // `BUSY` stays set for good.
-        lock(&self.round).fine_alarm = None;
+        lock(&self.alarms).fine_alarm = None;
         let left_over = mem::take(&mut lock(&self.ready).jobs);
         self.host.close();
         self.port.abandon(left_over.into());
@@ -228,17 +230,17 @@ impl Hosted {
 
     /// Fires what the runtime has reached, and sets the alarm, until that is for a tick to come.
     fn run(self: &Arc<Self>) -> Alarm {
-        let (round, clock) = (&mut *lock(&self.round), &self.timer.shared.clock);
+        let (alarms, clock) = (&mut *lock(&self.alarms), &self.timer.shared.clock);
         let now = || clock.ticks.floor(clock.now());
-        let mut alarm = round.alarm.map_or(Alarm::Set, |_| self.set_alarm(round));
+        let mut alarm = alarms.alarm.map_or(Alarm::Set, |_| self.set_alarm(alarms));
         let (began, mut idle_rounds) = (now(), 0);
         loop {
-            match (alarm, round.alarm) {
+            match (alarm, alarms.alarm) {
                 (Alarm::Stopped, _) => return alarm,
                 (Alarm::Rung, Some(tick)) => {
                     let is_new = clock.ticks.start(tick).0 as i64 > self.port.state().passed();
                     idle_rounds += u32::from(!is_new || tick > began);
-                    self.turn(tick, &mut round.fired);
+                    self.turn(tick, &mut alarms.fired);
                 }
                 _ => {}
             }
@@ -246,27 +248,28 @@ impl Hosted {
             let Some(park) = (!is_stopping).then(|| self.port.plan()).flatten() else {
                 return Alarm::Stopped;
             };
-            round.alarm = park.until.and_then(|at| clock.ticks.ceil(at).finite());
+            alarms.alarm = park.until.and_then(|at| clock.ticks.ceil(at).finite());
             // This may be a caller's thread, which a flood must not capture. But a paused clock
             // would jump to the next tick.
             if idle_rounds >= MOST_ROUNDS && !clock.is_exact() {
-                round.alarm = round.alarm.map(|tick| tick.max(Tick(now().0 + 1)));
+                alarms.alarm = alarms.alarm.map(|tick| tick.max(Tick(now().0 + 1)));
             }
-            alarm = self.set_alarm(round);
+            alarm = self.set_alarm(alarms);
             if alarm == Alarm::Set {
                 return alarm;
             }
         }
     }
 
-    fn set_alarm(&self, round: &mut Round) -> Alarm {
+    fn set_alarm(&self, alarms: &mut Alarms) -> Alarm {
         let shared = &self.timer.shared;
         let at = round
             .alarm
             .map(|tick| shared.clock.ticks.instant_of_tick(tick));
         let alarm = self.host.set_alarm(at, &self.waker);
-        round.fine_alarm = None;
-        let (Alarm::Set, Some(at), true) = (alarm, at, self.port.state().traits.is_eager) else {
+        alarms.fine_alarm = None;
+        let (Alarm::Set, Some(at), true) = (alarm, at, self.port.state().traits.has_fine_ticks)
+        else {
             return alarm;
         };
         let engine = Timer::new(Shared::engine(shared).clone());
@@ -276,7 +279,7 @@ impl Hosted {
             real = engine.now() + wait.duration();
         }
         // If the engine has no thread, the runtime's own alarm still serves.
-        let sleep = round.fine_alarm.insert(engine.sleep_until(real));
+        let sleep = alarms.fine_alarm.insert(engine.sleep_until(real));
         let _ = sleep.poll_elapsed(&mut Context::from_waker(&self.waker));
         if at <= self.timer.now() {
             Alarm::Rung

@@ -18,7 +18,7 @@
 //! - **Exactly one ending.** A task runs once, is cancelled, or is returned by shutdown. Cancel and
 //!   reset win until it starts.
 //! - **No waiting.** Schedule, cancel, reset and poll take no lock, and in steady state do not
-//!   allocate. On a [`HostedPort`], a timer that is earlier than all others calls its runtime.
+//!   allocate. On a [`HostedPort`], a call now and then moves the runtime's alarm.
 //! - **No false timeout.** A result that came in time wins, even if the executor stalled.
 //! - **A slow task delays no tick.** Tasks run on a pool that grows, and panics are contained.
 //! - **Memory follows live timers**, and an idle engine wakes no thread.

@@ -21,7 +21,7 @@ pub(super) struct Link {
     can_pause: bool,
     /// An instant that tokio's wheel has reached.
     origin: Instant,
-    /// The alarm, and a spare. Nobody waits for this lock, since a port sets one alarm at a time.
+    /// The alarm, and the next. Nobody waits for this lock, since a port sets one alarm at a time.
     alarm: Mutex<Option<[Pin<Box<Sleep>>; 2]>>,
     /// Once it is closed: the runtime's time then, and the real time.
     handle: Mutex<Result<Handle, (Instant, std::time::Instant)>>,
@@ -103,7 +103,7 @@ impl Link {
 impl Host for TokioHost {
     fn set_alarm(&self, at: Option<std::time::Instant>, waker: &Waker) -> Alarm {
         let mut alarm = lock(&self.0.alarm);
-        let Some([alarm, spare]) = &mut *alarm else {
+        let Some([alarm, next]) = &mut *alarm else {
             return Alarm::Stopped;
         };
         let at = match at {
@@ -118,19 +118,20 @@ impl Host for TokioHost {
             }
         };
         // Moving it takes a lock in tokio. One that rings too soon costs only a look at the port.
-        if at > alarm.deadline() && !alarm.is_elapsed() && !self.0.can_pause {
+        let is_in_time = at == alarm.deadline() || (at > alarm.deadline() && !self.0.can_pause);
+        if is_in_time && !alarm.is_elapsed() {
             return Alarm::Set;
         }
         // tokio makes a system call for a sleep that is earlier than all it has. So while timers
-        // come on every tick, the spare stands one tick ahead.
+        // come on every tick, the next alarm stands one tick ahead.
         let is_dense = at == alarm.deadline() + probe::TICK && !self.0.can_pause;
-        if is_dense && at == spare.deadline() {
-            std::mem::swap(alarm, spare);
+        if is_dense && at == next.deadline() {
+            std::mem::swap(alarm, next);
         } else if at != alarm.deadline() {
             alarm.as_mut().reset(at);
         }
         if is_dense {
-            spare.as_mut().reset(at + probe::TICK);
+            next.as_mut().reset(at + probe::TICK);
         }
         // Shutdown rings every sleep, however far off, and polling one then panics.
         let mut cx = Context::from_waker(waker);

@@ -25,7 +25,7 @@ use tokio::task;
 use host::Link;
 
 /// What this crate keeps for one tokio runtime.
-struct Runtime {
+struct RuntimePort {
     link: Arc<Link>,
     port: HostedPort,
     /// The thread that opened the port, for as long as that lives.
@@ -33,10 +33,10 @@ struct Runtime {
 }
 
 /// One thread's hold on a runtime. Cloning it writes no line that another thread uses.
-type RuntimeRef = Rc<CachePadded<Arc<Runtime>>>;
+type RuntimeRef = Rc<CachePadded<Arc<RuntimePort>>>;
 
 /// Every runtime that has a port. A thread takes this lock once for each runtime that it uses.
-static ALL: Mutex<Vec<Arc<Runtime>>> = Mutex::new(Vec::new());
+static ALL: Mutex<Vec<Arc<RuntimePort>>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// The runtimes that this thread has used, the latest last.
@@ -48,7 +48,7 @@ thread_local! {
     static THIS_THREAD: Arc<()> = Arc::default();
 }
 
-fn local(runtime: Arc<Runtime>) -> RuntimeRef {
+fn local(runtime: Arc<RuntimePort>) -> RuntimeRef {
     Rc::new(runtime.into())
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn timer() -> Timer {
     runtime.port.timer().clone()
 }
 
-/// The timer of the runtime that is polling with `waker`, unless that is `own`'s or has none.
+/// The timer of the runtime that is polling with `waker`, unless that is `own`'s.
 fn other_than(own: &Arc<Link>, waker: &Waker) -> Option<Timer> {
     let answer = |runtime| task::try_id().map(|task| (task, waker.data().addr(), runtime));
     if answer(own.id).is_some_and(|it| ASKED.get() == Some(it)) {
@@ -100,11 +100,15 @@ fn other_than(own: &Arc<Link>, waker: &Waker) -> Option<Timer> {
     }
     let handle = Handle::try_current().ok()?;
     let id = handle.id();
-    let runtime = find(id).or_else(|| {
-        (TIMERLESS.get() != Some(id) && !own.has_lost_threads(&handle)).then_some(())?;
-        let opened = catch_unwind(AssertUnwindSafe(|| open(&handle)));
-        opened.inspect_err(|_| TIMERLESS.set(Some(id))).ok()
-    })?;
+    let runtime = match find(id) {
+        None if own.has_lost_threads(&handle) => return None,
+        None => try_open(&handle),
+        found => found,
+    };
+    let Some(runtime) = runtime else {
+        // Its runtime may have been only a guess, and one that nobody is running.
+        return (!probe::CAN_PAUSE).then(|| shardwheel::global().clone());
+    };
     ASKED.set(answer(id));
     let is_other = !Arc::ptr_eq(&runtime.link, own) && !runtime.port.has_stopped();
     is_other.then(|| runtime.port.timer().clone())
@@ -123,7 +127,7 @@ fn current() -> Option<RuntimeRef> {
 /// Finds a runtime that has a port, and makes it the latest.
 fn find(id: Id) -> Option<RuntimeRef> {
     // An id may be used again once its runtime has shut down.
-    let is_it = |it: &Runtime| it.link.id == id && !it.port.has_stopped();
+    let is_it = |it: &RuntimePort| it.link.id == id && !it.port.has_stopped();
     latest().filter(|it| is_it(it)).or_else(|| {
         let used = USED.try_with(|used| used.borrow().iter().find(|it| is_it(it)).cloned());
         let in_all = || all().iter().find(|it| is_it(it)).cloned().map(local);
@@ -144,18 +148,28 @@ fn remember(runtime: RuntimeRef) -> RuntimeRef {
     runtime
 }
 
+/// `None` if the runtime has no time driver, which tokio tells only by a panic.
+#[cold]
+fn try_open(handle: &Handle) -> Option<RuntimeRef> {
+    (TIMERLESS.get() != Some(handle.id())).then_some(())?;
+    let opened = catch_unwind(AssertUnwindSafe(|| open(handle)));
+    opened
+        .inspect_err(|_| TIMERLESS.set(Some(handle.id())))
+        .ok()
+}
+
 /// Panics, with tokio's advice, if the runtime has no time driver.
 #[cold]
 #[track_caller]
 fn open(handle: &Handle) -> RuntimeRef {
     let (link, port) = host::open(handle);
     let opener = THIS_THREAD.try_with(Arc::downgrade).unwrap_or_default();
-    let new = Arc::new(Runtime { link, port, opener });
+    let new = Arc::new(RuntimePort { link, port, opener });
 
     // An idle runtime that can be paused has no alarm to tell of its end, and its port would keep
     // its descriptors open. Asking wakes a runtime, so those of other live threads are left alone.
     let is_ours =
-        |it: &&Arc<Runtime>| it.opener.ptr_eq(&new.opener) || it.opener.strong_count() == 0;
+        |it: &&Arc<RuntimePort>| it.opener.ptr_eq(&new.opener) || it.opener.strong_count() == 0;
     let ours = Vec::from_iter(all().iter().filter(is_ours).cloned());
     for ended in ours
         .iter()
@@ -183,7 +197,7 @@ fn no_runtime() -> ! {
     )
 }
 
-fn all() -> MutexGuard<'static, Vec<Arc<Runtime>>> {
+fn all() -> MutexGuard<'static, Vec<Arc<RuntimePort>>> {
     ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

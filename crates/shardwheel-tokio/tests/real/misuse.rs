@@ -52,6 +52,20 @@ fn in_a_runtime_with_no_time_driver() {
     bounded(move || runtime.block_on(async { time::sleep(ms(1)).await }));
 }
 
+/// Where tokio cannot pause, a task's sleep is made on the runtime that its thread used last.
+#[test]
+fn a_task_with_no_time_driver_never_waits_for_an_idle_runtime() {
+    bounded(|| {
+        let (idle, timerless) = (current_thread(), Builder::new_current_thread().build());
+        idle.block_on(async { time::sleep(ms(1)).await });
+        let timerless = timerless.unwrap();
+        let task = timerless.spawn(async { time::sleep(ms(5)).await });
+        if let Err(error) = timerless.block_on(task) {
+            assert!(error.to_string().contains("enable_time"), "{error}");
+        }
+    });
+}
+
 #[test]
 fn a_zero_period() {
     assert_panics_with("non-zero", || drop(time::interval(Duration::ZERO)));

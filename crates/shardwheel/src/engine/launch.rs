@@ -10,7 +10,7 @@ use super::warnings::Warning;
 use super::watchdog::{PinnedWorker, watchdog};
 use super::worker::Worker;
 use crate::error::BuildError;
-use crate::executor::{Pool, Runner, Setup, Spawner, Supervisor, Thread};
+use crate::executor::{Pool, PoolThread, Setup, Spawner, Supervisor, Thread};
 use crate::os::{self, SignalGate};
 use crate::raw::{Driver, Shared};
 use crate::sync::{Arc, Relaxed};
@@ -96,7 +96,7 @@ impl Crew {
         shared.routes.open(self.threads.len() - 1);
 
         // Their hooks are not waited for, since a hook may itself wait for the engine to be built.
-        let mut spawn = runner_spawner(spawner, pool);
+        let mut spawn = pool_spawner(spawner, pool);
         let mut first_threads = 0..self.settings.pool_threads().1;
         let added = first_threads.try_for_each(|_| Pool::add_thread(pool, 0, &mut spawn).map(drop));
 
@@ -119,7 +119,7 @@ impl Crew {
         warn: &Sender<Warning>,
         pool: &Arc<Pool>,
     ) -> io::Result<()> {
-        let spawn = runner_spawner(spawner.clone(), pool);
+        let spawn = pool_spawner(spawner.clone(), pool);
         let (pool, cores) = (Arc::clone(pool), self.placement.usable);
         let (pinned, workers) = mpsc::channel();
         self.pinned = Some(pinned);
@@ -197,14 +197,14 @@ impl Crew {
 
 /// Starts pool threads. They inherit their cores and priority, and so need no call that a filter
 /// added since might forbid.
-fn runner_spawner(
+fn pool_spawner(
     spawner: Spawner,
     pool: &Arc<Pool>,
-) -> impl FnMut(Runner) -> io::Result<Option<Thread>> + use<> {
+) -> impl FnMut(PoolThread) -> io::Result<Option<Thread>> + use<> {
     let pool = Arc::clone(pool);
-    move |runner| {
-        let (pool, role) = (Arc::clone(&pool), format!("p{}", runner.index));
-        let body = move |setup: Setup| runner.run(&setup.finish(|hook| pool.contain(hook)));
+    move |new| {
+        let (pool, role) = (Arc::clone(&pool), format!("p{}", new.index));
+        let body = move |setup: Setup| new.run(&setup.finish(|hook| pool.contain(hook)));
         spawner.spawn(&role, body).map(Some)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::worker::Worker;
 use crate::clock::{Clock, Nanos};
-use crate::executor::{Job, Pool, Runner, Supervisor};
+use crate::executor::{Job, Pool, PoolThread, Supervisor};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
@@ -133,8 +133,8 @@ impl Rig {
 
     /// Runs the supervisor, which starts the pool's thread through `spawn`.
     pub fn supervise(&self, mut spawn: impl FnMut(Box<dyn FnOnce() + Send>)) {
-        let spawn = |runner: Runner| {
-            spawn(Box::new(|| runner.run(&SignalGate::default())));
+        let spawn = |new: PoolThread| {
+            spawn(Box::new(|| new.run(&SignalGate::default())));
             Ok(None)
         };
         Supervisor::new(&self.pool, 1).run(&SignalGate::default(), spawn, drop, |_| ());
@@ -153,12 +153,12 @@ impl Rig {
     /// Adds a pool thread, which is to call the result.
     pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
         let mut added = None;
-        let _ = Pool::add_thread(&self.pool, 0, &mut |runner: Runner| {
-            added = Some(runner);
+        let _ = Pool::add_thread(&self.pool, 0, &mut |new: PoolThread| {
+            added = Some(new);
             Ok(None)
         });
-        let runner = added.expect("the pool has room");
-        || runner.run(&SignalGate::default())
+        let new = added.expect("the pool has room");
+        || new.run(&SignalGate::default())
     }
 
     /// Makes the supervisor watch the workers, as it does pinned ones.

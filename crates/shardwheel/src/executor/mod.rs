@@ -16,7 +16,7 @@
 //! | module | job |
 //! |---|---|
 //! | `queue`, `bit_set` | the waiting work; which queues are ready, and which threads idle |
-//! | `runner` | a pool thread |
+//! | `pool_thread` | a pool thread |
 //! | `supervisor` | the thread that measures the pool, and starts threads |
 //! | `policy`, `activity` | what the measurements mean, as pure functions of them |
 
@@ -24,8 +24,8 @@ mod activity;
 mod bit_set;
 mod external;
 mod policy;
+mod pool_thread;
 mod queue;
-mod runner;
 #[cfg(test)]
 mod simulation;
 mod spawn;
@@ -42,9 +42,9 @@ use bit_set::BitSet;
 pub(crate) use external::Executor;
 pub use external::Job;
 use policy::PATIENCE;
+pub(crate) use pool_thread::PoolThread;
+use pool_thread::ThreadSlot;
 use queue::{Queue, Work};
-pub(crate) use runner::Runner;
-use runner::ThreadSlot;
 pub(crate) use spawn::{OnStart, Setup, Spawner, Thread};
 pub(crate) use supervisor::Supervisor;
 use supervisor::{LONGEST_DOZE, Spawn};
@@ -173,12 +173,12 @@ impl Pool {
         }
         // Made in order here, since `close` looks no further than the first that is missing.
         pool.slots.ensure(index);
-        let runner = Runner {
+        let new = PoolThread {
             pool: Arc::clone(pool),
             index,
             queue,
         };
-        let (thread, cpu_clock) = (spawn(runner)?, None);
+        let (thread, cpu_clock) = (spawn(new)?, None);
         pool.set_member(&mut roster, index, Some(Member { thread, cpu_clock }));
         Ok(true)
     }

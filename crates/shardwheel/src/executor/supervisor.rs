@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::activity::Sighting;
 use super::policy::{PATIENCE, Policy, Sample};
 use super::spawn::Thread;
-use super::{Pool, Runner, runner};
+use super::{Pool, PoolThread, pool_thread};
 use crate::clock::Nanos;
 use crate::os::{CpuClock, SignalGate};
 use crate::raw::Shared;
@@ -26,10 +26,10 @@ const PURGE_PERIOD: Duration = Duration::from_millis(200);
 const STAND_IN_FOR: Duration = Duration::from_millis(1);
 const NEVER: Nanos = Nanos(u64::MAX);
 
-/// Starts a thread for a runner. Loom's threads have no handle of this type.
-pub(crate) trait Spawn: FnMut(Runner) -> io::Result<Option<Thread>> {}
+/// Starts a thread for the pool. Loom's threads have no handle of this type.
+pub(crate) trait Spawn: FnMut(PoolThread) -> io::Result<Option<Thread>> {}
 
-impl<F: FnMut(Runner) -> io::Result<Option<Thread>>> Spawn for F {}
+impl<F: FnMut(PoolThread) -> io::Result<Option<Thread>>> Spawn for F {}
 
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
@@ -88,7 +88,7 @@ impl Supervisor {
                 }
                 // The tasks may be the very timeouts that would free some threads.
                 let (until, queue) = (Instant::now() + STAND_IN_FOR, self.waiting[0].1);
-                runner::serve(&pool, &pool.stand_in, signals, queue, || {
+                pool_thread::serve(&pool, &pool.stand_in, signals, queue, || {
                     Instant::now() < until
                 });
                 signals.close();

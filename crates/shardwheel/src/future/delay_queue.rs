@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Sleep;
 use crate::clock::{Estimate, Nanos, Tick};
+use crate::raw::{SetRef, ThreadContext};
 use crate::timer::Timer;
 use crate::wheel::{Deadline, Key, Wheel};
 
@@ -48,6 +49,8 @@ pub struct Expired<T> {
 /// ```
 pub struct DelayQueue<T> {
     wheel: Wheel<T>,
+    /// Whose clock the wheel's ticks are on. The sleep may move to another set.
+    set: SetRef,
     sleep: Sleep,
     /// The tick that `sleep` is set for.
     alarm: Tick,
@@ -65,6 +68,7 @@ impl<T> DelayQueue<T> {
         let clock = &timer.shared.clock;
         let mut queue = Self {
             wheel: Wheel::shrinking(clock.ticks.origin(), clock.ticks.length().duration(), KEEP),
+            set: ThreadContext::enter(&timer.shared).set_ref(),
             sleep: timer.sleep(Duration::MAX),
             alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
@@ -207,7 +211,7 @@ impl<T> DelayQueue<T> {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let clock = &self.sleep.shared().clock;
+            let clock = &self.set.shared().clock;
             if !replace(&mut has_read_clock, true) {
                 let now = clock.ticks.floor(clock.now());
                 if replace(&mut self.reached, now) != now {
@@ -229,7 +233,7 @@ impl<T> DelayQueue<T> {
     }
 
     fn prepare_after(&mut self, delay: Duration) -> Deadline {
-        let clock = &self.sleep.shared().clock;
+        let clock = &self.set.shared().clock;
         let deadline = match Nanos::of(delay) {
             Nanos::ZERO => Deadline::at_once(clock.now()),
             delay => Deadline::at(clock.upper_bound(&mut self.estimate) + delay),

@@ -1,4 +1,4 @@
-//! A timeout that activity puts off.
+//! A timeout that activity postpones.
 //!
 //! Activity is far more common than expiry, so a touch only notes the time and leaves the sleep
 //! where it is. When the sleep completes, the poll compares it with the real deadline and sets it

@@ -6,7 +6,7 @@
 //! - **A poll** is pending if the entry has this task's waker and its time has not *passed*.
 //! - **A reset** to a little later only notes the *postponement*. If the entry fires, the poll that
 //!   it causes arms it for the later time. All that can come of this is one needless wake.
-//! - **A drop**, on a runtime's port, *parks* the entry in the thread's context, still armed. If
+//! - **A drop**, on a runtime's port, *keeps* the entry in the thread's context, still armed. If
 //!   the same task's next sleep is for a little later, that takes it over as a postponement.
 
 use std::fmt;
@@ -227,7 +227,7 @@ impl State {
         self.time + i64::from(self.postponed)
     }
 
-    /// A time after which no entry of the set has fired or been ended, or `i64::MAX`.
+    /// No entry with a later deadline has fired. `i64::MAX` if that is unknown, or the set has stopped.
     #[inline(always)]
     fn passed(&self) -> i64 {
         let now = || ThreadContext::enter(self.set.shared()).loose_bound();
@@ -245,6 +245,12 @@ impl State {
             None if shared.has_reached(Phase::Closing) => i64::MAX,
             None => now().unwrap_or(i64::MAX),
         }
+    }
+
+    /// How far the set has got if it is a port. `None` if it has stopped.
+    #[inline(always)]
+    fn passed_if_running(&self) -> Option<i64> {
+        Some(self.passed_by(|| Some(i64::MIN))).filter(|&it| it != i64::MAX)
     }
 
     /// Notes `deadline`, if the entry can stay as it is.
@@ -296,9 +302,8 @@ impl State {
     #[inline(always)]
     fn arm(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
         let mut context = ThreadContext::enter(self.set.shared());
-        let is_ours =
-            |parked: &mut (SleepRef, i64)| self.entry.is_none() && parked.0.will_wake(waker);
-        if let Some((entry, time)) = context.parked.take_if(is_ours) {
+        let is_ours = |it: &mut (SleepRef, i64)| self.entry.is_none() && it.0.will_wake(waker);
+        if let Some((entry, time)) = context.kept_sleep.take_if(is_ours) {
             let deadline = std::mem::replace(&mut self.time, time);
             (self.entry, self.stage) = (Some(entry), Stage::Waiting);
             if self.postpone(deadline, self.passed_by(|| None)) {
@@ -322,15 +327,12 @@ impl State {
         (self.time, self.postponed) = (self.deadline(), 0);
         // A waker is never replaced, since a driver may be reading it.
         drop(self.entry.take_if(|entry| !entry.will_wake(waker)));
-        if self.entry.is_none() || self.passed_by(|| Some(0)) == i64::MAX {
+        if self.entry.is_none() || self.passed_if_running().is_none() {
             if let Some(other) = self.set.shared().runtime().and_then(|it| it.other(waker)) {
                 self.move_to(&other);
             }
         }
-        let passed = self.passed_by(|| Some(i64::MIN));
-        if passed == i64::MAX {
-            return None;
-        }
+        let passed = self.passed_if_running()?;
         let mut context = ThreadContext::enter(self.set.shared());
         let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
         let (is_port, is_hosted) = self.kind();
@@ -398,18 +400,19 @@ impl State {
         let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
         (self.time, self.postponed) = (time, 0);
         let (is_port, is_hosted) = self.kind();
-        let passed = self.passed_by(|| Some(i64::MIN));
+        let Some(passed) = self.passed_if_running() else {
+            // The next poll finds that out, as a first poll would.
+            return self.set_stage(&mut context, Stage::Fresh);
+        };
         let has_come = match has_come {
             _ if is_hosted => time <= passed,
             Some(has_come) => has_come,
             None => context.has_come(self.nanos()),
         };
-        // A runtime's own sleeps are armed by a reset, and so can elapse without a poll. If the set
-        // has stopped, the next poll finds that out as a first poll would.
-        let is_to_arm = passed != i64::MAX
-            && (was_waiting || (!has_come && (is_hosted || self.entry.is_some())));
+        // A runtime's own sleeps are armed by a reset, and so can elapse without a poll.
+        let is_to_arm = was_waiting || (!has_come && (is_hosted || self.entry.is_some()));
         let is_armed = is_to_arm && self.wait(&mut context, Waker::noop(), has_come && !is_hosted);
-        if has_come && passed != i64::MAX && (is_hosted || (is_armed && !is_port)) {
+        if has_come && (is_hosted || (is_armed && !is_port)) {
             // Any entry remains only to wake the task that was waiting.
             self.set_stage(&mut context, Stage::Complete);
         } else if !is_armed {
@@ -422,7 +425,7 @@ impl State {
     fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
         let before = std::mem::replace(&mut self.stage, stage);
         match (before, stage) {
-            _ if !context.parks_sleeps() || before == stage => {}
+            _ if !context.keeps_sleeps() || before == stage => {}
             (_, Stage::Waiting) => context.count(Event::SleepArmed),
             (Stage::Waiting, Stage::Complete) => context.count(Event::SleepFired),
             (Stage::Waiting, _) => context.count(Event::SleepCancelled),
@@ -448,15 +451,15 @@ impl GiveUp for State {
     fn give_up(self) {
         let (set, entry, time, stage) = (self.set, self.entry, self.time, self.stage);
         let mut context = ThreadContext::enter(set.shared());
-        if stage == Stage::Waiting && context.parks_sleeps() {
+        if stage == Stage::Waiting && context.keeps_sleeps() {
             context.count(Event::SleepCancelled);
         }
         context.stash(set);
         let ended = match entry {
-            Some(entry) if context.may_park(&entry) => {
+            Some(entry) if context.may_keep(&entry) => {
                 // Unless it is taken over, the next drop will cancel it.
                 entry.prefetch();
-                context.parked.replace((entry, time)).map(|it| it.0)
+                context.kept_sleep.replace((entry, time)).map(|it| it.0)
             }
             entry => entry,
         };

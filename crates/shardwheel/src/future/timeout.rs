@@ -18,7 +18,7 @@ pin_project_lite::pin_project! {
     /// seen it, or if the task had spent tokio's budget. For that, a timeout on a real clock lets
     /// the executor catch up before it gives up. On a [`Port`](crate::Port) that is on time, that
     /// is one yield. Otherwise it takes one more tick, and at most four while the executor stays
-    /// behind. A zero timeout polls just once.
+    /// behind. A zero timeout makes no such check.
     ///
     /// ```
     /// use std::time::Duration;

@@ -67,7 +67,7 @@ impl Checks {
 
 /// How far a timeout is with its checks.
 #[derive(Clone, Copy, Debug)]
-enum Grace {
+enum Progress {
     /// Waiting for the deadline.
     Waiting,
     /// In the middle of a check.
@@ -102,21 +102,21 @@ enum Grace {
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct TimeoutSleep {
     pub(super) sleep: Sleep,
-    grace: Grace,
+    progress: Progress,
 }
 
 impl TimeoutSleep {
-    /// As [`Timer::sleep`]. A zero limit asks for a single poll, so it makes no check.
+    /// As [`Timer::sleep`]. A zero limit asks not to wait, so it makes no check.
     #[inline]
     pub fn after(timer: &Timer, limit: Duration) -> Self {
-        let grace = if limit.is_zero() {
-            Grace::Unchecked
+        let progress = if limit.is_zero() {
+            Progress::Unchecked
         } else {
-            Grace::Waiting
+            Progress::Waiting
         };
         Self {
             sleep: timer.sleep(limit),
-            grace,
+            progress,
         }
     }
 
@@ -125,7 +125,7 @@ impl TimeoutSleep {
     pub fn at(timer: &Timer, deadline: Instant) -> Self {
         Self {
             sleep: timer.sleep_until(deadline),
-            grace: Grace::Waiting,
+            progress: Progress::Waiting,
         }
     }
 
@@ -140,7 +140,7 @@ impl TimeoutSleep {
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         self.sleep.reset(deadline);
-        self.grace = Grace::Waiting;
+        self.progress = Progress::Waiting;
     }
 
     /// Moves the deadline earlier. The checks made so far still count.
@@ -149,7 +149,7 @@ impl TimeoutSleep {
     }
 
     pub(super) fn skip_checks(&mut self) {
-        self.grace = Grace::Unchecked;
+        self.progress = Progress::Unchecked;
     }
 
     /// As [`Sleep::poll_elapsed`].
@@ -165,7 +165,7 @@ impl TimeoutSleep {
     /// Whether the deadline has come, and the task has spent its budget before this poll.
     #[inline]
     pub(super) fn is_futile(&self) -> bool {
-        !matches!(self.grace, Grace::Waiting | Grace::Elapsed) && !self.has_budget()
+        !matches!(self.progress, Progress::Waiting | Progress::Elapsed) && !self.has_budget()
     }
 
     fn has_budget(&self) -> bool {
@@ -182,44 +182,44 @@ impl TimeoutSleep {
         mut outcome: Result<(), ShutDown>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), ShutDown>> {
-        self.grace = loop {
-            match self.grace {
-                Grace::Waiting | Grace::Unchecked => {
+        self.progress = loop {
+            match self.progress {
+                Progress::Waiting | Progress::Unchecked => {
                     outcome?;
-                    let is_checked = matches!(self.grace, Grace::Waiting);
+                    let is_checked = matches!(self.progress, Progress::Waiting);
                     if is_checked && !self.sleep.shared().clock.is_exact() {
                         // The loop's look at its sockets stands for the check before.
                         let port = self.sleep.shared().port();
-                        let last_was_prompt = port.is_some_and(|it| !it.traits.is_eager);
-                        break Grace::Yielded(Checks {
+                        let last_was_prompt = port.is_some_and(|it| !it.traits.has_fine_ticks);
+                        break Progress::Yielded(Checks {
                             count: 0,
                             last_was_prompt,
                         });
                     }
                 }
-                Grace::Paused(checks) if outcome.is_ok() => break Grace::Yielded(checks),
-                Grace::Yielded(checks) => {
+                Progress::Paused(checks) if outcome.is_ok() => break Progress::Yielded(checks),
+                Progress::Yielded(checks) => {
                     if let Some(checks) = checks.and(self.is_prompt()) {
-                        self.grace = Grace::Paused(checks);
+                        self.progress = Progress::Paused(checks);
                         self.sleep.reset_after(PAUSE);
                         outcome = ready!(self.sleep.poll_elapsed(cx));
                         // The thread lost its core for the whole pause, so the executor has not run.
-                        self.grace = Grace::Paused(checks.stalled());
+                        self.progress = Progress::Paused(checks.stalled());
                         continue;
                     }
                 }
                 // A shutdown between checks ends them. The deadline came first, so it is no error.
-                Grace::Paused(_) | Grace::Starved | Grace::Elapsed => {
-                    self.grace = Grace::Elapsed;
+                Progress::Paused(_) | Progress::Starved | Progress::Elapsed => {
+                    self.progress = Progress::Elapsed;
                     return Poll::Ready(Ok(()));
                 }
             }
             // There is only one more poll, or a future that always spends the budget would never
             // time out.
             if !self.has_budget() {
-                break Grace::Starved;
+                break Progress::Starved;
             }
-            self.grace = Grace::Elapsed;
+            self.progress = Progress::Elapsed;
         };
         cx.waker().wake_by_ref();
         Poll::Pending
@@ -228,7 +228,7 @@ impl TimeoutSleep {
     fn is_prompt(&self) -> bool {
         let shared = self.sleep.shared();
         let (clock, ticks) = (&shared.clock, &shared.clock.ticks);
-        let is_on_port = shared.port().is_some_and(|it| !it.traits.is_eager);
+        let is_on_port = shared.port().is_some_and(|it| !it.traits.has_fine_ticks);
         let tick = ticks.ceil(ticks.time_of(self.sleep.deadline()));
         clock.instant()
             <= ticks.instant_of_tick(tick) + if is_on_port { PROMPT_ON_PORT } else { PROMPT }

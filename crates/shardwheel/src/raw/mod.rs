@@ -9,6 +9,9 @@
 //! | `port` | shards that an event loop runs |
 //! | `alloc` | caches, slabs, pages, and giving memory back |
 //! | `shared`, `context` | what all users of a set of shards share, and what one thread keeps |
+//! | `routes`, `permits` | which shard a thread uses; `max_pending` |
+//! | `batch`, `unfired` | jobs on their way to the pool; tasks that shutdown hands back |
+//! | `owner`, `panic` | a destructor that takes its value; catching users' panics |
 //! | `watch` | when the supervisor next looks at the pool and the workers |
 //! | `shutdown` | every step of shutdown, in its order |
 //!

@@ -30,7 +30,7 @@ use crate::sync::{Acquire, Arc, MODEL, Release, SeqCst, fence, fence_after_rmw, 
 pub(crate) enum Phase {
     /// The set is a port that has lost its owner.
     Dropped = 1,
-    /// It has begun.
+    /// Shutdown has begun, and entries are being swept.
     Closing = 2,
     /// Every entry is dead.
     Swept = 3,

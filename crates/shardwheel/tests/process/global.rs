@@ -113,6 +113,21 @@ fn a_sleep_of_a_stopped_engine_goes_on_waiting_in_another_engines_task() {
 }
 
 #[test]
+fn a_queue_whose_engine_is_dropped_keeps_its_deadlines() {
+    isolated(|| {
+        // Its ticks are not the global engine's.
+        let engine = Engine::builder().tick(HOUR).build().unwrap();
+        let (mut queue, waiter) = (shardwheel::DelayQueue::new(engine.timer()), Waiter::new());
+        queue.insert((), ms(1));
+        drop(engine);
+        let mut next = std::future::poll_fn(|cx| queue.poll_expired(cx));
+        assert!(waiter.poll(&mut next).is_pending());
+        block_on(shardwheel::sleep(ms(5)));
+        assert!(waiter.poll(&mut next).is_pending());
+    });
+}
+
+#[test]
 fn a_loop_of_zero_sleeps_yields_and_asks_to_be_polled_again() {
     isolated(|| {
         let (waiter, mut sleeps) = (

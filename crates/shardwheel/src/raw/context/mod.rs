@@ -42,7 +42,7 @@ pub(crate) struct ThreadContext {
     /// The address of the port's `task_waker`, or zero.
     task_waker: usize,
     /// A sleep that was dropped and left armed, for this time.
-    pub(crate) parked: Option<(SleepRef, i64)>,
+    pub(crate) kept_sleep: Option<(SleepRef, i64)>,
     recent: RecentTick,
     estimate: Estimate,
     set_refs: set_ref::Stash,
@@ -66,7 +66,7 @@ impl ThreadContext {
             counts_live: shared.clock.is_following(),
             ready_in_a_row: 0,
             task_waker: task_waker.map_or(0, |it| std::ptr::from_ref(it).addr()),
-            parked: None,
+            kept_sleep: None,
             thread: port.map_or(counters.number, |it| {
                 it.threads.fetch_add(1, Relaxed) as usize
             }),
@@ -185,20 +185,20 @@ impl ThreadContext {
     /// Whether a dropped sleep may be left armed. An entry then says nothing of its sleep, so the
     /// sleeps count themselves.
     #[inline]
-    pub(crate) fn parks_sleeps(&self) -> bool {
+    pub(crate) fn keeps_sleeps(&self) -> bool {
         self.task_waker != 0
     }
 
     /// Whether `sleep` is one that may be left armed.
     #[inline]
-    pub(crate) fn may_park(&self, sleep: &SleepRef) -> bool {
+    pub(crate) fn may_keep(&self, sleep: &SleepRef) -> bool {
         sleep.has_vtable(self.task_waker)
     }
 
     /// Counts what has happened to the entries of sleeps.
     #[inline]
     pub(super) fn count_sleeps(&self, event: Event, times: usize) {
-        if !self.parks_sleeps() {
+        if !self.keeps_sleeps() {
             self.count_many(event, times);
         }
     }
@@ -257,7 +257,7 @@ impl ThreadContext {
         };
         match entry.arm(value, tick) {
             Ok((entry, notify)) => {
-                self.count_many(event, (is_task || !self.parks_sleeps()).into());
+                self.count_many(event, (is_task || !self.keeps_sleeps()).into());
                 self.shared.notify(&entry, notify);
                 Ok(entry)
             }
@@ -312,8 +312,8 @@ impl ThreadContext {
 
 impl Drop for ThreadContext {
     fn drop(&mut self) {
-        let parked = self.parked.take();
-        let _waker = parked.map(|(sleep, _)| sleep.cancel(self));
+        let kept_sleep = self.kept_sleep.take();
+        let _waker = kept_sleep.map(|(sleep, _)| sleep.cancel(self));
         self.cache.empty(&self.shared);
     }
 }

@@ -42,10 +42,10 @@ pub(crate) trait Runtime: Send + Sync {
 pub(crate) struct Traits {
     /// Absent if the user's own code runs the port.
     pub(crate) runtime: Option<Box<dyn Runtime>>,
-    /// That of the runtime's own tasks, whose dropped sleeps may be kept for them to take over.
+    /// The vtable of the runtime's task wakers, whose dropped sleeps may be kept for a take-over.
     pub(crate) task_waker: Option<&'static RawWakerVTable>,
-    /// It may run while its loop has not looked at the sockets.
-    pub(crate) is_eager: bool,
+    /// A worker runs it between its runtime's ticks, when the sockets may not have been read.
+    pub(crate) has_fine_ticks: bool,
 }
 
 pub(crate) struct PortState {

@@ -8,7 +8,7 @@ use crate::os::{CpuClock, SignalGate};
 use crate::sync::{Acquire, Arc, AtomicUsize, Gauge, Parker, Relaxed, Release, SeqCst};
 use crate::sync::{fence, lock};
 
-/// How long a thread beyond the least number stays idle before it retires.
+/// How long a thread beyond the minimum stays idle before it retires.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// What others can see of one pool thread, without a lock. It is kept when the thread retires.
@@ -44,7 +44,7 @@ impl ThreadSlot {
     }
 }
 
-pub(crate) struct Runner {
+pub(crate) struct PoolThread {
     pub(super) pool: Arc<Pool>,
     /// Its slot.
     pub(crate) index: usize,
@@ -52,7 +52,7 @@ pub(crate) struct Runner {
     pub(super) queue: usize,
 }
 
-impl Runner {
+impl PoolThread {
     /// Works until the pool closes or this thread retires.
     pub(crate) fn run(mut self, signals: &SignalGate) {
         let (pool, slot) = (&self.pool, self.pool.slots.ensure(self.index));
