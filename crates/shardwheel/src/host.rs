@@ -263,7 +263,7 @@ impl Hosted {
 
     fn set_alarm(&self, alarms: &mut Alarms) -> Alarm {
         let shared = &self.timer.shared;
-        let at = round
+        let at = alarms
             .alarm
             .map(|tick| shared.clock.ticks.instant_of_tick(tick));
         let alarm = self.host.set_alarm(at, &self.waker);

@@ -117,6 +117,13 @@ async fn a_sleep_from_before_the_pause_follows_a_reset_and_an_advance() {
     assert!(poll!(&mut sleep).is_ready());
 }
 
+/// A clock that was paused between two milliseconds stays there in tokio 1.49, whose own sleeps
+/// then take one more.
+fn end_of_tokios_sleep(delay: Duration) -> tokio::task::JoinHandle<Instant> {
+    let sleep = tokio::time::sleep(delay);
+    tokio::spawn(async { (sleep.await, Instant::now()).1 })
+}
+
 #[tokio::test]
 async fn a_stream_from_before_the_pause_counts_activity_after_it() {
     let (stream, _peer) = duplex(8);
@@ -127,9 +134,9 @@ async fn a_stream_from_before_the_pause_counts_activity_after_it() {
     time::pause();
     time::sleep(secs(600)).await;
     writer.write_u8(1).await.unwrap();
-    let wrote = Instant::now();
+    let expected = end_of_tokios_sleep(secs(1000));
     assert!(read.await.unwrap().is_err());
-    assert_eq!(wrote.elapsed(), secs(1000));
+    assert_eq!(Instant::now(), expected.await.unwrap());
 }
 
 #[tokio::test]
@@ -137,11 +144,11 @@ async fn a_timer_from_before_the_pause_follows_it() {
     let (timer, (run, ran)) = (timer(), oneshot::channel());
     time::pause();
     time::sleep(secs(1)).await;
-    let paused = Instant::now();
+    let expected = end_of_tokios_sleep(secs(3600));
     let task = || _ = run.send(Handle::current().id());
     timer.schedule(secs(3600), task).unwrap();
     assert_eq!(ran.await, Ok(Handle::current().id()));
-    assert_eq!(paused.elapsed(), secs(3600));
+    assert_eq!(Instant::now(), expected.await.unwrap());
 }
 
 #[tokio::test(start_paused = true)]
