@@ -398,6 +398,18 @@ mod tests {
                 assert!(cheap.unwrap_or_else(|| estimate.refresh(cycles, now, unslewed)) >= truth);
             }
         }
-        assert_eq!(cheap_readings > 0, trusted);
+        // qemu's counter moves once a microsecond, which is too seldom to be of use.
+        let ten_steps = |_| {
+            let (start, mut last) = (now(), cycles());
+            for _ in 0..10 {
+                last = std::iter::repeat_with(cycles)
+                    .find(|&it| it != last)
+                    .unwrap();
+            }
+            now().since(start)
+        };
+        let is_fine = trusted && (0..100).map(ten_steps).min() < Some(Nanos(2_500));
+        assert!(cheap_readings > 0 || !is_fine);
+        assert!(cheap_readings == 0 || trusted);
     }
 }
