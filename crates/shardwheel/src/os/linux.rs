@@ -180,6 +180,9 @@ pub(crate) fn counter_is_trusted() -> bool {
     CLOCK_SOURCE.is_some() && TRUSTED.get().copied().unwrap_or_else(ask)
 }
 
+/// Whether [`discard`] does anything.
+pub(crate) const CAN_DISCARD: bool = true;
+
 /// Gives the system the whole pages inside a range that is about to be freed.
 ///
 /// An allocator keeps freed memory resident unless it lies at the end of its heap.

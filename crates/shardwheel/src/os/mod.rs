@@ -29,8 +29,8 @@ pub(crate) use counter::{COUNTER_IS_COARSE, cycles, unslewed_time};
 pub(crate) use cpu_clock::CpuClock;
 pub(crate) use signals::SignalGate;
 pub(crate) use system::{
-    Futex, adopt_process_priority, allowed_cores, cores_of, counter_is_trusted, current_core,
-    discard, prefault, remove_timer_slack, set_cores, shorten_slice, thread_id,
+    CAN_DISCARD, Futex, adopt_process_priority, allowed_cores, cores_of, counter_is_trusted,
+    current_core, discard, prefault, remove_timer_slack, set_cores, shorten_slice, thread_id,
 };
 
 /// The system's number for a thread.

@@ -93,6 +93,8 @@ pub(crate) fn counter_is_trusted() -> bool {
     false
 }
 
+pub(crate) const CAN_DISCARD: bool = false;
+
 /// # Safety
 /// Nothing is required here.
 pub(crate) unsafe fn discard(_start: *mut u8, _len: usize) {}

@@ -47,7 +47,7 @@ pub struct ShardStats {
     /// Entries in its wheel after the last pass. That includes sleeps, and cancelled
     /// timers that a handle or a thread's cache still holds.
     pub linked: usize,
-    /// Pages of entries that it has allocated, each of 1 to 16 KiB.
+    /// Pages of entries that it has allocated, each of 1 to 8 KiB.
     pub pages: usize,
 }
 

@@ -34,6 +34,23 @@ fn rss_comes_back_after_ten_million_cancels() {
     });
 }
 
+#[test]
+#[cfg(not(shardwheel_portable))]
+#[cfg_attr(debug_assertions, ignore = "heavy: run it with --release")]
+fn a_few_survivors_of_a_burst_keep_little() {
+    isolated(|| {
+        let engine = two_shards().build().unwrap();
+        let mut all = Vec::from_iter((0..1_000_000).map(|_| None));
+        let start = status("VmRSS:");
+        all.fill_with(|| Some(crate::for_an_hour(engine.timer())));
+        assert!(status("VmRSS:") > start + 60 * MIB);
+        let _survivors = Vec::from_iter(all.drain(..).step_by(2_000));
+        drop(all);
+        let is_back = || status("VmRSS:") < start + 10 * MIB;
+        crate::support::eventually("RSS is near its start", is_back);
+    });
+}
+
 fn cap_address_space(bytes: usize) {
     let limit = libc::rlimit {
         rlim_cur: bytes as _,

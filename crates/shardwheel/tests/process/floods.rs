@@ -69,8 +69,8 @@ fn polled_and_dropped_sleeps_reuse_their_entries() {
 #[test]
 fn bursts_of_any_size_reuse_their_entries() {
     const BURST: usize = 5_000;
-    // Room for one burst on each thread, in pages that start small and grow to 255 entries.
-    assert_flat(20, THREADS * (BURST / 255 + 10), |timer| {
+    // Room for one burst on each thread, in pages that start small and grow to 127 entries.
+    assert_flat(20, THREADS * (BURST / 127 + 10), |timer| {
         drop(Vec::from_iter(
             (0..BURST).map(|_| armed(timer, HOUR, || ())),
         ));

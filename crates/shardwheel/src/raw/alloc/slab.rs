@@ -62,7 +62,7 @@ pub(in crate::raw) struct Slab {
 }
 
 /// A slab with this many pages takes later ones from blocks.
-const LARGE: u64 = 64;
+const LARGE: u64 = 128;
 
 impl Slab {
     pub(in crate::raw) fn new(
@@ -154,7 +154,7 @@ impl Slab {
     ) -> Option<LocalFreeList> {
         assert_eq!(shared.number, self.home.set);
         let append = |len| {
-            assert_ne!(len, MAX_INDEX, "a shard holds at most two billion timers");
+            assert_ne!(len, MAX_INDEX, "a shard holds at most a billion timers");
             (len & CLOSED == 0).then_some(len + 1)
         };
         let index = (self.vacant.pop(|index| &self.slot(index).below))
@@ -166,7 +166,7 @@ impl Slab {
             shared,
             (self.home, index),
             capacity,
-            is_large.then_some(cutter),
+            (is_large && crate::os::CAN_DISCARD).then_some(cutter),
         );
         slot.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {

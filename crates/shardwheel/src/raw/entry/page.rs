@@ -1,8 +1,8 @@
-//! A page: a header and a row of entries, 16 KiB at most.
+//! A page: a header and a row of entries, 8 KiB at most.
 //!
 //! One live timer keeps its whole page, so pages are small. But only whole OS pages go back to the
 //! system, and an allocator would put a small page across them. So a large slab cuts its pages from
-//! aligned *blocks*. A freed page is discarded at once, and its block goes with the last of them.
+//! *blocks*. A freed page is discarded at once, and its block goes with the last of them.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -12,7 +12,7 @@ use crate::os;
 use crate::raw::Shared;
 use crate::sync::Arc;
 
-const PAGES_PER_BLOCK: usize = 16;
+const PAGES_PER_BLOCK: usize = 32;
 const OS_PAGE: usize = 4096;
 
 /// One allocation.
@@ -24,12 +24,11 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
-    fn new(size: usize, align: usize) -> std::sync::Arc<Self> {
-        let layout = Layout::from_size_align(size, align).expect("a block is small");
+    fn new(size: usize) -> std::sync::Arc<Self> {
+        let layout = Layout::from_size_align(size, align_of::<Header>()).expect("a block is small");
         // SAFETY: every size includes a header, and so is not zero.
         let memory = NonNull::new(unsafe { alloc::alloc(layout) });
         let memory = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        os::prefault(memory.as_ptr(), size);
         Self(memory, layout).into()
     }
 }
@@ -74,13 +73,18 @@ impl Page {
     ) -> Self {
         let size = Self::size(capacity);
         let (block, place) = match cutter {
-            None => (Block::new(size, align_of::<Header>()), 0),
+            None => (Block::new(size), 0),
             Some(Cutter(rest)) => {
                 assert_eq!(capacity, MAX_OFFSET);
-                let new = || (Block::new(size * PAGES_PER_BLOCK, OS_PAGE), 0);
+                let new = || (Block::new(size * (PAGES_PER_BLOCK + 1)), 0);
                 let (block, cut) = rest.take().unwrap_or_else(new);
                 *rest = (cut + 1 < PAGES_PER_BLOCK).then(|| (block.clone(), cut + 1));
-                (block, cut * size)
+                // Each starts on an odd OS page, since `discard` spares one that could start a huge page.
+                let first = OS_PAGE.wrapping_sub(block.0.addr().get()) % size;
+                if cut == 0 {
+                    os::prefault(block.0.as_ptr().wrapping_add(first), size * PAGES_PER_BLOCK);
+                }
+                (block, first + cut * size)
             }
         };
         // SAFETY: nobody else has the `size` bytes at `place`, which are aligned for the header,

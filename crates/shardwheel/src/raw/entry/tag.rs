@@ -1,6 +1,6 @@
 //! The numbers that say where an entry is.
 
-const OFFSET_BITS: u32 = 8;
+const OFFSET_BITS: u32 = 7;
 const SHARD_BITS: u32 = 10;
 const SET_SHIFT: u32 = OFFSET_BITS + SHARD_BITS;
 
@@ -52,7 +52,7 @@ impl Tag {
         Self(set << SET_SHIFT | (shard as u32) << OFFSET_BITS | offset)
     }
 
-    /// Whether it names this set. There is room for a process's first 16,383. The tags of later
+    /// Whether it names this set. There is room for a process's first 32,767. The tags of later
     /// ones name none, and the header has to be asked.
     #[inline]
     pub(super) fn names(self, set: u64) -> bool {
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_set_that_does_not_fit_is_never_taken_for_another() {
-        const LAST: u64 = 16_383;
+        const LAST: u64 = 32_767;
         let sets = [1, 2, LAST, LAST + 1, LAST + 2, (1 << 32) + 1];
         let places = [(0, MAX_OFFSET), (1023, 0)].into_iter().cycle();
         for (set, (shard, offset)) in sets.into_iter().zip(places) {
