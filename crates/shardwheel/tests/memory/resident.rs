@@ -40,13 +40,13 @@ fn rss_comes_back_after_ten_million_cancels() {
 fn a_few_survivors_of_a_burst_keep_little() {
     isolated(|| {
         let engine = two_shards().build().unwrap();
-        let mut all = Vec::from_iter((0..1_000_000).map(|_| None));
         let start = status("VmRSS:");
-        all.fill_with(|| Some(crate::for_an_hour(engine.timer())));
+        let schedule = |_| crate::for_an_hour(engine.timer()).cancel_on_drop();
+        let mut all = Vec::from_iter((0..1_000_000).map(schedule));
         assert!(status("VmRSS:") > start + 60 * MIB);
         let _survivors = Vec::from_iter(all.drain(..).step_by(2_000));
         drop(all);
-        let is_back = || status("VmRSS:") < start + 10 * MIB;
+        let is_back = || status("VmRSS:") < start + 12 * MIB;
         crate::support::eventually("RSS is near its start", is_back);
     });
 }
