@@ -45,4 +45,9 @@ where
     fn after(&self, delay: Duration) -> S {
         self.0(delay)
     }
+
+    /// pingora drops the fraction of a millisecond before it rounds up, and so could fire early.
+    fn at(&self, deadline: Instant) -> S {
+        self.0((deadline + Duration::from_millis(1)).saturating_duration_since(Instant::now()))
+    }
 }

@@ -44,18 +44,6 @@ struct Manual {
     seeds: Gauge,
 }
 
-/// The times that round up to one tick. A thread's successive deadlines mostly share theirs.
-///
-/// Looking it up leaves only a comparison that depends on the clock's reading. The processor
-/// predicts that, and so can go on to arm the timer while it is still reading the counter.
-#[derive(Default)]
-pub(crate) struct RecentTick {
-    tick: Tick,
-    start: u64,
-    /// How far before `start` the times reach. Zero matches nothing.
-    reach: u64,
-}
-
 impl Clock {
     pub(crate) fn system(tick: Duration) -> Self {
         let has_counter = os::counter_is_trusted();
@@ -174,25 +162,6 @@ impl Clock {
         self.open(self.ticks.ceil(at))
     }
 
-    /// As [`Self::tick_at`], and quicker if it is the same tick as last time.
-    #[inline(always)]
-    pub(crate) fn tick_like(&self, at: Nanos, recent: &mut RecentTick) -> Tick {
-        if recent.start.wrapping_sub(at.0) < recent.reach {
-            return recent.tick;
-        }
-        let tick = self.tick_at(at);
-        // A manual clock's answer also depends on whether tasks are running.
-        if tick != Tick::NEVER && !self.is_manual() {
-            let Nanos(reach) = self.ticks.length();
-            *recent = RecentTick {
-                tick,
-                start: tick.0 * reach,
-                reach,
-            };
-        }
-        tick
-    }
-
     /// The tick on which a timer for right now is due.
     #[inline(never)]
     pub(crate) fn current_tick(&self) -> Tick {
@@ -233,19 +202,4 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_remembered_tick_serves_only_its_own_times() {
-        const HORIZON: u64 = Nanos::HORIZON.0;
-        let clock = Clock::system(Duration::from_nanos(10));
-        let mut recent = RecentTick::default();
-        let far = [HORIZON, HORIZON + 1, HORIZON + 2, HORIZON];
-        for at in (0..35).chain((0..35).rev()).chain(far).map(Nanos) {
-            assert_eq!(
-                clock.tick_like(at, &mut recent),
-                clock.ticks.ceil(at),
-                "{at:?}"
-            );
-        }
-    }
 }

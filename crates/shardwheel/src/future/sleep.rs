@@ -379,7 +379,7 @@ impl State {
         let (tick, stage): (Tick, _) = if has_come {
             (context.shared().clock.current_tick(), Stage::Overdue)
         } else {
-            (context.tick_at(self.nanos()), Stage::Waiting)
+            (context.shared().clock.tick_at(self.nanos()), Stage::Waiting)
         };
         if !self
             .entry

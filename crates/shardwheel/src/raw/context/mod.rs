@@ -19,7 +19,7 @@ use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::port::PortState;
 use super::routes::Route;
 use super::{Permits, Phase, Shared, SleepRef};
-use crate::clock::{Estimate, Nanos, RecentTick, Tick};
+use crate::clock::{Estimate, Nanos, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::sync::{Arc, Gauge, Relaxed};
 
@@ -43,7 +43,6 @@ pub(crate) struct ThreadContext {
     task_waker: usize,
     /// A sleep that was dropped and left armed, for this time.
     pub(crate) kept_sleep: Option<(SleepRef, i64)>,
-    recent: RecentTick,
     estimate: Estimate,
     set_refs: set_ref::Stash,
     cache: ThreadCache,
@@ -70,7 +69,6 @@ impl ThreadContext {
             thread: port.map_or(counters.number, |it| {
                 it.threads.fetch_add(1, Relaxed) as usize
             }),
-            recent: RecentTick::default(),
             estimate: Estimate::default(),
             cache: ThreadCache::default(),
             route: Route::default(),
@@ -128,13 +126,7 @@ impl ThreadContext {
             return self.shared.clock.current_tick();
         }
         let time = self.upper_bound() + Nanos::of(delay);
-        self.tick_at(time)
-    }
-
-    /// The tick on which a timer for time `at` is due.
-    #[inline(always)]
-    pub(crate) fn tick_at(&mut self, at: Nanos) -> Tick {
-        self.shared.clock.tick_like(at, &mut self.recent)
+        self.shared.clock.tick_at(time)
     }
 
     /// The tick on which a timer for `deadline` is due.
