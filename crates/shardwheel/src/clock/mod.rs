@@ -198,8 +198,3 @@ impl Clock {
         result
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-}
