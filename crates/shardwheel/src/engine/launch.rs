@@ -202,9 +202,9 @@ fn pool_spawner(
     pool: &Arc<Pool>,
 ) -> impl FnMut(PoolThread) -> io::Result<Option<Thread>> + use<> {
     let pool = Arc::clone(pool);
-    move |new| {
-        let (pool, role) = (Arc::clone(&pool), format!("p{}", new.index));
-        let body = move |setup: Setup| new.run(&setup.finish(|hook| pool.contain(hook)));
+    move |thread| {
+        let (pool, role) = (Arc::clone(&pool), format!("p{}", thread.index));
+        let body = move |setup: Setup| thread.run(&setup.finish(|hook| pool.contain(hook)));
         spawner.spawn(&role, body).map(Some)
     }
 }

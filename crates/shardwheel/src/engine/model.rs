@@ -133,8 +133,8 @@ impl Rig {
 
     /// Runs the supervisor, which starts the pool's thread through `spawn`.
     pub fn supervise(&self, mut spawn: impl FnMut(Box<dyn FnOnce() + Send>)) {
-        let spawn = |new: PoolThread| {
-            spawn(Box::new(|| new.run(&SignalGate::default())));
+        let spawn = |thread: PoolThread| {
+            spawn(Box::new(|| thread.run(&SignalGate::default())));
             Ok(None)
         };
         Supervisor::new(&self.pool, 1).run(&SignalGate::default(), spawn, drop, |_| ());
@@ -153,12 +153,12 @@ impl Rig {
     /// Adds a pool thread, which is to call the result.
     pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
         let mut added = None;
-        let _ = Pool::add_thread(&self.pool, 0, &mut |new: PoolThread| {
-            added = Some(new);
+        let _ = Pool::add_thread(&self.pool, 0, &mut |thread: PoolThread| {
+            added = Some(thread);
             Ok(None)
         });
-        let new = added.expect("the pool has room");
-        || new.run(&SignalGate::default())
+        let thread = added.expect("the pool has room");
+        || thread.run(&SignalGate::default())
     }
 
     /// Makes the supervisor watch the workers, as it does pinned ones.

@@ -173,12 +173,12 @@ impl Pool {
         }
         // Made in order here, since `close` looks no further than the first that is missing.
         pool.slots.ensure(index);
-        let new = PoolThread {
+        let pool_thread = PoolThread {
             pool: Arc::clone(pool),
             index,
             queue,
         };
-        let (thread, cpu_clock) = (spawn(new)?, None);
+        let (thread, cpu_clock) = (spawn(pool_thread)?, None);
         pool.set_member(&mut roster, index, Some(Member { thread, cpu_clock }));
         Ok(true)
     }

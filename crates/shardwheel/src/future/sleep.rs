@@ -449,6 +449,7 @@ impl State {
 impl GiveUp for State {
     #[inline(always)]
     fn give_up(self) {
+        // As locals the fields stay in registers. `set_stage` would need the whole state in memory.
         let (set, entry, time, stage) = (self.set, self.entry, self.time, self.stage);
         let mut context = ThreadContext::enter(set.shared());
         if stage == Stage::Waiting && context.keeps_sleeps() {
@@ -457,8 +458,6 @@ impl GiveUp for State {
         context.stash(set);
         let ended = match entry {
             Some(entry) if context.may_keep(&entry) => {
-                // Unless it is taken over, the next drop will cancel it.
-                entry.prefetch();
                 context.kept_sleep.replace((entry, time)).map(|it| it.0)
             }
             entry => entry,

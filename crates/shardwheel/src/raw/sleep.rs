@@ -47,11 +47,6 @@ impl SleepRef {
         Status::of(&self.entry)
     }
 
-    #[inline]
-    pub(crate) fn prefetch(&self) {
-        self.entry.prefetch();
-    }
-
     /// Whether the sleep was armed with an equal waker.
     #[inline]
     pub(crate) fn will_wake(&self, waker: &Waker) -> bool {

@@ -141,9 +141,12 @@ impl Slab {
         capacity: u32,
         cutter: &mut Cutter,
     ) -> Option<LocalFreeList> {
-        // The fence pairs with `sweep`, so that the caller finds the phase that explains a refusal.
-        self.add_page(shared, capacity, cutter)
-            .or_else(|| (fence(Acquire), None).1)
+        let grown = self.add_page(shared, capacity, cutter);
+        if grown.is_none() {
+            // Pairs with `sweep`, so that the caller finds the phase that explains the refusal.
+            fence(Acquire);
+        }
+        grown
     }
 
     fn add_page(
