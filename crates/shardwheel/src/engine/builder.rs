@@ -49,7 +49,7 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             tick: Duration::from_millis(1),
-            wheel_size: 256,
+            wheel_size: 1024,
             shards: None,
             pinning: Pinning::Auto,
             max_pending: None,
@@ -71,7 +71,7 @@ impl Builder {
     }
 
     /// Slots per level of each wheel, rounded up to a power of two. From 2 to 65,536; the default
-    /// is 256. It changes only cost: any size holds any deadline.
+    /// is 1024. It changes only cost: any size holds any deadline.
     pub fn wheel_size(self, wheel_size: usize) -> Self {
         Self { wheel_size, ..self }
     }

@@ -583,10 +583,11 @@ impl Ref<Waking> {
         ManuallyDrop::new(unsafe { self.payload().take() })
     }
 
-    /// Starts loading what the waker points to.
+    /// Starts loading what the waker points to: a task's header, and the start of its future.
     #[inline]
     pub(in crate::raw) fn prefetch_task(&self) {
-        os::prefetch(self.waker().data());
+        let task = self.waker().data().cast::<u8>();
+        (0..4).for_each(|line| os::prefetch(task.wrapping_add(64 * line)));
     }
 
     /// Lends the waker to `wake`. If the sleep was dropped or swept meanwhile, returns the waker
