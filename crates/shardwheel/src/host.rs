@@ -238,7 +238,8 @@ impl Hosted {
             match (alarm, alarms.alarm) {
                 (Alarm::Stopped, _) => return alarm,
                 (Alarm::Rung, Some(tick)) => {
-                    let is_new = clock.ticks.start(tick).0 as i64 > self.port.state().passed();
+                    let is_new =
+                        clock.ticks.start(tick).0 as i64 > self.timer.shared.passed(0).get();
                     idle_rounds += u32::from(!is_new || tick > began);
                     self.turn(tick, &mut alarms.fired);
                 }

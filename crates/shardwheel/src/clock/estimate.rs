@@ -67,7 +67,7 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
     /// the last precise reading. That is enough to tell that a timeout has not come, which spares
     /// most calls a precise reading.
     #[inline(always)]
-    pub(crate) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
+    pub(super) fn loose_bound(&mut self, cycles: impl FnOnce() -> u64) -> Option<Nanos> {
         self.extrapolate(cycles, u32::MAX)
     }
 

@@ -19,7 +19,7 @@ use crate::engine::global;
 use crate::error::ShutDown;
 use crate::metrics::Event;
 use crate::raw::{
-    GiveUp, Owner, Phase, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
+    GiveUp, Owner, Passed, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
 };
 use crate::sync::{Arc, MODEL};
 use crate::timer::Timer;
@@ -74,6 +74,8 @@ struct State {
     time: i64,
     /// How many nanoseconds after that the deadline is.
     postponed: u32,
+    /// The shard whose [`Passed`] it goes by.
+    shard: u16,
     stage: Stage,
 }
 
@@ -118,6 +120,7 @@ impl Sleep {
             entry: None,
             time,
             postponed: 0,
+            shard: 0,
             stage,
         }))
     }
@@ -156,8 +159,7 @@ impl Sleep {
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         let time = self.shared().clock.ticks.offset_of(deadline);
-        let passed = self.0.passed();
-        if !self.0.postpone(time, passed) {
+        if !self.0.postpone(time) {
             self.0.retime(time, None);
         }
     }
@@ -165,12 +167,9 @@ impl Sleep {
     /// As [`Self::reset`], to `delay` from now. It is the cheaper of the two.
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
-        let shared = self.shared();
-        let Nanos(time) = ThreadContext::enter(shared).time_after(delay);
-        let now = (time - Nanos::of(delay).0) as i64;
-        let time = time.min(NEVER.0) as i64;
-        let passed = self.0.passed_by(|| Some(now));
-        if !self.0.postpone(time, passed) {
+        let time = ThreadContext::enter(self.shared()).time_after(delay);
+        let time = time.min(NEVER).0 as i64;
+        if !self.0.postpone(time) {
             self.0.retime(time, Some(delay.is_zero()));
         }
     }
@@ -227,30 +226,19 @@ impl State {
         self.time + i64::from(self.postponed)
     }
 
-    /// No entry with a later deadline has fired. `i64::MAX` if that is unknown, or the set has stopped.
+    /// No entry with a later deadline has fired.
     #[inline(always)]
     fn passed(&self) -> i64 {
-        let now = || ThreadContext::enter(self.set.shared()).loose_bound();
-        self.passed_by(|| now().map(|it| it.0 as i64))
-    }
-
-    /// As [`Self::passed`], given an upper bound on the time.
-    #[inline(always)]
-    fn passed_by(&self, now: impl FnOnce() -> Option<i64>) -> i64 {
         let shared = self.set.shared();
-        match shared.port() {
-            _ if shared.is_forked() => i64::MAX,
-            Some(port) => port.passed(),
-            // A shutdown enters its phase before it wakes anyone, so the poll that follows sees it.
-            None if shared.has_reached(Phase::Closing) => i64::MAX,
-            None => now().unwrap_or(i64::MAX),
+        match shared.is_forked() {
+            true => Passed::STOPPED,
+            false => shared.passed(self.shard.into()).get(),
         }
     }
 
-    /// How far the set has got if it is a port. `None` if it has stopped.
     #[inline(always)]
     fn passed_if_running(&self) -> Option<i64> {
-        Some(self.passed_by(|| Some(i64::MIN))).filter(|&it| it != i64::MAX)
+        Some(self.passed()).filter(|&it| it != Passed::STOPPED)
     }
 
     /// Notes `deadline`, if the entry can stay as it is.
@@ -259,11 +247,11 @@ impl State {
     /// it comes only to a connection that has been quiet for the other three. A test that moves
     /// the clock could see it, so there the entry always moves, except under loom.
     #[inline(always)]
-    fn postpone(&mut self, deadline: i64, passed: i64) -> bool {
+    fn postpone(&mut self, deadline: i64) -> bool {
         let by = deadline - self.time;
         let may = self.stage == Stage::Waiting
             && u32::try_from(by).is_ok()
-            && passed < self.time - 4 * by
+            && self.passed() < self.time - 4 * by
             && (self.set.shared().clock.is_system() || MODEL);
         if may {
             self.postponed = by as u32;
@@ -275,11 +263,11 @@ impl State {
     fn has_fired(&self) -> bool {
         let shared = self.set.shared();
         let is_expired = || self.entry.as_ref().map(SleepRef::status) == Some(Status::Expired);
-        match shared.port().map(|port| (port.is_hosted(), port.passed())) {
-            Some((true, passed)) if passed != i64::MAX => self.deadline() <= passed,
+        match (self.kind(), self.passed_if_running()) {
+            ((_, true), Some(passed)) => self.deadline() <= passed,
             _ if self.postponed == 0 => is_expired(),
-            Some((_, passed)) => passed != i64::MAX && self.deadline() <= passed,
-            None => self.deadline() <= shared.clock.now().0 as i64 && is_expired(),
+            ((true, _), passed) => passed.is_some_and(|it| self.deadline() <= it),
+            _ => self.deadline() <= shared.clock.now().0 as i64 && is_expired(),
         }
     }
 
@@ -306,7 +294,7 @@ impl State {
         if let Some((entry, time)) = context.kept_sleep.take_if(is_ours) {
             let deadline = std::mem::replace(&mut self.time, time);
             (self.entry, self.stage) = (Some(entry), Stage::Waiting);
-            if self.postpone(deadline, self.passed_by(|| None)) {
+            if self.postpone(deadline) {
                 context.count(Event::SleepArmed);
                 context.ready_in_a_row = 0;
                 return Some(Poll::Pending);
@@ -387,6 +375,9 @@ impl State {
             .is_some_and(|it| it.rearm(context, tick))
         {
             self.entry = SleepRef::arm(context, waker, tick);
+            if let (Some(entry), None) = (&self.entry, context.shared().port()) {
+                self.shard = entry.shard() as u16;
+            }
         }
         let is_armed = self.entry.is_some();
         self.set_stage(context, if is_armed { stage } else { Stage::Fresh });
@@ -441,7 +432,8 @@ impl State {
         let mut context = ThreadContext::enter(shared);
         self.set_stage(&mut context, Stage::Fresh);
         drop(context);
-        (self.entry, self.set) = (None, ThreadContext::enter(other).set_ref());
+        (self.entry, self.shard) = (None, 0);
+        self.set = ThreadContext::enter(other).set_ref();
         (self.time, self.postponed) = (other.clock.ticks.offset_of(deadline), 0);
     }
 }

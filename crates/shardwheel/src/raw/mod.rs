@@ -65,6 +65,7 @@ pub(crate) use panic::{OnPanic, Panic, contain, discard};
 use permits::Permits;
 pub(crate) use port::{Adopted, PortRef, PortState, Runtime, Traits};
 pub(crate) use routes::Routes;
+pub(crate) use shard::Passed;
 pub(crate) use shard::driver::Driver;
 pub(crate) use shard::wakeup::{MAINTENANCE_PERIOD, Park};
 pub(crate) use shared::Shared;

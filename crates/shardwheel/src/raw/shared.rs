@@ -5,7 +5,7 @@ use crossbeam_utils::CachePadded;
 
 use super::entry::Home;
 use super::port::{PortState, Registry, Runtime};
-use super::shard::Shard;
+use super::shard::{Passed, Shard};
 use super::watch::Watch;
 use super::{OnPanic, Permits, Routes};
 use crate::clock::Clock;
@@ -28,11 +28,13 @@ pub(crate) struct PoolGauges {
 pub(crate) struct Shared {
     /// The process that the engine's threads are in: see [`os::fork::generation`].
     process: u64,
-    pub(crate) clock: Clock,
+    /// How far shutdown has got.
+    pub(super) phase: AtomicU32,
     /// A port's is its engine's.
     pub(super) limit: Option<std::sync::Arc<Permits>>,
     pub(super) port: Option<Box<PortState>>,
     pub(super) shards: Box<[Shard]>,
+    pub(crate) clock: Clock,
     pub(crate) routes: Routes,
     pub(super) wheel_size: usize,
     /// Private, so that other users of the crate neither delay it nor run on its threads.
@@ -41,8 +43,6 @@ pub(crate) struct Shared {
     pub(super) on_panic: Option<std::sync::Weak<OnPanic>>,
     /// Not zero, and different for every set of the process.
     pub(super) number: u64,
-    /// How far shutdown has got.
-    pub(super) phase: AtomicU32,
     // A port leaves these empty, and uses its engine's.
     pub(crate) counters: Counters,
     /// One for each shard.
@@ -173,6 +173,12 @@ impl Shared {
     pub(crate) fn start_workers(&self) -> Result<(), ShutDown> {
         let is_running = self.routes.is_open() || (!self.is_forked() && self.routes.start());
         is_running.then_some(()).ok_or_else(|| ShutDown::of(self))
+    }
+
+    /// How far `shard` has been run. A port's shards run together, and all go by the first one's.
+    #[inline]
+    pub(crate) fn passed(&self, shard: usize) -> &Passed {
+        &self.shards[shard].passed
     }
 
     pub(crate) fn shard_count(&self) -> usize {

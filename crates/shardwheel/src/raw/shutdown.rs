@@ -109,7 +109,7 @@ impl Harvest {
     /// # Safety
     /// As for `Slab::sweep`, for each of the set's slabs.
     pub(super) unsafe fn sweep(shared: &Arc<Shared>, kept: &[Kind]) -> Self {
-        shared.port().inspect(|port| port.stop());
+        shared.shards.iter().for_each(|it| it.passed.stop());
         let mut context = ThreadContext::enter(shared);
         let (mut tasks, mut sleeps, mut left) = (Vec::new(), Vec::new(), 0);
         let mut found = |swept| match swept {

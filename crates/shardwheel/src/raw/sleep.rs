@@ -47,6 +47,11 @@ impl SleepRef {
         Status::of(&self.entry)
     }
 
+    #[inline]
+    pub(crate) fn shard(&self) -> usize {
+        self.entry.shard()
+    }
+
     /// Whether the sleep was armed with an equal waker.
     #[inline]
     pub(crate) fn will_wake(&self, waker: &Waker) -> bool {

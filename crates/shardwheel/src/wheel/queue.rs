@@ -71,7 +71,7 @@ impl Arena {
     }
 
     /// Appends `key`, and returns its place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, queue: &mut Queue, tag: u32, key: u32) -> u32 {
         if queue.len == 0 {
             queue.head = self.allocate(tag) + FIRST_KEY;

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use shardwheel::{Engine, Sleep};
+use shardwheel::{Engine, Pinning, Sleep};
 
 use crate::support::*;
 
@@ -194,4 +194,24 @@ fn a_sleep_that_completed_before_shutdown_stays_complete_until_it_is_reset() {
     assert!(poll(&mut sleep).is_ready());
     sleep.reset_after(HOUR);
     assert_shut_down(&mut sleep);
+}
+
+#[test]
+fn a_sleep_completes_though_other_shards_have_fired_nothing() {
+    for quick_one in 0..2 {
+        let builder = Engine::builder().shards(2).pinning(Pinning::Off);
+        let (engine, waiter) = (builder.build().unwrap(), Waiter::new());
+        let arm = |_| {
+            let mut sleep = engine.timer().sleep(HOUR);
+            assert!(waiter.poll(&mut sleep).is_pending());
+            sleep
+        };
+        // Unpinned threads that live at the same time are dealt different shards.
+        let mut sleeps = [arm(0), in_parallel(1, arm).remove(0)];
+        assert!(engine.timer().stats().shards.iter().all(|it| it.pages != 0));
+        sleeps[quick_one].reset_after(ms(1));
+        waiter.wakes.wait_for(1);
+        assert!(waiter.poll(&mut sleeps[quick_one]).is_ready());
+        assert!(waiter.poll(&mut sleeps[1 - quick_one]).is_pending());
+    }
 }

@@ -16,7 +16,6 @@ pub(crate) use set_ref::SetRef;
 
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
-use super::port::PortState;
 use super::routes::Route;
 use super::{Permits, Phase, Shared, SleepRef};
 use crate::clock::{Estimate, Nanos, Tick};
@@ -151,12 +150,6 @@ impl ThreadContext {
     pub(crate) fn has_come(&mut self, at: Nanos) -> bool {
         self.shared.clock.has_come(at, &mut self.estimate)
     }
-
-    /// A time that is not before now, and may be well after it, if one cheap reading gives one.
-    #[inline(always)]
-    pub(crate) fn loose_bound(&mut self) -> Option<Nanos> {
-        self.estimate.loose_bound(crate::os::cycles)
-    }
 }
 
 /// Counting, and the limit on pending tasks.
@@ -237,7 +230,7 @@ impl ThreadContext {
         }
         let is_task = P::KIND != Kind::Waker;
         let has_passed =
-            |port: &PortState| self.shared.clock.ticks.start(tick).0 as i64 <= port.passed();
+            |_| self.shared.clock.ticks.start(tick).0 as i64 <= self.shared.passed(0).get();
         let entry = if is_task && self.shared.port().is_some_and(has_passed) {
             self.take_unlinked(tick)
         } else {
@@ -282,7 +275,7 @@ impl ThreadContext {
     }
 
     /// The shard for a new entry, after any pause that a task for the given tick is to take.
-    #[inline]
+    #[inline(always)]
     fn shard_for(&mut self, may_pause_for: Option<Tick>) -> usize {
         let shard = self.home_shard();
         if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {

@@ -24,8 +24,7 @@ pub(crate) use runner::PortRef;
 
 use super::shard::wakeup::Urgency;
 use super::{Phase, Shared, contain, discard};
-use crate::clock::Nanos;
-use crate::sync::{Acquire, Arc, AtomicU64, Gauge, Mutex, Relaxed, Release, RwLock, SeqCst, fence};
+use crate::sync::{Arc, Gauge, Mutex, Relaxed, RwLock, SeqCst, fence};
 
 /// What a port asks of the async runtime that hosts it, from inside a caller's call.
 pub(crate) trait Runtime: Send + Sync {
@@ -49,8 +48,6 @@ pub(crate) struct Traits {
 }
 
 pub(crate) struct PortState {
-    /// See [`Self::passed`]. It is offset by one, so that zero means that no tick has been run.
-    passed: CachePadded<AtomicU64>,
     pub(crate) traits: Traits,
     pub(super) engine: Arc<Shared>,
     /// Its name in a `TimerId`.
@@ -79,23 +76,6 @@ fn this_thread() -> u64 {
 }
 
 impl PortState {
-    /// The start of the last tick that the owner has begun to run: no timer for a later time has
-    /// fired. It is `i64::MAX` once the port has stopped, since then any may have been ended.
-    #[inline]
-    pub(crate) fn passed(&self) -> i64 {
-        // Pairs with `pass`, to order the loop's look at its sockets before a timeout.
-        (self.passed.load(Acquire) as i64).wrapping_sub(1)
-    }
-
-    fn pass(&self, time: Nanos) {
-        self.passed.fetch_max(time.0 + 1, Release);
-    }
-
-    /// Sends every sleep's next poll to its entry. It comes before any of them is woken.
-    pub(super) fn stop(&self) {
-        self.pass(Nanos(i64::MAX as u64));
-    }
-
     #[inline]
     pub(crate) fn is_hosted(&self) -> bool {
         self.traits.runtime.is_some()

@@ -19,7 +19,7 @@ use crate::raw::shard::driver::{Driver, EXPIRY_STEP, MAIL_STEP};
 use crate::raw::shard::wakeup::{Park, ParkPlanner, Urgency};
 use crate::raw::shutdown::{self, Harvest};
 use crate::raw::{DueTask, Fired, Panic, Phase, Shared};
-use crate::sync::{Arc, AtomicU64, Mutex, Relaxed, RwLock, SeqCst, fence, lock};
+use crate::sync::{Arc, Mutex, Relaxed, RwLock, SeqCst, fence, lock};
 
 /// The most steps of cascading and of maintenance that one plan does for a shard.
 const CHORES: usize = 16;
@@ -41,8 +41,6 @@ impl PortRef {
     pub(crate) fn open(engine: &Arc<Shared>, clock: Clock, shards: usize, traits: Traits) -> Self {
         let make = |number| {
             let state = PortState {
-                // A runtime's ticks count from one that it has reached.
-                passed: AtomicU64::new(traits.runtime.is_some().into()).into(),
                 traits,
                 engine: Arc::clone(engine),
                 number,
@@ -56,6 +54,10 @@ impl PortRef {
             };
             let (shared, drivers) = Driver::for_each_shard(Shared::for_port(state, clock, shards));
             let port = Self(shared);
+            if port.state().is_hosted() {
+                // A runtime's ticks count from one that it has reached.
+                port.0.passed(0).advance(Nanos::ZERO);
+            }
             *lock(&port.state().shards) = Some(Shards {
                 drivers,
                 planner: ParkPlanner::default(),
@@ -146,7 +148,7 @@ impl PortRef {
                     shards.planner.had_mail(time);
                 }
             }
-            state.pass(time);
+            self.0.passed(0).advance(time);
         });
     }
 

@@ -11,7 +11,7 @@ use super::reclaim::Reclaimer;
 use super::wakeup::{MAINTENANCE_PERIOD, Park, ParkPlanner};
 use super::{INBOX_BATCH, Shard};
 use crate::clock::{Nanos, Tick};
-use crate::raw::entry::{Action, Linked, Queued, Ref, Released, Source, Spare};
+use crate::raw::entry::{Action, Queued, Ref, Released, Source, Spare};
 use crate::raw::{Fired, Shared};
 use crate::sync::{Arc, Relaxed};
 use crate::wheel::{CASCADE_STEP, SlotId};
@@ -37,7 +37,6 @@ pub(crate) struct Driver {
     published: u64,
     // Scratch space, kept to save allocating it.
     queued: Vec<Ref<Queued>>,
-    linked: Vec<Ref<Linked>>,
     spares: Vec<Ref<Spare>>,
 }
 
@@ -58,7 +57,6 @@ impl Driver {
             is_trimming: false,
             published: 0,
             queued: Vec::new(),
-            linked: Vec::new(),
             spares: Vec::new(),
         };
         let drivers = (0..shared.shards.len()).map(driver).collect();
@@ -103,43 +101,26 @@ impl Driver {
     /// Files an entry by its present deadline, or unlinks it if its timer has ended.
     #[inline(always)]
     fn file(&mut self, entry: Ref<Queued>) {
-        // SAFETY: only this driver links an entry of its shard. And none is out of the wheel in
-        // `self.linked`, which is empty between calls.
+        // SAFETY: only this driver links an entry of its shard, and between calls each that it has
+        // linked is in the wheel.
         let action = entry.review(self.wheel.cursor(), |key, place| unsafe {
             self.wheel.remove(key, place)
         });
         self.refile(action);
     }
 
-    /// Carries out a review that could not fire its entry. True if that is due all the same.
+    /// Carries out a review that could not fire its entry.
     #[inline(always)]
-    fn refile(&mut self, action: Action) -> bool {
+    fn refile(&mut self, action: Action) {
         match action {
-            Action::File(entry, tick) => {
-                self.wheel.insert(entry, tick);
-                return tick <= self.wheel.cursor();
-            }
-            Action::Leave(released) => self.shared.dispose(released),
-            Action::Dispatch(_) | Action::Wake(_) => unreachable!("only `expire` fires timers"),
+            Action::File(entry, tick) => self.wheel.insert(entry, tick),
+            action => leave(&self.shared, action),
         }
-        false
     }
 
     /// Files again up to `most` of a slot's entries. True if one of them is due.
     fn refile_slot(&mut self, slot: SlotId, most: u32) -> bool {
-        let (mut linked, cursor) = (mem::take(&mut self.linked), self.wheel.cursor());
-        let (mut left, mut is_due) = (most, false);
-        loop {
-            self.wheel.pop_group(slot, left, &mut linked);
-            if linked.is_empty() {
-                self.linked = linked;
-                return is_due;
-            }
-            left -= linked.len() as u32;
-            for entry in linked.drain(..) {
-                is_due |= self.refile(entry.review(Source::Early, cursor));
-            }
-        }
+        self.wheel.review((slot, most), Source::Early, leave).1
     }
 
     /// Moves some entries down a level ahead of need. False if none should move yet.
@@ -157,22 +138,17 @@ impl Driver {
     /// one of the `budget`.
     pub(crate) fn expire(&mut self, until: Tick, budget: &mut u32, fired: &mut Fired) {
         while let Some(slot) = (*budget != 0).then(|| self.wheel.advance(until)).flatten() {
-            let (shared, cursor, before) = (&self.shared, self.wheel.cursor(), fired.len());
-            loop {
-                self.wheel.pop_group(slot, *budget, &mut self.linked);
-                if self.linked.is_empty() {
-                    break;
-                }
-                *budget -= self.linked.len() as u32;
-                for entry in self.linked.drain(..) {
-                    match entry.review(Source::Due, cursor) {
-                        Action::File(entry, tick) => self.wheel.insert(entry, tick),
-                        Action::Dispatch(job) => fired.add_job(job),
-                        Action::Wake(waking) => fired.add_wake(waking),
-                        Action::Leave(released) => shared.dispose(released),
-                    }
-                }
+            let (cursor, before) = (self.wheel.cursor(), fired.len());
+            if self.shared.port().is_none() {
+                (self.shard().passed).advance(self.shared.clock.ticks.start(cursor));
             }
+            let fire = |shared: &Shared, action| match action {
+                Action::Dispatch(job) => fired.add_job(job),
+                Action::Wake(waking) => fired.add_wake(waking),
+                action => leave(shared, action),
+            };
+            *budget -= self.wheel.review((slot, *budget), Source::Due, fire).0;
+            let shared = &self.shared;
             (shared.lateness(self.index)).dispatched(&shared.clock, cursor, fired.len() - before);
         }
     }
@@ -197,7 +173,7 @@ impl Driver {
                 action => pending.push(action),
             });
         self.wheel.rewind(cursor);
-        pending.into_iter().for_each(|it| _ = self.refile(it));
+        pending.into_iter().for_each(|it| self.refile(it));
     }
 
     /// The tick that the wheel has got to.
@@ -265,6 +241,14 @@ impl Driver {
         assert_eq!(self.len(), 0, "every entry is dead");
         self.publish();
     }
+}
+
+#[inline(always)]
+fn leave(shared: &Shared, action: Action) {
+    let Action::Leave(released) = action else {
+        unreachable!("only `expire` fires timers");
+    };
+    shared.dispose(released);
 }
 
 /// How a worker runs its shard.

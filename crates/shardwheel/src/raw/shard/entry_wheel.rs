@@ -1,10 +1,12 @@
 //! A shard's wheel: the safe `Levels`, holding entries by their keys.
 
+use arrayvec::ArrayVec;
+
 use super::PREFETCH_GROUP;
 use crate::clock::Tick;
 use crate::raw::Shared;
 use crate::raw::alloc::slab::Slab;
-use crate::raw::entry::{EntryKey, Linked, MAX_OFFSET, Ref};
+use crate::raw::entry::{Action, EntryKey, Linked, MAX_OFFSET, Ref, Source};
 use crate::sync::Arc;
 use crate::wheel::{Levels, SlotId};
 
@@ -75,23 +77,48 @@ impl EntryWheel {
         }
     }
 
-    /// Moves up to `most` of a slot's first entries to `entries`, and starts loading them.
-    #[inline]
-    pub(super) fn pop_group(&mut self, slot: SlotId, most: u32, entries: &mut Vec<Ref<Linked>>) {
+    /// Reviews up to `most` of a slot's first entries, files again those that are to be, and gives
+    /// `each` the rest. Returns how many it reviewed, and whether it filed one that is due.
+    #[inline(always)]
+    pub(super) fn review(
+        &mut self,
+        (slot, most): (SlotId, u32),
+        source: Source,
+        mut each: impl FnMut(&Shared, Action),
+    ) -> (u32, bool) {
+        let (cursor, mut done, mut is_due) = (self.cursor(), 0, false);
         let mut keys = [0; PREFETCH_GROUP];
-        let keys = self
-            .levels
-            .pop_many(slot, &mut keys[..PREFETCH_GROUP.min(most as usize)]);
-        self.redeem_all(keys.iter().copied(), entries);
+        loop {
+            let room = &mut keys[..PREFETCH_GROUP.min((most - done) as usize)];
+            let keys = self.levels.pop_many(slot, room);
+            if keys.is_empty() {
+                return (done, is_due);
+            }
+            done += keys.len() as u32;
+            for (entry, &key) in self.redeem_all(keys).drain(..).zip(keys) {
+                match entry.review(source, cursor) {
+                    // Asking the entry for its key would be a second cache miss.
+                    Action::File(entry, tick) => {
+                        entry.set_place(self.levels.insert(key, tick.0));
+                        is_due |= tick <= cursor;
+                    }
+                    action => each(&self.shared, action),
+                }
+            }
+        }
     }
 
-    /// Adds to `entries` those of `keys`, which have just been taken out of the levels.
-    #[inline]
-    fn redeem_all(&self, keys: impl Iterator<Item = u32>, entries: &mut Vec<Ref<Linked>>) {
+    /// Starts loading the entries of `keys`, which have just been taken out of the levels.
+    #[inline(always)]
+    fn redeem_all(&self, keys: &[u32]) -> ArrayVec<Ref<Linked>, PREFETCH_GROUP> {
         let slab = self.slab();
         // SAFETY: `insert` gave up a reference for each key, and the levels give each back once.
-        entries.extend(keys.map(|key| unsafe { slab.redeem(EntryKey(key)) }));
+        let entries = keys
+            .iter()
+            .map(|&key| unsafe { slab.redeem(EntryKey(key)) });
+        let entries = ArrayVec::from_iter(entries);
         entries.iter().for_each(Ref::prefetch);
+        entries
     }
 
     /// Empties the wheel into `each`, page by page. In the wheel's own order, each of millions of
@@ -106,12 +133,12 @@ impl EntryWheel {
                 pages[page][offset / 64] |= 1 << (offset % 64);
             }
         }
-        let mut entries = Vec::new();
         // A key is its page followed by its offset, so these are the bits of all keys in order.
         for (index, &word) in pages.as_flattened().iter().enumerate() {
             let bits = (0..64).filter(|bit| word >> bit & 1 != 0);
-            self.redeem_all(bits.map(|bit| index as u32 * 64 + bit), &mut entries);
-            entries.drain(..).for_each(&mut each);
+            let keys = ArrayVec::<_, 64>::from_iter(bits.map(|bit| index as u32 * 64 + bit));
+            let groups = keys.chunks(PREFETCH_GROUP).map(|it| self.redeem_all(it));
+            groups.flatten().for_each(&mut each);
         }
     }
 }

@@ -7,7 +7,7 @@
 //! Half of the word is the top key, and the other half counts the entries.
 
 use crate::raw::alloc::slab::Slab;
-use crate::raw::entry::{EntryKey, Home, Queued, Ref};
+use crate::raw::entry::{EntryKey, Home, Page, Queued, Ref};
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
 
 /// No page has the last index, so no entry has this key.
@@ -104,12 +104,22 @@ impl Mail {
     #[inline]
     pub(in crate::raw) fn take(&mut self, slab: &Slab, most: u32, entries: &mut Vec<Ref<Queued>>) {
         assert!(slab.home == self.home);
+        // Each entry's address waits on the one before, so finding a page is worth sparing.
+        let mut last: Option<(u32, Page)> = None;
         for _ in 0..most {
             if self.is_empty() {
                 break;
             }
-            // SAFETY: `push` gave up a reference of this slab for each key in the chain.
-            let entry: Ref<Queued> = unsafe { slab.redeem(self.first) };
+            let key = self.first;
+            // SAFETY: `push` gave up a reference of this slab for each key in the chain, which has
+            // kept its page in the slot that the key names.
+            let entry: Ref<Queued> = unsafe {
+                match last.filter(|&(index, _)| index == key.page()) {
+                    Some((_, page)) => Ref::from_raw(page.entry(key.offset())),
+                    None => slab.redeem(key),
+                }
+            };
+            last = Some((key.page(), entry.page()));
             (self.first, self.len) = (entry.next(), self.len - 1);
             entries.push(entry);
         }

@@ -1,0 +1,31 @@
+//! How far a shard's runner has got, which tells a sleep that it is pending with no clock reading
+//! and no look at its entry.
+
+use crate::clock::Nanos;
+use crate::sync::{Acquire, AtomicU64, Release};
+
+/// It is offset by one, so that zero means that no tick has been run.
+#[derive(Default)]
+pub(crate) struct Passed(AtomicU64);
+
+impl Passed {
+    /// What it reads once the set has stopped, since then any timer may have been ended.
+    pub(crate) const STOPPED: i64 = i64::MAX;
+
+    /// The start of the last tick that the runner has begun. No timer for a later time has fired.
+    #[inline]
+    pub(crate) fn get(&self) -> i64 {
+        // Pairs with `advance`, to order a port's look at its sockets before a timeout.
+        (self.0.load(Acquire) as i64).wrapping_sub(1)
+    }
+
+    /// This comes before any wake for that time, so the poll that follows the wake sees it.
+    pub(in crate::raw) fn advance(&self, time: Nanos) {
+        // Loom cannot tell its release from that of the fence in `Wakeup::begin_pass`, just before.
+        self.0.fetch_max(time.0 + 1, Release);
+    }
+
+    pub(in crate::raw) fn stop(&self) {
+        self.advance(Nanos(Self::STOPPED as u64));
+    }
+}
