@@ -24,7 +24,7 @@ use crate::clock::{Clock, Nanos, Tick, Ticks};
 use crate::engine::global_without_threads;
 use crate::future::Sleep;
 use crate::raw::{self, DueTask, Fired, Phase, PortRef, Runtime, Shared, Traits};
-use crate::sync::{self, AcqRel, AtomicU32, Mutex, Relaxed, lock};
+use crate::sync::{self, Acquire, AtomicU32, Mutex, Relaxed, Release, fence, lock};
 use crate::timer::Timer;
 
 const BUSY: u32 = 1;
@@ -208,16 +208,19 @@ impl fmt::Debug for HostedPort {
 impl Hosted {
     /// Makes sure that a round begins after this call does.
     fn poke(self: &Arc<Self>, news: u32) {
-        // Each change of the flags passes on the news, and the state that the last round left.
+        // Releases the news to the round that clears `AGAIN`.
         if self.timer.shared.is_forked()
-            || self.flags.fetch_or(BUSY | AGAIN | news, AcqRel) & BUSY != 0
+            || self.flags.fetch_or(BUSY | AGAIN | news, Release) & BUSY != 0
         {
             return;
         }
+        // Loom cannot see this pair, which only makes sure that the last round's lock is free.
+        fence(Acquire);
         // A host that panics can be trusted with no more alarms.
         while catch_unwind(AssertUnwindSafe(|| self.run())).map_err(raw::discard) == Ok(Alarm::Set)
         {
-            if self.flags.compare_exchange(BUSY, 0, AcqRel, Relaxed) == Ok(BUSY) {
+            // Loom cannot see this: it pairs with the fence above.
+            if self.flags.compare_exchange(BUSY, 0, Release, Relaxed) == Ok(BUSY) {
                 return;
             }
         }
@@ -245,7 +248,8 @@ impl Hosted {
                 }
                 _ => {}
             }
-            let is_stopping = self.flags.fetch_and(!AGAIN, AcqRel) & STOP != 0;
+            // Loom cannot tell this acquire from that of the fence with which `plan` begins.
+            let is_stopping = self.flags.fetch_and(!AGAIN, Acquire) & STOP != 0;
             let Some(park) = (!is_stopping).then(|| self.port.plan()).flatten() else {
                 return Alarm::Stopped;
             };

@@ -211,6 +211,7 @@ impl Pool {
     /// Wakes every thread, to find that the engine has been swept.
     pub(crate) fn close(&self) {
         // Either a thread that is about to park sees the sweep, or this sees its `prepare_park`.
+        // Loom cannot tell it from the fence with which the sweep has just alerted the workers.
         fence(SeqCst);
         self.slots.iter().for_each(|slot| slot.parker.unpark());
         self.shared.watch.parker.unpark();
