@@ -2,7 +2,8 @@
 """Weakens each ordering and fence in turn, and checks that some model then fails.
 
 An ordering that no model needs, or that no model reaches, must say why in a comment just above it that
-starts "Loom cannot". Usage, from the repository's root:
+starts "Loom cannot". "Loom cannot see the acquire", or "the release", excuses only that half.
+Usage, from the repository's root:
 
     loom-tests/weaken.py [part of a path:line]...
 
@@ -28,7 +29,7 @@ CATCHERS = Path("loom-tests/catchers.txt")
 UNMODELLED = {SOURCE / "sync" / f"{name}.rs" for name in ("mod", "thorough", "weaken", "per_process")}
 ORDERING = re.compile(r"\b(Acquire|Release|AcqRel|SeqCst)\b|(?<=fence_after_rmw\()")
 NOT_CODE = re.compile(r"^ *use [^;]*;|//.*", re.MULTILINE)
-EXCUSE = "Loom cannot"
+EXCUSE = re.compile(r"Loom cannot(?: see the (acquire|release))?")
 
 
 class Site(NamedTuple):
@@ -51,7 +52,8 @@ class Site(NamedTuple):
         """An excuse covers only the first call after it."""
         earlier = [call.line for call in calls(self.path) if call.line < self.line]
         start = max([self.line - 4, 0, *earlier])
-        return any(EXCUSE in text for text in lines(self.path)[start : self.line])
+        excuse = EXCUSE.search(" ".join(lines(self.path)[start : self.line]))
+        return excuse is not None and self.column_and_part.endswith(excuse[1] or "")
 
 
 class Survey(NamedTuple):

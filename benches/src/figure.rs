@@ -23,8 +23,8 @@ impl Figure {
         })
     }
 
-    /// Whether the two interquartile ranges are apart, with this one lower. Chance parts two sets
-    /// of seven runs of the same program 3 times in 100, and larger sets more seldom.
+    /// Whether the two interquartile ranges are apart, with this one lower. Two sets of seven runs
+    /// of one program are this far apart by chance 3 times in 100, and larger sets more seldom.
     pub fn is_clearly_below(self, other: Figure) -> bool {
         self.high < other.low
     }

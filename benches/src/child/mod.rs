@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::catalog::{Kind, Subject, Workload};
 use crate::job::{Job, Reply};
-use crate::timers::{self, Closures, Idle, NoTimer, Sleeper, Sleeps, Timeouts, Timers};
+use crate::timers::{self, Closures, IdleTimeouts, NoTimer, Sleeper, Sleeps, Timeouts, Timers};
 use crew::Crew;
 use programs::{heartbeats, on_compio, paced, requests, rpc, server};
 
@@ -62,7 +62,9 @@ fn measure(job: &Job, runtime: &Runtime) -> Result<Reply> {
             heartbeats::of_closures(job, runtime)
         }
         (Subject::Closures, _) => on_timers(job, runtime, move |_| Closures(global())),
-        (Subject::Sleep, Workload::Touch) => on_sleeps(job, runtime, move || Idle(global())),
+        (Subject::Sleep, Workload::Touch) => {
+            on_sleeps(job, runtime, move || IdleTimeouts(global()))
+        }
         (Subject::Sleep, _) => on_futures(job, runtime, global()),
         (Subject::ShardwheelTokio, _) => on_futures(job, runtime, timers::ShardwheelTokio),
         (Subject::Tokio, _) => on_futures(job, runtime, timers::Tokio),

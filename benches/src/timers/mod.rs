@@ -20,7 +20,7 @@ pub use no_timer::NoTimer;
 pub use on_tokio::{ShardwheelTokio, Tokio};
 pub use peers::{AsyncIo, pingora};
 pub use probe::{PlanClock, Probe};
-pub use sleeps::{Idle, Sleeper, Sleeps};
+pub use sleeps::{IdleTimeouts, Sleeper, Sleeps};
 pub use slots::{Slot, Slots};
 pub use timeouts::Timeouts;
 

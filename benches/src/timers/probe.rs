@@ -26,6 +26,7 @@ impl PlanClock {
         *ZERO.get().expect("the clock has started") + Duration::from_nanos(at as u64)
     }
 
+    /// The plan's time, or -1 at any time before its zero.
     #[inline]
     pub fn now() -> i64 {
         let zero = *ZERO.get().expect("the clock has started");

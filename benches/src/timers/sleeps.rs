@@ -99,9 +99,9 @@ impl Sleeper for shardwheel::Timer {
 
 /// shardwheel's `IdleTimeout`.
 #[derive(Clone, Debug)]
-pub struct Idle(pub shardwheel::Timer);
+pub struct IdleTimeouts(pub shardwheel::Timer);
 
-impl Sleeper for Idle {
+impl Sleeper for IdleTimeouts {
     type Sleep = shardwheel::IdleTimeout;
 
     #[inline]

@@ -85,9 +85,9 @@ impl Collector for EngineStats {
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
         };
         let tasks = ConstGauge::new(shardwheel::global().pending() as i64);
-        add("shardwheel_tasks_pending", "Tasks scheduled.", &tasks)?;
+        add("shardwheel_tasks_pending", "Tasks pending.", &tasks)?;
         let sleeps = ConstGauge::new(stats.sleeps_pending as i64);
-        add("shardwheel_sleeps_pending", "Sleeps armed.", &sleeps)?;
+        add("shardwheel_sleeps_pending", "Sleeps pending.", &sleeps)?;
         let fired = ConstCounter::new(stats.sleeps_fired);
         add("shardwheel_sleeps_fired", "Sleeps woken.", &fired)
     }

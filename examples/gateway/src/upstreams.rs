@@ -77,7 +77,8 @@ impl Upstreams {
 
     /// Sends a request to the next healthy upstream, and to those after it while that is safe.
     pub async fn send(&self, head: &Parts, body: &Bytes) -> Result<Response, Failure> {
-        // A request counts its own turns, so that others cannot make it try the same one again.
+        // Retries step on from this request's own turn, so that concurrent requests cannot send it
+        // back to the upstream that has just failed.
         let mut turn = self.turn.fetch_add(1, Relaxed);
         let attempt = || {
             turn = turn.wrapping_add(1);

@@ -93,7 +93,7 @@ fn a_first_poll_races_the_drop() {
 /// The owner's waker may own the port's timer, so keeping it could leak them both.
 #[test]
 fn waking_the_owner_races_the_drop() {
-    check(2, &[()], || {
+    check(3, &[()], || {
         let (world, crank, mut port, handle, _) = with_task();
         let wakes = Arc::<Wakes>::default();
         let _ = port.next_due(&Waker::from(Arc::clone(&wakes)));

@@ -1,6 +1,7 @@
 //! Shutdown, against every way in which a timer can begin or end.
 
 use shardwheel::model::Crank;
+use shardwheel::{ScheduleError, ScheduleErrorKind};
 
 use crate::support::{Probe, World, check, ms, spawn};
 
@@ -14,7 +15,9 @@ fn schedule_against_shutdown(
     let task = probe.task();
     let producer = world.spawn(|world| {
         prepare();
-        world.timer.schedule(ms(5), task).ok()
+        let scheduled = world.timer.schedule(ms(5), task);
+        let is_shut_down = |error: ScheduleError<_>| error.kind() == ScheduleErrorKind::ShutDown;
+        scheduled.map_err(|it| assert!(is_shut_down(it))).ok()
     });
     let (unfired, pages) = world.sweep();
     crank.close();
@@ -30,11 +33,12 @@ fn schedule_against_shutdown(
     accepted
 }
 
+/// There is a limit, which the refusal must not blame.
 #[test]
 fn scheduling_on_a_new_page_races_shutdown() {
     check(2, &[false, true], || {
-        let (world, crank) = World::new();
-        schedule_against_shutdown(&world, crank, || {})
+        let (world, mut cranks) = World::with(1, Some(8));
+        schedule_against_shutdown(&world, cranks.remove(0), || {})
     });
 }
 

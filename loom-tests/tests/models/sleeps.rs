@@ -43,6 +43,23 @@ fn a_poll_races_firing() {
     });
 }
 
+/// The first shard never runs, so the sleep must go by how far its own has got.
+#[test]
+fn a_poll_races_firing_on_the_second_shard() {
+    check(2, &[false, true], || {
+        let ((world, [first, mut crank]), task) = (World::with_pool(1..=1), Task::new());
+        let (mut sleep, owner) = (world.timer.sleep(ms(10)), Arc::clone(&task));
+        let arm = world.spawn(move |_| owner.poll(&mut sleep).is_pending().then_some(sleep));
+        let mut sleep = arm.join().unwrap();
+        world.pump(&mut crank, 0);
+        let (crank, ready) = against_firing(&world, crank, || task.poll(&mut sleep).is_ready());
+        assert!(task.wakes() == 1 && task.poll(&mut sleep).is_ready());
+        drop(sleep);
+        world.finish([first, crank]);
+        ready
+    });
+}
+
 #[test]
 fn a_change_of_waker_races_firing() {
     check(3, &[false, true], || {

@@ -1,6 +1,7 @@
 //! How many pool threads may work at once. It is given the time and the counts, and reads nothing.
 //!
-//! The limit changes only while tasks are kept waiting, and by two rules.
+//! After a second of keeping up, the limit falls back towards what is in use. While tasks wait, it
+//! is at least the number of queues that are behind, up to the cores, and moves by two rules.
 //!
 //! - **When nothing completes**, it rises by two for each thread that has newly blocked, so a crowd
 //!   of blocking tasks is met in a few doublings. Threads that compute are joined by more up to the
@@ -83,9 +84,9 @@ struct Window {
     cpu: Duration,
 }
 
-/// The limit before the one on trial, and the tasks a second that it gave.
+/// A limit, and the tasks a second that it gave.
 #[derive(Clone, Copy)]
-struct Baseline {
+struct Measurement {
     limit: usize,
     rate: f64,
 }
@@ -95,9 +96,10 @@ struct Baseline {
 #[derive(Default)]
 struct Climb {
     window: Window,
-    trial: Option<Baseline>,
+    /// The limit before the one on trial.
+    trial: Option<Measurement>,
     descending: bool,
-    /// How many threads the last stall added, if no window has ended since.
+    /// How many threads a stall or the floor last added, if no window has ended since.
     last_rise: usize,
     /// How many more windows pass before the next trial, and how many did after the last failure.
     hold: u32,
@@ -226,7 +228,7 @@ impl Policy {
         let window = mem::take(&mut climb.window);
         climb.last_rise = 0;
         let seconds = window.length.as_secs_f64();
-        let present = Baseline {
+        let present = Measurement {
             limit: self.limit,
             rate: window.completed as f64 / seconds,
         };
@@ -269,7 +271,7 @@ impl Policy {
 }
 
 impl Climb {
-    /// Takes in that a stall has raised the limit by `more`, to `limit`.
+    /// Takes in that a stall or the floor has raised the limit by `more`, to `limit`.
     fn interrupt(&mut self, more: usize, limit: usize) {
         (self.window, self.last_rise) = (Window::default(), more);
         match &mut self.trial {
@@ -288,7 +290,7 @@ impl Climb {
     }
 }
 
-impl Baseline {
+impl Measurement {
     fn is_worth_more_than(self, fewer: Self) -> bool {
         let growth = self.limit as f64 / fewer.limit as f64 - 1.0;
         self.rate >= fewer.rate * (1.0 + WORTHWHILE * growth)

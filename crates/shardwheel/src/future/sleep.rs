@@ -158,8 +158,14 @@ impl Sleep {
     /// pending, and as with any future must poll it to be woken again.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        let time = self.shared().clock.ticks.offset_of(deadline);
-        if !self.0.postpone(time) {
+        let shared = self.shared();
+        let time = shared.clock.ticks.offset_of(deadline);
+        // A port's sleeps wait for its next turn whatever the clock says.
+        let now = match shared.port() {
+            Some(_) => Nanos::ZERO,
+            None => ThreadContext::enter(shared).upper_bound(),
+        };
+        if !self.0.postpone(time, now) {
             self.0.retime(time, None);
         }
     }
@@ -168,8 +174,8 @@ impl Sleep {
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
         let time = ThreadContext::enter(self.shared()).time_after(delay);
-        let time = time.min(NEVER).0 as i64;
-        if !self.0.postpone(time) {
+        let (now, time) = (time.since(Nanos::of(delay)), time.min(NEVER).0 as i64);
+        if !self.0.postpone(time, now) {
             self.0.retime(time, Some(delay.is_zero()));
         }
     }
@@ -241,17 +247,17 @@ impl State {
         Some(self.passed()).filter(|&it| it != Passed::STOPPED)
     }
 
-    /// Notes `deadline`, if the entry can stay as it is.
+    /// Notes `deadline`, if the entry can stay as it is. `now` may be zero on a port.
     ///
     /// A needless wake costs as much as tens of resets save. With a limit of a quarter of the wait,
     /// it comes only to a connection that has been quiet for the other three. A test that moves
     /// the clock could see it, so there the entry always moves, except under loom.
     #[inline(always)]
-    fn postpone(&mut self, deadline: i64) -> bool {
+    fn postpone(&mut self, deadline: i64, now: Nanos) -> bool {
         let by = deadline - self.time;
         let may = self.stage == Stage::Waiting
             && u32::try_from(by).is_ok()
-            && self.passed() < self.time - 4 * by
+            && self.passed().max(now.0 as i64) < self.time - 4 * by
             && (self.set.shared().clock.is_system() || MODEL);
         if may {
             self.postponed = by as u32;
@@ -294,7 +300,7 @@ impl State {
         if let Some((entry, time)) = context.kept_sleep.take_if(is_ours) {
             let deadline = std::mem::replace(&mut self.time, time);
             (self.entry, self.stage) = (Some(entry), Stage::Waiting);
-            if self.postpone(deadline) {
+            if self.postpone(deadline, Nanos::ZERO) {
                 context.count(Event::SleepArmed);
                 context.ready_in_a_row = 0;
                 return Some(Poll::Pending);

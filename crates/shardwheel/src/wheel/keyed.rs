@@ -116,7 +116,7 @@ impl<T> Wheel<T> {
     /// Call it until it returns `None`. After that, [`Self::next_wakeup`] is later than `now`.
     #[inline]
     pub fn pop_expired(&mut self, now: Instant) -> Option<T> {
-        self.pop_tick(self.tick_at(now)?)
+        self.pop_tick(self.tick_in_progress(now)?)
     }
 
     /// The key of the value that [`Self::pop_expired`] would take, after a bounded amount of work.
@@ -126,7 +126,7 @@ impl<T> Wheel<T> {
     /// thousand and returns `None`, so call it again while `next_wakeup` is not after `now`.
     #[inline]
     pub fn peek_expired(&mut self, now: Instant) -> Option<Key> {
-        self.peek_tick(self.tick_at(now)?)
+        self.peek_tick(self.tick_in_progress(now)?)
     }
 
     /// When to call [`Self::pop_expired`] next, or `None` if nothing will ever expire.
@@ -215,7 +215,7 @@ impl<T> Wheel<T> {
     }
 
     #[inline]
-    fn tick_at(&self, now: Instant) -> Option<Tick> {
+    fn tick_in_progress(&self, now: Instant) -> Option<Tick> {
         let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
         Some(self.ticks.floor(now.min(Nanos::HORIZON)))
     }

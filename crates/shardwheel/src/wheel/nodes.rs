@@ -273,10 +273,10 @@ impl<T> Nodes<T> {
         for _ in 0..RESIZE_STEP.min(self.end - self.keep) {
             self.pop();
         }
-        self.free_spare_room();
+        self.free_unused_room();
     }
 
-    fn free_spare_room(&mut self) {
+    fn free_unused_room(&mut self) {
         let in_use = self.end.div_ceil(CHUNK);
         self.chunks.drain(in_use..).for_each(os::free);
         if let [only] = &mut self.chunks[..] {
@@ -290,7 +290,7 @@ impl<T> Nodes<T> {
         while self.is_emptier_than(2) || ends_vacant(self) {
             self.pop();
         }
-        self.free_spare_room();
+        self.free_unused_room();
         self.chunks.shrink_to_fit();
     }
 
@@ -304,7 +304,7 @@ impl<T> Nodes<T> {
         old.chunks.iter_mut().for_each(Vec::clear);
         self.chunks = old.chunks;
         if old.end > self.keep {
-            self.free_spare_room();
+            self.free_unused_room();
         }
     }
 

@@ -32,7 +32,7 @@ struct Block {
     /// Grows a segment at a time, so that a small wheel stays small.
     words: Vec<u32>,
     /// The first of the unused segments, which are chained through `NEXT`.
-    spare: u32,
+    first_unused: u32,
     used: u32,
 }
 
@@ -116,8 +116,8 @@ impl Arena {
         let block = &mut self.blocks[self.first_with_room];
         let mut offset = block.words.len() as u32;
         if block.used * SEGMENT < offset {
-            offset = block.spare;
-            block.spare = block.words[(offset + NEXT) as usize];
+            offset = block.first_unused;
+            block.first_unused = block.words[(offset + NEXT) as usize];
         } else {
             if base != 0 {
                 block.words.reserve_exact((BLOCK - offset) as usize);
@@ -132,8 +132,8 @@ impl Arena {
     fn release(&mut self, segment: u32) {
         let index = (segment / BLOCK) as usize;
         let block = &mut self.blocks[index];
-        block.words[(segment % BLOCK + NEXT) as usize] = block.spare;
-        block.spare = segment % BLOCK;
+        block.words[(segment % BLOCK + NEXT) as usize] = block.first_unused;
+        block.first_unused = segment % BLOCK;
         block.used -= 1;
         self.may_have_empty_block |= block.used == 0 && index != 0;
         self.first_with_room = self.first_with_room.min(index);

@@ -52,8 +52,8 @@ pub(super) struct Slot<C> {
     pub(super) earliest: u64,
 }
 
-struct Level {
-    /// The index of its ring's first slot. It is a multiple of a ring's length.
+struct Ring {
+    /// The index of its first slot. It is a multiple of a ring's length.
     base: usize,
     occupied: Bitmap,
 }
@@ -65,8 +65,8 @@ pub(crate) struct Rings<C> {
     mask: u64,
     /// No occupied slot starts before this tick.
     cursor: u64,
-    /// Made on demand.
-    levels: Vec<Option<Level>>,
+    /// One for each level, made on demand.
+    rings: Vec<Option<Ring>>,
     /// The levels' rings, in the order that they were made. In one array, a slot is one load away.
     slots: Vec<Slot<C>>,
     timers_per_tick: u64,
@@ -79,7 +79,7 @@ impl<C: Contents> Rings<C> {
             bits: size.ilog2(),
             mask: 2 * size as u64 - 1,
             cursor: 0,
-            levels: Vec::new(),
+            rings: Vec::new(),
             slots: Vec::new(),
             timers_per_tick: tick_nanos.div_ceil(CASCADE_PACE),
         }
@@ -98,15 +98,15 @@ impl<C: Contents> Rings<C> {
     /// Forgets the contents of every slot.
     pub(super) fn clear(&mut self) {
         self.slots.fill(Slot::default());
-        for level in self.levels.iter_mut().flatten() {
-            level.occupied.clear();
+        for ring in self.rings.iter_mut().flatten() {
+            ring.occupied.clear();
         }
     }
 
     /// Frees the levels, if they all hold nothing.
     pub(super) fn shrink_to_fit(&mut self) {
         if self.first_occupied().next().is_none() {
-            (self.levels, self.slots) = Default::default();
+            (self.rings, self.slots) = Default::default();
         }
     }
 
@@ -127,25 +127,25 @@ impl<C: Contents> Rings<C> {
 
     /// The id of a slot, unless its level has not been made.
     #[inline]
-    fn id(&self, depth: usize, number: u64) -> Option<SlotId> {
-        let level = self.levels.get(depth)?.as_ref()?;
-        Some(SlotId::new(depth, level.base + self.index(number)))
+    fn id(&self, level: usize, number: u64) -> Option<SlotId> {
+        let ring = self.rings.get(level)?.as_ref()?;
+        Some(SlotId::new(level, ring.base + self.index(number)))
     }
 
     #[inline(always)]
-    fn make_id(&mut self, depth: usize, number: u64) -> SlotId {
-        (self.id(depth, number)).unwrap_or_else(|| self.make_level(depth, number))
+    fn make_id(&mut self, level: usize, number: u64) -> SlotId {
+        (self.id(level, number)).unwrap_or_else(|| self.make_level(level, number))
     }
 
     #[cold]
-    fn make_level(&mut self, depth: usize, number: u64) -> SlotId {
+    fn make_level(&mut self, level: usize, number: u64) -> SlotId {
         let (base, len) = (self.slots.len(), 2 << self.bits);
         self.slots.reserve_exact(len);
         self.slots.resize(base + len, Slot::default());
-        let (count, occupied) = (self.levels.len().max(depth + 1), Bitmap::new(len));
-        self.levels.resize_with(count, || None);
-        self.levels[depth] = Some(Level { base, occupied });
-        SlotId::new(depth, base + self.index(number))
+        let (count, occupied) = (self.rings.len().max(level + 1), Bitmap::new(len));
+        self.rings.resize_with(count, || None);
+        self.rings[level] = Some(Ring { base, occupied });
+        SlotId::new(level, base + self.index(number))
     }
 
     /// The slot, if it is occupied.
@@ -160,28 +160,28 @@ impl<C: Contents> Rings<C> {
     /// `tick` must not be before the cursor.
     #[inline(always)]
     pub(super) fn enter(&mut self, tick: u64) -> (SlotId, &mut Slot<C>) {
-        let (depth, number) = self.find(tick);
-        let id = self.make_id(depth, number);
+        let (level, number) = self.find(tick);
+        let id = self.make_id(level, number);
         self.enter_at(id, tick)
     }
 
     /// The lowest level that reaches `tick`, and the number of its slot there.
     #[inline(always)]
     fn find(&self, tick: u64) -> (usize, u64) {
-        let (mut depth, mut number, mut current) = (0, tick, self.cursor >> self.bits);
+        let (mut level, mut number, mut current) = (0, tick, self.cursor >> self.bits);
         while (number >> self.bits) - current > 1 {
-            depth += 1;
+            level += 1;
             number >>= self.bits;
             current >>= self.bits;
         }
-        (depth, number)
+        (level, number)
     }
 
     /// As [`Self::enter`], but exactly one level below `above`, a slot that is moving down.
     #[inline(always)]
     pub(super) fn enter_below(&mut self, above: SlotId, tick: u64) -> (SlotId, &mut Slot<C>) {
-        let depth = above.level() - 1;
-        let id = self.make_id(depth, self.number(depth, tick));
+        let level = above.level() - 1;
+        let id = self.make_id(level, self.number(level, tick));
         self.enter_at(id, tick)
     }
 
@@ -189,8 +189,8 @@ impl<C: Contents> Rings<C> {
     fn enter_at(&mut self, id: SlotId, tick: u64) -> (SlotId, &mut Slot<C>) {
         let slot = &mut self.slots[id.index()];
         if slot.contents.len() == 0 {
-            if let Some(level) = &mut self.levels[id.level()] {
-                level.occupied.insert(id.index() - level.base);
+            if let Some(ring) = &mut self.rings[id.level()] {
+                ring.occupied.insert(id.index() - ring.base);
             }
             slot.earliest = tick;
         } else if tick < slot.earliest {
@@ -204,20 +204,20 @@ impl<C: Contents> Rings<C> {
     pub(super) fn leave(&mut self, id: SlotId) -> Option<&mut C> {
         let contents = &mut self.slots.get_mut(id.index())?.contents;
         if contents.len() <= 1 {
-            let level = self.levels[id.level()].as_mut()?;
-            level.occupied.remove(id.index() - level.base);
+            let ring = self.rings[id.level()].as_mut()?;
+            ring.occupied.remove(id.index() - ring.base);
         }
         (contents.len() != 0).then_some(contents)
     }
 
     /// The number of the first occupied slot of each level that has one.
     fn first_occupied(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.levels.iter().enumerate().filter_map(|(depth, level)| {
-            let current = self.number(depth, self.cursor);
+        self.rings.iter().enumerate().filter_map(|(level, ring)| {
+            let current = self.number(level, self.cursor);
             let from = self.index(current);
-            let found = level.as_ref()?.occupied.next_from(from)?;
+            let found = ring.as_ref()?.occupied.next_from(from)?;
             let distance = self.index(found.wrapping_sub(from) as u64);
-            Some((depth, current + distance as u64))
+            Some((level, current + distance as u64))
         })
     }
 
@@ -258,7 +258,7 @@ impl<C: Contents> Rings<C> {
 
     /// A slot that should be moving down now, and how many of its timers this tick owes.
     pub(crate) fn cascade(&self) -> Option<(SlotId, u32)> {
-        (1..self.levels.len()).find_map(|level| {
+        (1..self.rings.len()).find_map(|level| {
             let next = self.number(level, self.cursor) + 1;
             if self.cascade_start(level, next)? > self.cursor {
                 return None;
@@ -284,17 +284,17 @@ impl<C: Contents> Rings<C> {
     #[cfg(test)]
     pub(super) fn check(&self, ticks_in: impl Fn(SlotId, &C) -> Vec<u64>) -> usize {
         let mut len = 0;
-        for (depth, level) in self.levels.iter().enumerate() {
-            let Some(level) = level else { continue };
-            let ring = &self.slots[level.base..][..2 << self.bits];
-            for (index, slot) in ring.iter().enumerate() {
-                let marked = level.occupied.next_from(index) == Some(index);
+        for (level, ring) in self.rings.iter().enumerate() {
+            let Some(ring) = ring else { continue };
+            let slots = &self.slots[ring.base..][..2 << self.bits];
+            for (index, slot) in slots.iter().enumerate() {
+                let marked = ring.occupied.next_from(index) == Some(index);
                 assert_eq!(marked, slot.contents.len() != 0);
-                let id = SlotId::new(depth, level.base + index);
+                let id = SlotId::new(level, ring.base + index);
                 for tick in ticks_in(id, &slot.contents) {
-                    let [number, current] = [tick, self.cursor].map(|it| self.number(depth, it));
-                    assert_eq!(self.id(depth, number), Some(id));
-                    assert!(self.cursor <= self.start(depth, number));
+                    let [number, current] = [tick, self.cursor].map(|it| self.number(level, it));
+                    assert_eq!(self.id(level, number), Some(id));
+                    assert!(self.cursor <= self.start(level, number));
                     assert!(self.cursor <= slot.earliest && slot.earliest <= tick);
                     assert!(number >> self.bits <= (current >> self.bits) + 1);
                     len += 1;

@@ -1,8 +1,9 @@
 //! Sleeps, polled by hand.
 
 use std::task::Poll;
+use std::time::Instant;
 
-use shardwheel::{Engine, Pinning, Sleep};
+use shardwheel::{Engine, Sleep};
 
 use crate::support::*;
 
@@ -196,22 +197,17 @@ fn a_sleep_that_completed_before_shutdown_stays_complete_until_it_is_reset() {
     assert_shut_down(&mut sleep);
 }
 
+/// The tick is so long that the worker fires nothing meanwhile.
 #[test]
-fn a_sleep_completes_though_other_shards_have_fired_nothing() {
-    for quick_one in 0..2 {
-        let builder = Engine::builder().shards(2).pinning(Pinning::Off);
-        let (engine, waiter) = (builder.build().unwrap(), Waiter::new());
-        let arm = |_| {
-            let mut sleep = engine.timer().sleep(HOUR);
-            assert!(waiter.poll(&mut sleep).is_pending());
-            sleep
-        };
-        // Unpinned threads that live at the same time are dealt different shards.
-        let mut sleeps = [arm(0), in_parallel(1, arm).remove(0)];
-        assert!(engine.timer().stats().shards.iter().all(|it| it.pages != 0));
-        sleeps[quick_one].reset_after(ms(1));
-        waiter.wakes.wait_for(1);
-        assert!(waiter.poll(&mut sleeps[quick_one]).is_ready());
-        assert!(waiter.poll(&mut sleeps[1 - quick_one]).is_pending());
+fn a_reset_to_a_time_that_has_come_completes_at_once_on_a_real_clock() {
+    let engine = Engine::builder().tick(HOUR).build().unwrap();
+    let resets: [fn(&mut Sleep); 2] = [|it| it.reset_after(ZERO), |it| it.reset(Instant::now())];
+    for reset in resets {
+        let (mut sleep, waiter) = (engine.timer().sleep(HOUR), Waiter::new());
+        assert!(waiter.poll(&mut sleep).is_pending());
+        sleep.reset_after(ms(100));
+        pass(sleep.deadline());
+        reset(&mut sleep);
+        assert!(waiter.poll(&mut sleep).is_ready());
     }
 }

@@ -125,7 +125,7 @@ impl PageState {
         (word & LIVE != 0).then(|| capacity(word))
     }
 
-    /// Makes a vacant slot live, with every entry taken. False after shutdown.
+    /// Makes a vacant slot live, with every entry taken. False once the slot is closed.
     pub(super) fn publish(&self, capacity: u32) -> bool {
         let live = LIVE | u64::from(capacity) << (3 * FIELD_BITS);
         self.update(|old| (old & CLOSED == 0).then_some(live))
@@ -193,8 +193,8 @@ impl PageState {
         }
     }
 
-    /// Closes the slot, and freezes it too if this `is_last`. Returns the capacity of its page, if
-    /// it has a live one.
+    /// Closes the slot, and marks it `SWEPT` too if this `is_last`. Returns the capacity of its
+    /// page, if it has a live one.
     pub(super) fn sweep(&self, is_last: bool) -> Option<u32> {
         let flags = if is_last { CLOSED | SWEPT } else { CLOSED };
         let (Ok(old) | Err(old)) = self.update(|old| Some(old | flags));

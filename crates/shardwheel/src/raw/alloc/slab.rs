@@ -134,7 +134,7 @@ impl Slab {
         None
     }
 
-    /// Adds a page, and takes all of its entries. `None` after shutdown.
+    /// Adds a page, and takes all of its entries. `None` once the slab is closed.
     pub(super) fn grow(
         &self,
         shared: &Arc<Shared>,
@@ -260,7 +260,7 @@ impl Slab {
         for index in 0..self.len.fetch_or(CLOSED, Release) & !CLOSED {
             let slot = self.slots.ensure(index as usize);
             for offset in 0..slot.state.sweep(kept.is_empty()).unwrap_or(0) {
-                // SAFETY: only `orphan` frees a frozen page, and only `vacate` any other.
+                // SAFETY: only `orphan` frees a `SWEPT` page, and only `vacate` any other.
                 found(unsafe { Swept::sweep(slot.page().entry(offset), kept) });
             }
         }

@@ -9,6 +9,7 @@ use super::local_free_list::LocalFreeList;
 use super::shard_cache::{MAGAZINE, Put};
 use crate::raw::Shared;
 use crate::raw::entry::{Cutter, MAX_OFFSET, Ref, Spare};
+use crate::raw::shard::Shard;
 use crate::sync::{Arc, MODEL};
 
 /// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
@@ -16,7 +17,7 @@ use crate::sync::{Arc, MODEL};
 const MOST_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
 
 /// The capacity of the first page that a thread adds. With its header it is 1 KiB, so thousands of
-/// threads with a timer each cost little. Each later one is twice the size, up to the last.
+/// threads with a timer each cost little. Each refill doubles it, up to the last.
 const FIRST_CAPACITY: u32 = if MODEL { 2 } else { 15 };
 const LAST_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
 
@@ -43,7 +44,8 @@ impl Default for ThreadCache {
     }
 }
 
-/// Getting entries. `shard` is that of the caller's core. `None` means that the engine has stopped.
+/// Getting entries. A method that is given a `shard`, that of the caller's core, returns `None` only
+/// if the set has stopped.
 impl ThreadCache {
     #[inline(always)]
     pub(in crate::raw) fn pop_spare(&mut self) -> Option<Ref<Spare>> {
@@ -63,8 +65,8 @@ impl ThreadCache {
         shared: &Arc<Shared>,
         shard: usize,
     ) -> Option<Ref<Spare>> {
-        let home = &shared.shards[shard];
-        if home.cache.take(&home.slab, &mut self.spares) {
+        let Shard { cache, slab, .. } = &shared.shards[shard];
+        if cache.take(slab, &mut self.spares) {
             return self.spares.pop();
         }
         self.allocate(shared, shard)
@@ -116,8 +118,8 @@ impl ThreadCache {
                 len += 1;
             }
         }
-        let home = &shared.shards[shard];
-        match home.cache.put(&home.slab, &mut self.spares, len) {
+        let Shard { cache, slab, .. } = &shared.shards[shard];
+        match cache.put(slab, &mut self.spares, len) {
             Put::First => shared.announce_spares(shard),
             Put::Added => {}
             Put::Full => {

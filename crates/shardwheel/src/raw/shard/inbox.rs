@@ -48,7 +48,8 @@ impl Inbox {
     pub(in crate::raw) fn push(&self, entry: Ref<Queued>) -> Result<u32, Ref<Queued>> {
         entry.assert_home(self.home);
         let key = entry.key();
-        // Success releases the link to `take`. Failure acquires what was done before `close`.
+        // Success releases the link to `take`. Failure acquires the sweep, from `close`.
+        // Loom cannot see the acquire, because its read-modify-writes happen in program order.
         let pushed = self.word.fetch_update(Release, Acquire, |old| {
             let (len, top) = unpack(old);
             entry.set_next(top);
@@ -78,6 +79,7 @@ impl Inbox {
 
     /// Takes everything from an open inbox, and refuses later pushes.
     pub(in crate::raw) fn close(&self) -> Mail {
+        // Loom cannot see the release: see `push`.
         self.mail(self.word.swap(pack(CLOSED, END), AcqRel))
     }
 

@@ -12,7 +12,8 @@ impl Passed {
     /// What it reads once the set has stopped, since then any timer may have been ended.
     pub(crate) const STOPPED: i64 = i64::MAX;
 
-    /// The start of the last tick that the runner has begun. No timer for a later time has fired.
+    /// No timer for a later time has fired. On a port it is the start of the last tick that has been
+    /// run. A worker advances it only at a slot that has entries, so it may be far behind the clock.
     #[inline]
     pub(crate) fn get(&self) -> i64 {
         // Pairs with `advance`, to order a port's look at its sockets before a timeout.
