@@ -97,7 +97,10 @@ fn waking_the_owner_races_the_drop() {
         let (world, crank, mut port, handle, _) = with_task();
         let wakes = Arc::<Wakes>::default();
         let _ = port.next_due(&Waker::from(Arc::clone(&wakes)));
-        let reset = spawn_on(port.timer(), move |_| assert!(handle.reset(ms(1))));
+        // The second wakes nobody. Its conflict makes loom end the first in the middle of the drop.
+        let reset = spawn_on(port.timer(), move |_| {
+            assert!(handle.reset(ms(2)) && handle.reset(ms(1)));
+        });
         wakes.pause();
         drop(port);
         reset.join();
