@@ -48,7 +48,7 @@ fn paint(area: &DrawingArea<SVGBackend, Shift>, panel: &Panel, most_bars: usize)
     let chart = ChartBuilder::on(&area)
         .margin(4)
         .margin_left(118)
-        .margin_right(66)
+        .margin_right(80)
         .build_cartesian_2d(0.0..longest, most_bars as f64..0.0)?;
     let canvas = chart.plotting_area();
     let beside = |side| TextStyle::from((FONT, 15)).pos(Pos::new(side, VPos::Center));
