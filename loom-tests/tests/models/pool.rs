@@ -35,7 +35,7 @@ fn submissions_and_closing_race_a_thread_going_idle() {
 
 #[test]
 fn two_threads_share_one_batch() {
-    check(1, &[()], || {
+    check(2, &[()], || {
         let ((world, [mut crank]), latch) = (World::with_pool(2..=2), Latch::default());
         world.hand_over(0, jobs(&world, &mut crank, &latch, 2));
         let runners = [runner(&world), runner(&world)];
@@ -49,7 +49,7 @@ fn two_threads_share_one_batch() {
 
 #[test]
 fn the_first_submission_races_the_supervisor_going_to_sleep() {
-    check(1, &[()], || {
+    check(2, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batch = jobs(&world, &mut crank, &latch, 1);
         let supervisor = world.spawn(|world| {
