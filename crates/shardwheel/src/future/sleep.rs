@@ -158,14 +158,11 @@ impl Sleep {
     /// pending, and as with any future must poll it to be woken again.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        let shared = self.shared();
-        let time = shared.clock.ticks.offset_of(deadline);
+        let time = self.shared().clock.ticks.offset_of(deadline);
         // A port's sleeps wait for its next turn whatever the clock says.
-        let now = match shared.port() {
-            Some(_) => Nanos::ZERO,
-            None => ThreadContext::enter(shared).upper_bound(),
-        };
-        if !self.0.postpone(time, now) {
+        let has_come =
+            |set: &Arc<Shared>, at| set.port().is_none() && ThreadContext::enter(set).has_come(at);
+        if !self.0.postpone(time, has_come) {
             self.0.retime(time, None);
         }
     }
@@ -175,7 +172,7 @@ impl Sleep {
     pub fn reset_after(&mut self, delay: Duration) {
         let time = ThreadContext::enter(self.shared()).time_after(delay);
         let (now, time) = (time.since(Nanos::of(delay)), time.min(NEVER).0 as i64);
-        if !self.0.postpone(time, now) {
+        if !self.0.postpone(time, |_, at| at <= now) {
             self.0.retime(time, Some(delay.is_zero()));
         }
     }
@@ -247,18 +244,20 @@ impl State {
         Some(self.passed()).filter(|&it| it != Passed::STOPPED)
     }
 
-    /// Notes `deadline`, if the entry can stay as it is. `now` may be zero on a port.
+    /// Notes `deadline`, if the entry can stay as it is. [`Passed`] lags on a quiet shard, so
+    /// `has_come` is asked as well, and says whether the clock has reached a time.
     ///
     /// A needless wake costs as much as tens of resets save. With a limit of a quarter of the wait,
     /// it comes only to a connection that has been quiet for the other three. A test that moves
     /// the clock could see it, so there the entry always moves, except under loom.
     #[inline(always)]
-    fn postpone(&mut self, deadline: i64, now: Nanos) -> bool {
+    fn postpone(&mut self, deadline: i64, has_come: impl Fn(&Arc<Shared>, Nanos) -> bool) -> bool {
         let by = deadline - self.time;
         let may = self.stage == Stage::Waiting
             && u32::try_from(by).is_ok()
-            && self.passed().max(now.0 as i64) < self.time - 4 * by
-            && (self.set.shared().clock.is_system() || MODEL);
+            && self.passed() < self.time - 4 * by
+            && (self.set.shared().clock.is_system() || MODEL)
+            && !has_come(self.set.shared(), Nanos((self.time - 4 * by) as u64));
         if may {
             self.postponed = by as u32;
         }
@@ -300,7 +299,7 @@ impl State {
         if let Some((entry, time)) = context.kept_sleep.take_if(is_ours) {
             let deadline = std::mem::replace(&mut self.time, time);
             (self.entry, self.stage) = (Some(entry), Stage::Waiting);
-            if self.postpone(deadline, Nanos::ZERO) {
+            if self.postpone(deadline, |_, _| false) {
                 context.count(Event::SleepArmed);
                 context.ready_in_a_row = 0;
                 return Some(Poll::Pending);
