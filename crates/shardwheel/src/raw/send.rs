@@ -42,9 +42,7 @@ impl Shared {
                 // that then found nothing. This fence pairs with the one in that alert: either the
                 // push was in time for that pass, or the other thread's deadline is read here.
                 crate::sync::fence_after_rmw();
-                if self.wakeup(shard).must_unpark(urgency()) {
-                    self.unpark(shard);
-                }
+                self.alert(shard, urgency());
             }
             // The inbox closes only once every entry is dead, and a dead one is never queued for
             // unlinking, so this does not come back here.
@@ -61,20 +59,15 @@ impl Shared {
     /// Makes `shard`'s runner begin a pass in time.
     #[inline(never)]
     pub(super) fn alert(&self, shard: usize, urgency: Urgency) {
-        if self.wakeup(shard).must_unpark(urgency) {
-            self.unpark(shard);
-        }
-    }
-
-    #[cold]
-    fn unpark(&self, shard: usize) {
-        let parker = &self.wakeup(shard).parker;
-        match &self.port {
-            None => {
-                self.watch.worker_called(shard, &self.clock);
-                parker.unpark();
+        let wakeup = self.wakeup(shard);
+        if wakeup.must_unpark(urgency) {
+            match &self.port {
+                None => {
+                    self.watch.worker_called(shard, &self.clock);
+                    wakeup.parker.unpark();
+                }
+                Some(port) => wakeup.parker.unpark_with(|| port.wake(self)),
             }
-            Some(port) => parker.unpark_with(|| port.wake(self)),
         }
     }
 

@@ -113,16 +113,11 @@ impl ShardCache {
     }
 
     /// Adds one magazine's entries to `entries`, oldest last. False if there is none.
-    #[inline(always)]
+    #[inline]
     pub(in crate::raw) fn take(&self, slab: &Slab, entries: &mut Vec<Ref<Spare>>) -> bool {
-        let index = self.loaded.pop(|index| &self.magazine(index).below);
-        index
-            .inspect(|&it| self.unload(it, slab, entries))
-            .is_some()
-    }
-
-    #[inline(never)]
-    fn unload(&self, index: u32, slab: &Slab, entries: &mut Vec<Ref<Spare>>) {
+        let Some(index) = self.loaded.pop(|index| &self.magazine(index).below) else {
+            return false;
+        };
         assert!(slab.home == self.home);
         let (magazine, start) = (self.magazine(index), entries.len());
         let (first, len) = (EntryKey(magazine.first.get()), magazine.len.get() as usize);
@@ -141,5 +136,6 @@ impl ShardCache {
             }
         }
         entries[start..].reverse();
+        true
     }
 }

@@ -275,7 +275,7 @@ impl ThreadContext {
     }
 
     /// The shard for a new entry, after any pause that a task for the given tick is to take.
-    #[inline(always)]
+    #[inline]
     fn shard_for(&mut self, may_pause_for: Option<Tick>) -> usize {
         let shard = self.home_shard();
         if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {
