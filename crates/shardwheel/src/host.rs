@@ -24,7 +24,7 @@ use crate::clock::{Clock, Nanos, Tick, Ticks};
 use crate::engine::global_without_threads;
 use crate::future::Sleep;
 use crate::raw::{self, DueTask, Fired, Phase, PortRef, Runtime, Shared, Traits};
-use crate::sync::{self, Acquire, AtomicU32, Mutex, Relaxed, Release, fence, lock};
+use crate::sync::{self, AcqRel, Acquire, AtomicU32, Mutex, Relaxed, Release, lock};
 use crate::timer::Timer;
 
 const BUSY: u32 = 1;
@@ -209,17 +209,16 @@ impl Hosted {
     /// Makes sure that a round begins after this call does.
     fn poke(self: &Arc<Self>, news: u32) {
         // Releases the news to the round that clears `AGAIN`.
+        // Loom cannot see the acquire, which only makes sure that the last round's lock is free.
         if self.timer.shared.is_forked()
-            || self.flags.fetch_or(BUSY | AGAIN | news, Release) & BUSY != 0
+            || self.flags.fetch_or(BUSY | AGAIN | news, AcqRel) & BUSY != 0
         {
             return;
         }
-        // Loom cannot see this pair, which only makes sure that the last round's lock is free.
-        fence(Acquire);
         // A host that panics can be trusted with no more alarms.
         while catch_unwind(AssertUnwindSafe(|| self.run())).map_err(raw::discard) == Ok(Alarm::Set)
         {
-            // Loom cannot see this: it pairs with the fence above.
+            // Loom cannot see this: it pairs with the acquire above.
             if self.flags.compare_exchange(BUSY, 0, Release, Relaxed) == Ok(BUSY) {
                 return;
             }

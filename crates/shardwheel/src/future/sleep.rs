@@ -74,7 +74,7 @@ struct State {
     time: i64,
     /// How many nanoseconds after that the deadline is.
     postponed: u32,
-    /// The shard whose [`Passed`] it goes by.
+    /// The shard whose [`Passed`] it goes by: its entry's on an engine, and the first on a port.
     shard: u16,
     stage: Stage,
 }
@@ -268,10 +268,11 @@ impl State {
     fn has_fired(&self) -> bool {
         let shared = self.set.shared();
         let is_expired = || self.entry.as_ref().map(SleepRef::status) == Some(Status::Expired);
-        match (self.kind(), self.passed_if_running()) {
-            ((_, true), Some(passed)) => self.deadline() <= passed,
+        let (is_port, is_hosted) = self.kind();
+        match self.passed_if_running() {
+            Some(passed) if is_hosted => self.deadline() <= passed,
             _ if self.postponed == 0 => is_expired(),
-            ((true, _), passed) => passed.is_some_and(|it| self.deadline() <= it),
+            passed if is_port => passed.is_some_and(|it| self.deadline() <= it),
             _ => self.deadline() <= shared.clock.now().0 as i64 && is_expired(),
         }
     }

@@ -120,7 +120,7 @@ impl Driver {
 
     /// Files again up to `most` of a slot's entries. True if one of them is due.
     fn refile_slot(&mut self, slot: SlotId, most: u32) -> bool {
-        self.wheel.review((slot, most), Source::Early, leave).1
+        self.wheel.review(slot, most, Source::Early, leave).1
     }
 
     /// Moves some entries down a level ahead of need. False if none should move yet.
@@ -139,6 +139,7 @@ impl Driver {
     pub(crate) fn expire(&mut self, until: Tick, budget: &mut u32, fired: &mut Fired) {
         while let Some(slot) = (*budget != 0).then(|| self.wheel.advance(until)).flatten() {
             let (cursor, before) = (self.wheel.cursor(), fired.len());
+            // A port advances it once for a whole turn.
             if self.shared.port().is_none() {
                 (self.shard().passed).advance(self.shared.clock.ticks.start(cursor));
             }
@@ -147,7 +148,7 @@ impl Driver {
                 Action::Wake(waking) => fired.add_wake(waking),
                 action => leave(shared, action),
             };
-            *budget -= self.wheel.review((slot, *budget), Source::Due, fire).0;
+            *budget -= self.wheel.review(slot, *budget, Source::Due, fire).0;
             let shared = &self.shared;
             (shared.lateness(self.index)).dispatched(&shared.clock, cursor, fired.len() - before);
         }
@@ -243,6 +244,7 @@ impl Driver {
     }
 }
 
+/// Carries out a review that neither filed nor fired its entry.
 #[inline(always)]
 fn leave(shared: &Shared, action: Action) {
     let Action::Leave(released) = action else {

@@ -77,12 +77,13 @@ impl EntryWheel {
         }
     }
 
-    /// Reviews up to `most` of a slot's first entries, files again those that are to be, and gives
+    /// Reviews up to `most` of a slot's first entries, files again those that still wait, and gives
     /// `each` the rest. Returns how many it reviewed, and whether it filed one that is due.
     #[inline(always)]
     pub(super) fn review(
         &mut self,
-        (slot, most): (SlotId, u32),
+        slot: SlotId,
+        most: u32,
         source: Source,
         mut each: impl FnMut(&Shared, Action),
     ) -> (u32, bool) {

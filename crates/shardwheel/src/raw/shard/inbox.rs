@@ -106,7 +106,7 @@ impl Mail {
     #[inline]
     pub(in crate::raw) fn take(&mut self, slab: &Slab, most: u32, entries: &mut Vec<Ref<Queued>>) {
         assert!(slab.home == self.home);
-        // Each entry's address waits on the one before, so finding a page is worth sparing.
+        // These loads cannot overlap, and neighbours usually share a page, so its lookup is reused.
         let mut last: Option<(u32, Page)> = None;
         for _ in 0..most {
             if self.is_empty() {

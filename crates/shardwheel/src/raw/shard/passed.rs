@@ -22,7 +22,8 @@ impl Passed {
 
     /// This comes before any wake for that time, so the poll that follows the wake sees it.
     pub(in crate::raw) fn advance(&self, time: Nanos) {
-        // Loom cannot tell its release from that of the fence in `Wakeup::begin_pass`, just before.
+        // Loom cannot see the release. A port's turn and its drop have each just fenced, and a
+        // worker's wake orders as much.
         self.0.fetch_max(time.0 + 1, Release);
     }
 

@@ -586,8 +586,9 @@ impl Ref<Waking> {
     /// Starts loading what the waker points to: a task's header, and the start of its future.
     #[inline]
     pub(in crate::raw) fn prefetch_task(&self) {
+        const LINES: usize = 4;
         let task = self.waker().data().cast::<u8>();
-        (0..4).for_each(|line| os::prefetch(task.wrapping_add(64 * line)));
+        (0..LINES).for_each(|line| os::prefetch(task.wrapping_add(64 * line)));
     }
 
     /// Lends the waker to `wake`. If the sleep was dropped or swept meanwhile, returns the waker
