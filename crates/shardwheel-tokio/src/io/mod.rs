@@ -1,6 +1,7 @@
 //! Timeouts for anything that reads or writes.
 
-mod direction;
+mod limits;
 mod stream;
+mod wait;
 
 pub use stream::TimeoutStream;

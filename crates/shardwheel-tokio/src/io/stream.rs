@@ -1,7 +1,6 @@
 //! The stream that users see.
 
 use std::io::{self, IoSlice};
-use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
-use super::direction::{Direction, set_limit};
+use super::limits::{Limits, Operation};
 
 pin_project_lite::pin_project! {
     /// A stream whose reads and writes fail when it has been idle or stuck for too long.
@@ -17,7 +16,8 @@ pin_project_lite::pin_project! {
     /// The error's kind is [`TimedOut`](io::ErrorKind::TimedOut), and its message says which limit
     /// it was. Only an operation that would have to wait fails, so nothing is lost, and the stream
     /// can be used again: the next operation has that whole limit. A read or write that makes
-    /// progress only notes the time.
+    /// progress only notes the time. Each limit allows for a stall as a
+    /// [`Timeout`](crate::time::Timeout) does.
     ///
     /// It can be [split](tokio::io::split) between two tasks. With TLS, put it underneath, so that
     /// it covers the handshake too.
@@ -47,22 +47,6 @@ pin_project_lite::pin_project! {
     }
 }
 
-#[derive(Debug, Default)]
-struct Limits {
-    reads: Direction,
-    writes: Direction,
-    /// A flush or shutdown has said `Pending`, and none has finished since.
-    is_flushing: bool,
-}
-
-impl Limits {
-    #[inline]
-    fn touch(&mut self) {
-        self.reads.touch();
-        self.writes.touch();
-    }
-}
-
 impl<S> TimeoutStream<S> {
     /// Wraps `stream`, with no limit yet.
     #[must_use]
@@ -86,10 +70,10 @@ impl<S> TimeoutStream<S> {
 
     /// Fails a read that has waited for `limit`. Time between reads does not count.
     ///
-    /// A stream cannot tell when a read is dropped, as by `select!`, so the next read carries on
-    /// that one's wait. But if the limit has passed unheeded and the stream has been written to
-    /// since, the next read starts afresh. That happens at most once between two bytes read, so
-    /// steady writes cannot hide a dead peer. Under an HTTP client, which always has a read
+    /// A stream is not told when a read is dropped, as by `select!`, so a read that follows within
+    /// the limit carries on the dropped read's wait. If the limit passes with no read waiting, the
+    /// next read starts afresh. That happens at most once between two bytes read, so a loop that
+    /// keeps dropping reads still notices a dead peer. Under an HTTP client, which always has a read
     /// waiting, use [`Self::idle`].
     ///
     /// # Panics
@@ -102,7 +86,7 @@ impl<S> TimeoutStream<S> {
     }
 
     /// Fails a write, flush or shutdown that has waited for `limit`. Time between them does not
-    /// count, and one that follows a dropped one carries on its wait.
+    /// count. One that is dropped is treated as a [dropped read](Self::read_timeout) is.
     ///
     /// # Panics
     /// Outside a tokio runtime, or in one that has no time driver.
@@ -119,8 +103,7 @@ impl<S> TimeoutStream<S> {
     /// As [`Self::idle`] does.
     #[track_caller]
     pub fn set_idle(&mut self, limit: Option<Duration>) {
-        set_limit(&mut self.limits.reads.idle, limit);
-        set_limit(&mut self.limits.writes.idle, limit);
+        self.limits.set_idle(limit);
     }
 
     /// Changes or removes the limit of [`Self::read_timeout`]. A wait in progress counts from now.
@@ -129,7 +112,7 @@ impl<S> TimeoutStream<S> {
     /// As [`Self::read_timeout`] does.
     #[track_caller]
     pub fn set_read_timeout(&mut self, limit: Option<Duration>) {
-        self.limits.reads.set_wait(limit);
+        self.limits.set_wait(Operation::Read, limit);
     }
 
     /// Changes or removes the limit of [`Self::write_timeout`]. A wait in progress counts from now.
@@ -138,7 +121,7 @@ impl<S> TimeoutStream<S> {
     /// As [`Self::write_timeout`] does.
     #[track_caller]
     pub fn set_write_timeout(&mut self, limit: Option<Duration>) {
-        self.limits.writes.set_wait(limit);
+        self.limits.set_wait(Operation::Write, limit);
     }
 
     /// The inner stream.
@@ -163,18 +146,11 @@ impl<S> TimeoutStream<S> {
         write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let this = self.project();
-        let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
+        let had_budget = coop::has_budget_remaining();
         let Poll::Ready(written) = write(this.stream, cx) else {
-            let passed = limits
-                .writes
-                .poll_limits(cx, "write", had_budget, &mut limits.reads);
-            return passed.map(Err);
+            return this.limits.poll(cx, Operation::Write, had_budget).map(Err);
         };
-        limits.writes.end_wait();
-        if matches!(written, Ok(1..)) {
-            limits.reads.forgive_dropped_read();
-            limits.touch();
-        }
+        this.limits.write_ended(matches!(written, Ok(1..)));
         Poll::Ready(written)
     }
 
@@ -185,22 +161,11 @@ impl<S> TimeoutStream<S> {
         flush: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<()>>,
     ) -> Poll<io::Result<()>> {
         let this = self.project();
-        let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
+        let had_budget = coop::has_budget_remaining();
         let Poll::Ready(flushed) = flush(this.stream, cx) else {
-            limits.is_flushing = true;
-            let passed = limits
-                .writes
-                .poll_limits(cx, "write", had_budget, &mut limits.reads);
-            return passed.map(Err);
+            return this.limits.poll(cx, Operation::Flush, had_budget).map(Err);
         };
-        // Callers such as hyper flush on every poll, even while a write is stuck. Only a flush that
-        // had to wait has moved any bytes.
-        if mem::take(&mut limits.is_flushing) {
-            limits.writes.end_wait();
-            if flushed.is_ok() {
-                limits.touch();
-            }
-        }
+        this.limits.flush_ended(flushed.is_ok());
         Poll::Ready(flushed)
     }
 }
@@ -213,19 +178,12 @@ impl<S: AsyncRead> AsyncRead for TimeoutStream<S> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.project();
-        let (limits, had_budget) = (this.limits, coop::has_budget_remaining());
+        let had_budget = coop::has_budget_remaining();
         let filled = buf.filled().len();
         let Poll::Ready(read) = this.stream.poll_read(cx, buf) else {
-            let passed = limits
-                .reads
-                .poll_limits(cx, "read", had_budget, &mut limits.writes);
-            return passed.map(Err);
+            return this.limits.poll(cx, Operation::Read, had_budget).map(Err);
         };
-        limits.reads.end_wait();
-        if buf.filled().len() > filled {
-            limits.reads.has_forgiven = false;
-            limits.touch();
-        }
+        this.limits.read_ended(buf.filled().len() > filled);
         Poll::Ready(read)
     }
 }

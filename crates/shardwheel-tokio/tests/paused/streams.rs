@@ -174,13 +174,74 @@ async fn bytes_that_the_other_half_is_about_to_read_count() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dropped_read_is_forgotten_after_a_write_but_only_once_between_two_bytes() {
+async fn a_dropped_read_is_forgotten_once_its_limit_has_passed_but_only_once_between_two_bytes() {
+    let (stream, mut peer) = pair();
+    let mut stream = stream.read_timeout(secs(10));
+    for pause in [10, 100] {
+        for wait in [10, 0] {
+            assert!(timeout(secs(1), stream.read_u8()).await.is_err());
+            sleep(secs(pause)).await;
+            fails(wait, READ, stream.read_u8()).await;
+        }
+        peer.write_u8(1).await.unwrap();
+        stream.read_u8().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_write_or_flush_is_forgotten_likewise() {
+    let (stream, mut peer) = duplex(1);
+    let mut stream =
+        TimeoutStream::new(BufWriter::with_capacity(4, stream)).write_timeout(secs(10));
+    stream.write_all(b"abc").await.unwrap();
+    for wait in [10, 0] {
+        assert!(timeout(secs(1), stream.flush()).await.is_err());
+        sleep(secs(100)).await;
+        fails(wait, WRITE, stream.flush()).await;
+    }
+    let mut received = [0; 3];
+    tokio::try_join!(stream.flush(), peer.read_exact(&mut received)).unwrap();
+    for wait in [10, 0] {
+        assert!(timeout(secs(1), stream.write_all(&[0; 8])).await.is_err());
+        sleep(secs(100)).await;
+        fails(wait, WRITE, stream.write_all(&[0; 8])).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_is_still_waiting_fails_when_the_clock_jumps_past_its_limit() {
+    let (stream, _peer) = pair();
+    let mut stream = stream.read_timeout(secs(10));
+    let mut read = Box::pin(stream.read_u8());
+    assert!(futures::poll!(&mut read).is_pending());
+    tokio::time::advance(secs(100)).await;
+    fails(0, READ, read).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_that_keeps_dropping_reads_notices_a_dead_peer() {
+    let (stream, _peer) = pair();
+    let mut stream = stream.read_timeout(secs(10));
+    let keep_trying = async {
+        loop {
+            if let Ok(read) = timeout(secs(1), stream.read_u8()).await {
+                return read;
+            }
+            sleep(secs(19)).await;
+        }
+    };
+    fails(40, READ, keep_trying).await;
+}
+
+/// The clock jumps, so the timer's wake comes only just before the next read.
+#[tokio::test(start_paused = true)]
+async fn a_write_after_the_limit_shows_that_a_read_was_dropped() {
     let (stream, mut peer) = duplex(8);
     let mut stream = TimeoutStream::new(stream).read_timeout(secs(10));
     for _ in 0..2 {
         for wait in [10, 0] {
             assert!(timeout(secs(1), stream.read_u8()).await.is_err());
-            sleep(secs(100)).await;
+            tokio::time::advance(secs(100)).await;
             stream.write_u8(1).await.unwrap();
             fails(wait, READ, stream.read_u8()).await;
         }
