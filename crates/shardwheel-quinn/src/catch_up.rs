@@ -31,10 +31,25 @@ pub(crate) fn note_deadline(deadline: Instant) {
     POLLED.set(Some(deadline));
 }
 
-#[derive(Clone, Copy)]
+/// A task's wait for one deadline.
 struct Wait {
-    since: Instant,
     deadline: Instant,
+    /// From this instant on the task is held back: the deadline, or the end of a long wait.
+    held_from: Instant,
+    /// A timeout for `held_from`. It is made when the wait begins, although it is polled only
+    /// afterwards, because a timeout that is made after its deadline allows for no stall.
+    hold: TimeoutSleep,
+}
+
+impl Wait {
+    fn new(clock: &Clock, deadline: Instant) -> Self {
+        let held_from = deadline.max(clock.now() + LONG_WAIT);
+        Self {
+            deadline,
+            held_from,
+            hold: TimeoutSleep::at(&clock.timer, held_from),
+        }
+    }
 }
 
 /// One of quinn's tasks, which is not polled past a long wait until the executor has caught up.
@@ -44,7 +59,6 @@ pub(crate) struct CatchUp {
     wait: Option<Wait>,
     /// Whether the task polled its timer when it last ran.
     polled_timer: bool,
-    hold: Option<TimeoutSleep>,
 }
 
 impl CatchUp {
@@ -54,33 +68,33 @@ impl CatchUp {
             clock,
             wait: None,
             polled_timer: false,
-            hold: None,
         }
     }
 
     fn poll_caught_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(Wait { since, deadline }) = self.wait else {
+        let Some(wait) = &mut self.wait else {
             return Poll::Ready(());
         };
-        if self.clock.now() >= deadline.max(since + LONG_WAIT) {
-            let start = || TimeoutSleep::at(&self.clock.timer, deadline);
+        if self.clock.now() >= wait.held_from {
             // After a shutdown there is nothing to wait on, and the task goes ahead.
-            let _ = ready!(self.hold.get_or_insert_with(start).poll_elapsed(cx));
-            self.hold = None;
+            let _ = ready!(wait.hold.poll_elapsed(cx));
+            self.wait = None;
         }
         Poll::Ready(())
     }
 
+    /// Notes what the task waits for, given the deadline of the timer that it has just `polled`.
     fn record(&mut self, polled: Option<Instant>) {
-        // When quinn has handled a deadline, it sets the next one only on its next poll. A stall
-        // can come in between, so until then the next deadline is taken to be now.
-        let deadline = polled.or_else(|| self.polled_timer.then(|| self.clock.now()));
+        let deadline = match polled {
+            Some(deadline) => Some(deadline),
+            // When quinn has handled a deadline, it sets the next one only on its next poll. A
+            // stall can come in between, so until then the next deadline is taken to be now.
+            None if self.polled_timer => Some(self.clock.now()),
+            None => None,
+        };
         self.polled_timer = polled.is_some();
-        if deadline != self.wait.map(|wait| wait.deadline) {
-            self.wait = deadline.map(|deadline| Wait {
-                since: self.clock.now(),
-                deadline,
-            });
+        if deadline != self.wait.as_ref().map(|wait| wait.deadline) {
+            self.wait = deadline.map(|deadline| Wait::new(&self.clock, deadline));
         }
     }
 }

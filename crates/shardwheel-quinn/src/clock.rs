@@ -36,7 +36,9 @@ impl Clock {
     /// Follows the system's clock from now on, with no jump.
     pub(crate) fn hand_over(&self) {
         self.handover.get_or_init(|| {
-            let (before, engine, after) = (Instant::now(), self.timer.now(), Instant::now());
+            let before = Instant::now();
+            let engine = self.timer.now();
+            let after = Instant::now();
             // A threaded engine's clock is the system's, and falls between the two readings. Its
             // offset must be zero, however long this thread was preempted between them.
             let system = if (before..=after).contains(&engine) {

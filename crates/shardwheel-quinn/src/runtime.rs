@@ -35,7 +35,8 @@ use crate::timer::QuinnTimer;
 /// # After a stall
 /// If the executor stalls past a connection's idle timeout, the packets that came in the meantime
 /// are read first, so a live connection stays open. For that, a timer that was set 50 ms or more
-/// ago takes an extra tick or two, as a [`shardwheel::Timeout`] does. Pacing is not delayed.
+/// ago and is polled late waits once more, for about 4 ms, as a [`shardwheel::Timeout`] does. A packet
+/// that takes longer than that to reach its connection is late. Pacing is not delayed.
 ///
 /// # After shutdown
 /// If the engine shuts down, its timers move to the [global](shardwheel::global) engine with their
