@@ -1,11 +1,11 @@
 //! Timers that come due on an event loop of the user's.
 
+use std::fmt;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
 use super::Timer;
 use crate::clock::Tick;
@@ -13,10 +13,14 @@ use crate::raw::{Fired, PortRef, Shared, Traits};
 use crate::sync::{Gauge, Relaxed};
 
 /// Most timers come from the loop's own thread, so a few shards are enough for the others.
-const MOST_SHARDS: usize = 8;
+const MAX_SHARDS: usize = 8;
 
 /// How many timers [`Port::run`] fires before it lets other tasks run.
 const RUN_STEP: usize = 1024;
+
+/// How far ahead [`Port::run`] sets its alarm at least. An executor's timer that is ready at once
+/// does not show that the executor has read its sockets.
+const MIN_ALARM_DELAY: Duration = Duration::from_micros(20);
 
 /// Makes timers come due on your own event loop, from [`Timer::port`].
 ///
@@ -70,7 +74,7 @@ impl Timer {
     /// A new port on this timer's engine. Make one for each event loop.
     pub fn port(&self) -> Port {
         let engine = Shared::engine(&self.shared);
-        let shards = engine.shard_count().min(MOST_SHARDS);
+        let shards = engine.shard_count().min(MAX_SHARDS);
         let port = PortRef::open(engine, engine.clock.clone(), shards, Traits::default());
         Port {
             timer: Self::new(port.shared().clone()),
@@ -97,10 +101,15 @@ impl Port {
     /// and must not block.
     #[must_use = "the loop must not wait past this instant"]
     pub fn next_due(&mut self, waker: &Waker) -> Option<Instant> {
-        let (clock, is_registered) = (&self.timer.shared.clock, self.port.register(waker));
-        let until = self.port.plan()?.until;
-        let retry = (!is_registered).then(|| clock.now() + clock.ticks.length());
-        (until.into_iter().chain(retry).min()).map(|at| clock.ticks.instant(at))
+        let clock = &self.timer.shared.clock;
+        let is_registered = self.port.register(waker);
+        let mut due = self.port.plan()?.until;
+        if !is_registered {
+            // Another thread is still using the old waker, so try the new one again in a tick.
+            let retry = clock.now() + clock.ticks.length();
+            due = Some(due.map_or(retry, |due| due.min(retry)));
+        }
+        due.map(|due| clock.ticks.instant(due))
     }
 
     /// Runs the tasks and wakes the sleeps that are due, in tick order, and returns how many.
@@ -117,7 +126,8 @@ impl Port {
     }
 
     fn run_until(&mut self, until: Tick, most: usize) -> usize {
-        let (shared, mut count) = (&self.timer.shared, 0);
+        let shared = &self.timer.shared;
+        let mut count = 0;
         let report = &mut |panic| shared.report(panic);
         self.port.begin_turn(until);
         while count < most && self.port.step(until, most - count, &mut self.fired) {
@@ -146,59 +156,108 @@ impl Port {
     /// smol::block_on(executor.run(shardwheel::sleep(Duration::from_millis(5))));
     /// ```
     pub async fn run<F: Future<Output = ()>>(mut self, mut sleep_until: impl FnMut(Instant) -> F) {
-        /// An executor's timer that is ready at once shows nothing about its sockets.
-        const AHEAD: Duration = Duration::from_micros(20);
-
         let mut alarm = pin!(None);
-        let mut set: Option<Instant> = None;
-        let mut bell = Arc::new(Bell(Waker::noop().clone(), Gauge::new(0)));
+        let mut alarm_waker = FlagWaker::new(Waker::noop());
+        let mut stage = Stage::Idle;
         poll_fn(|cx| {
-            if !bell.0.will_wake(cx.waker()) {
-                bell = Arc::new(Bell(cx.waker().clone(), Gauge::new(1)));
+            if !alarm_waker.task.will_wake(cx.waker()) {
+                alarm_waker = FlagWaker::new(cx.waker());
             }
             // Some executors' timers read the clock when polled, and would complete after a stall
             // with the sockets unread. So the alarm is polled only when it has woken the task.
-            let waker = Waker::from(Arc::clone(&bell));
-            let mut has_rung = bell.1.swap(0, Relaxed) != 0;
-            let mut has_run = false;
-            loop {
-                if let (true, Some(at), Some(sleep)) = (has_rung, set, alarm.as_mut().as_pin_mut())
-                {
-                    if F::poll(sleep, &mut Context::from_waker(&waker)).is_ready() {
-                        let clock = &self.timer.shared.clock;
-                        let until = clock.ticks.floor(clock.ticks.time_of(at).min(clock.now()));
-                        self.run_until(until, RUN_STEP);
-                        set = None;
-                        if mem::replace(&mut has_run, true) {
-                            cx.waker().wake_by_ref();
-                            return Poll::Pending;
-                        }
-                    }
+            if let Stage::Waiting(at) = stage {
+                if alarm_waker.take_flag() && alarm_waker.poll(alarm.as_mut()).is_ready() {
+                    stage = Stage::Firing(at);
                 }
-                let due = self.next_due(cx.waker());
-                let at = due.map(|due| due.max(self.timer.now() + AHEAD));
-                let Some(at) = at.filter(|&at| set.is_none_or(|before| at < before)) else {
-                    return Poll::Pending;
-                };
-                alarm.set(Some(sleep_until(at)));
-                (set, has_rung) = (Some(at), true);
             }
+            if let Stage::Firing(reached) = stage {
+                let clock = &self.timer.shared.clock;
+                let until = clock.ticks.time_of(reached).min(clock.now());
+                if self.run_until(clock.ticks.floor(until), RUN_STEP) < RUN_STEP {
+                    stage = Stage::Idle;
+                }
+            }
+
+            // This also tells the threads that flood the port how far behind it is.
+            let due = self.next_due(cx.waker());
+            if let Some(at) = stage.new_alarm(due, self.timer.now()) {
+                alarm.set(Some(sleep_until(at)));
+                stage = match alarm_waker.poll(alarm.as_mut()) {
+                    Poll::Pending => Stage::Waiting(at),
+                    Poll::Ready(()) => Stage::Firing(at),
+                };
+            }
+            if let Stage::Firing(_) = stage {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
         })
         .await
     }
 }
 
-/// A task's waker, and whether it has been woken through this. The executor orders the flag.
-struct Bell(Waker, Gauge);
+/// Where [`Port::run`] stands with its alarm, which is a sleep on the executor's own timer.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// No alarm is set.
+    Idle,
+    /// The alarm is set for this instant.
+    Waiting(Instant),
+    /// The alarm has rung for this instant, and timers up to it may be left. They fire a step at a
+    /// time, with a yield and no sleep between steps.
+    Firing(Instant),
+}
 
-impl Wake for Bell {
+impl Stage {
+    /// When to set the alarm for, if the port is next `due` and the present alarm will not do.
+    fn new_alarm(self, due: Option<Instant>, now: Instant) -> Option<Instant> {
+        let wanted = due?.max(now + MIN_ALARM_DELAY);
+        match self {
+            Self::Idle => Some(wanted),
+            Self::Waiting(at) if wanted < at => Some(wanted),
+            Self::Waiting(_) | Self::Firing(_) => None,
+        }
+    }
+}
+
+/// Wakes a task, and notes that the wake came through here. The executor orders the flag.
+struct FlagWaker {
+    task: Waker,
+    flag: Gauge,
+}
+
+impl FlagWaker {
+    /// The flag starts raised, so that an alarm that holds an older waker is polled with this one.
+    fn new(task: &Waker) -> Arc<Self> {
+        Arc::new(Self {
+            task: task.clone(),
+            flag: Gauge::new(1),
+        })
+    }
+
+    fn take_flag(&self) -> bool {
+        self.flag.swap(0, Relaxed) != 0
+    }
+
+    /// Polls `alarm` with this waker. The flag then shows only the wakes that follow.
+    fn poll<F: Future<Output = ()>>(self: &Arc<Self>, alarm: Pin<&mut Option<F>>) -> Poll<()> {
+        self.take_flag();
+        let waker = Waker::from(Arc::clone(self));
+        match alarm.as_pin_mut() {
+            Some(alarm) => alarm.poll(&mut Context::from_waker(&waker)),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Wake for FlagWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.1.store(1, Relaxed);
-        self.0.wake_by_ref();
+        self.flag.store(1, Relaxed);
+        self.task.wake_by_ref();
     }
 }
 

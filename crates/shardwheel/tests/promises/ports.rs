@@ -1,5 +1,7 @@
 //! A port's timers come due only inside `run_due`, on its owner's thread.
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -189,6 +191,47 @@ fn a_dropped_ports_timers_go_on_as_ordinary_ones() {
     }
     assert_eq!(sim.run(HOUR), [2, 2, 2, 5, 9].map(ms));
     assert_eq!(next.run_due(ALL), 0);
+}
+
+/// The executor's timer here is ready when the test says so, and always wakes its task.
+#[test]
+fn run_yields_during_a_burst_and_sleeps_only_after_it() {
+    const BURST: usize = 10_000;
+    let (mut sim, mut port) = with_port();
+    let (ran, alarms, waiter) = (Log::new(), Log::new(), Waiter::new());
+    for _ in 0..BURST {
+        port.timer().schedule(ms(5), ran.record(|| ())).unwrap();
+    }
+    let later = port.timer().schedule(ms(6), || ()).unwrap();
+    // This files them all, so that the first alarm is for their tick.
+    assert_eq!(port.run_due(ALL), 0);
+    let may_ring = Cell::new(false);
+    let mut run = Box::pin(port.run(|at| {
+        alarms.push(at);
+        poll_fn(|cx| {
+            cx.waker().wake_by_ref();
+            if may_ring.take() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+    }));
+    assert!(waiter.poll(&mut run).is_pending());
+    assert_eq!(alarms.take(), [sim.timer.now() + ms(5)]);
+
+    sim.advance(ms(6));
+    may_ring.set(true);
+    while ran.count() < BURST {
+        assert_eq!(alarms.count(), 0, "it sleeps while timers are due");
+        let (ran_before, wakes_before) = (ran.count(), waiter.wakes.count());
+        assert!(waiter.poll(&mut run).is_pending());
+        assert!((1..=1024).contains(&(ran.count() - ran_before)));
+        assert!(waiter.wakes.count() > wakes_before);
+    }
+    // The executor's timer has not reached this task's deadline, whatever the clock says.
+    assert!(later.is_pending());
+    assert_eq!(alarms.count(), 1);
 }
 
 #[test]
