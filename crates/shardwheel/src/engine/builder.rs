@@ -147,8 +147,8 @@ impl Builder {
     /// Like a task, it runs with the signal mask of the building thread.
     ///
     /// It may change the thread's priority, policy or affinity. A worker is already pinned, so a
-    /// thread that the hook spawns there inherits that one core. Pool threads inherit from the
-    /// supervisor.
+    /// thread that the hook spawns there inherits that one core, and the worker's short scheduler
+    /// slice. Pool threads inherit from the supervisor.
     pub fn on_thread_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             on_thread_start: Some(Arc::new(hook)),

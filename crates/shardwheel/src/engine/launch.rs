@@ -142,10 +142,15 @@ impl Crew {
         let core = self.placement.homes[index].filter(|_| self.placement.pinned && may_schedule);
         // Apple's systems pin no thread, so there is nothing for an operator to mend.
         let is_news = cfg!(not(target_vendor = "apple")) || self.settings.pinning != Pinning::Auto;
+        // Only workers do: the threads and processes that a closure starts would inherit the slice.
+        let shortens_slice = may_schedule && self.settings.pinning != Pinning::Off;
         // The driver follows the thread, so that a refusal does not lose it.
         let ((give, driver), pinned) = (mpsc::channel(), self.pinned.clone());
         self.spawn(spawner, warn, &format!("w{index}"), move |setup| {
             let Ok(driver) = driver.recv() else { return };
+            if shortens_slice {
+                os::shorten_slice();
+            }
             if let Some(core) = core {
                 // The core may be hogged already, and then pinning returns only once it is freed.
                 pinned.map(|it| it.send(PinnedWorker::new(index, core)));
@@ -180,14 +185,12 @@ impl Crew {
     ) -> io::Result<()> {
         let (warn, is_global) = (warn.clone(), self.is_global);
         let cores = (self.placement.may_schedule).then(|| self.placement.allowed.clone());
-        let shortens_slice = self.settings.pinning != Pinning::Off;
         self.threads.push(spawner.spawn(role, move |setup| {
             if let Some(cores) = cores {
                 os::set_cores(os::THIS_THREAD, &cores);
                 if let Some(Err(error)) = is_global.then(os::adopt_process_priority) {
                     let _ = warn.send(Warning::Priority(error));
                 }
-                shortens_slice.then(os::shorten_slice);
             }
             body(setup);
         })?);

@@ -20,7 +20,7 @@ pub(crate) struct Spawner {
     pub(crate) shared: crate::sync::Arc<Shared>,
     pub(crate) prefix: Arc<str>,
     pub(crate) on_start: Option<OnStart>,
-    /// It has the mask of the thread that built the engine, which the user's code is to run with.
+    /// Opens to the mask of the thread that built the engine, which is the mask for user code.
     pub(crate) signals: SignalGate,
 }
 
@@ -51,8 +51,11 @@ impl Spawner {
         body: impl FnOnce(Setup) + Send + 'static,
     ) -> io::Result<Thread> {
         let room = NAME_LIMIT.saturating_sub(role.len() + 1);
-        let cut = (0..=room).rfind(|&end| self.prefix.is_char_boundary(end));
-        let name = format!("{}-{role}", &self.prefix[..cut.unwrap_or(0)]);
+        let mut end = room.min(self.prefix.len());
+        while !self.prefix.is_char_boundary(end) {
+            end -= 1;
+        }
+        let name = format!("{}-{role}", &self.prefix[..end]);
         let progress = Arc::new(Progress {
             spawned: Instant::now(),
             begun: OnceLock::new(),
@@ -98,7 +101,8 @@ impl Drop for Setup {
 
 impl Progress {
     /// Windows runs a thread-local's destructor under the loader lock, and no other thread can
-    /// begin or exit until it returns. There is no asking whether the caller is in one.
+    /// begin or exit until it returns. Nothing tells whether the caller is in such a destructor, so a
+    /// thread that is slow to begin is taken to be waiting for that lock.
     fn is_held_back(&self) -> bool {
         cfg!(windows) && self.begun.get().is_none() && self.spawned.elapsed() > BEGINS_WITHIN
     }
@@ -113,7 +117,7 @@ impl Thread {
         self.handle.is_finished()
     }
 
-    /// Waits until its [`Setup`] is finished.
+    /// Waits until the thread's [`Setup`] is finished.
     pub(crate) fn wait_until_set_up(&self) {
         let progress = &self.progress;
         poll_until(None, || {
@@ -121,7 +125,7 @@ impl Thread {
         });
     }
 
-    /// Waits for it to end, unless it is this thread or `deadline` comes first.
+    /// Waits for the thread to end, unless it is the caller or `deadline` comes first.
     pub(crate) fn join(self, deadline: Option<Instant>) {
         if self.is_current() {
             return;
@@ -139,11 +143,14 @@ impl Thread {
     }
 }
 
-/// Waits until `done`, or until `deadline`. Only starting and shutdown wait like this.
+/// Waits until `done`, or returns false at `deadline`. Only starting and shutdown wait like this.
 pub(super) fn poll_until(deadline: Option<Instant>, done: impl Fn() -> bool) -> bool {
     let mut pause = Duration::from_micros(50);
     while !done() {
-        let left = deadline.map_or(pause, |it| it.saturating_duration_since(Instant::now()));
+        let left = match deadline {
+            Some(deadline) => deadline.saturating_duration_since(Instant::now()),
+            None => Duration::MAX,
+        };
         if left.is_zero() {
             return false;
         }

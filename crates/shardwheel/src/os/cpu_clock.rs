@@ -55,7 +55,8 @@ mod system {
         pub(crate) fn read(&self) -> Option<Duration> {
             // SAFETY: the struct is made of integers.
             let mut info: libc::thread_basic_info = unsafe { std::mem::zeroed() };
-            let (flavor, mut count) = (libc::THREAD_BASIC_INFO as _, libc::THREAD_BASIC_INFO_COUNT);
+            let flavor = libc::THREAD_BASIC_INFO as _;
+            let mut count = libc::THREAD_BASIC_INFO_COUNT;
             // SAFETY: `count` is the size of `info`, and the system checks the port.
             let result = unsafe {
                 libc::thread_info(self.0, flavor, (&raw mut info).cast(), &raw mut count)
@@ -80,7 +81,7 @@ mod system {
     };
     use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
 
-    /// Windows does not say how fast its count of cycles runs. The pool needs only the order.
+    /// Windows does not say how fast its count of cycles runs. The pool needs only a rough rate.
     const CYCLES_PER_NANO: u64 = 3;
 
     pub(crate) struct CpuClock(OwnedHandle);
@@ -97,7 +98,8 @@ mod system {
 
         /// The times move only every 16 ms, so cycles are preferred. Wine does not count those.
         pub(crate) fn read(&self) -> Option<Duration> {
-            let (thread, mut cycles) = (self.0.as_raw_handle(), 0);
+            let thread = self.0.as_raw_handle();
+            let mut cycles = 0;
             // SAFETY: the handle is open, and `cycles` is valid for the write.
             if unsafe { QueryThreadCycleTime(thread, &raw mut cycles) } != 0 {
                 return Some(Duration::from_nanos(cycles / CYCLES_PER_NANO));

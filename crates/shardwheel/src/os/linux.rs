@@ -1,5 +1,6 @@
 //! Linux: futexes, affinity masks, priorities, timer slack and `madvise`.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -24,7 +25,7 @@ impl Futex {
     pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
         // An absolute time would be wrong if a library such as libfaketime has shifted `Instant`
         // from the kernel's clock.
-        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let timeout = left.map(|left| Timespec {
             // A 32-bit kernel before Linux 5.1 has no call that takes more.
             tv_sec: left.as_secs().min(i32::MAX as u64) as _,
@@ -56,23 +57,33 @@ pub(crate) fn cores_of(thread: ThreadId) -> Vec<usize> {
 /// Lets a thread run on `cores` alone. False if the system refuses.
 pub(crate) fn set_cores(thread: ThreadId, cores: &[usize]) -> bool {
     let mut mask = CpuSet::new();
-    cores.iter().for_each(|&core| mask.set(core));
+    for &core in cores {
+        mask.set(core);
+    }
     sched_setaffinity(Pid::from_raw(thread), &mask).is_ok()
 }
 
 /// The cores that the process may use: this thread's and the main thread's.
 ///
-/// A real-time main thread may never give up its own, so then those of every thread count.
+/// A real-time main thread may never yield its cores, so in that case every thread's cores count.
 pub(crate) fn allowed_cores() -> Vec<usize> {
     let mut threads = vec![THIS_THREAD, main_thread()];
     if Scheduling::of(main_thread()).is_ok_and(Scheduling::is_real_time) {
-        let all = fs::read_dir("/proc/self/task").into_iter().flatten();
-        let id =
-            |it: io::Result<fs::DirEntry>| it.ok()?.file_name().to_str()?.parse::<ThreadId>().ok();
-        threads.extend(all.filter_map(id));
+        threads.extend(all_threads());
     }
-    let cores = std::collections::BTreeSet::from_iter(threads.into_iter().flat_map(cores_of));
+    let cores = BTreeSet::from_iter(threads.into_iter().flat_map(cores_of));
     Vec::from_iter(cores)
+}
+
+/// The threads of this process. There are none if `/proc` cannot be read.
+fn all_threads() -> Vec<ThreadId> {
+    let Ok(entries) = fs::read_dir("/proc/self/task") else {
+        return Vec::new();
+    };
+    entries
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// The core that this thread was on a moment ago.
@@ -109,22 +120,17 @@ impl Scheduling {
 
     fn of(thread: ThreadId) -> io::Result<Self> {
         let mut read = Self::default();
+        let size = size_of::<Self>();
         // SAFETY: the size is that of `read`.
-        match unsafe {
-            libc::syscall(
-                libc::SYS_sched_getattr,
-                thread,
-                &raw mut read,
-                size_of::<Self>(),
-                0,
-            )
-        } {
+        let result =
+            unsafe { libc::syscall(libc::SYS_sched_getattr, thread, &raw mut read, size, 0) };
+        match result {
             0 => Ok(read),
             _ => Err(io::Error::last_os_error()),
         }
     }
 
-    /// Gives it to this thread.
+    /// Gives these settings to the calling thread.
     fn apply(mut self) -> io::Result<()> {
         self.size = size_of::<Self>() as u32;
         // SAFETY: the kernel reads as many bytes as `size` says.
@@ -145,12 +151,14 @@ impl Scheduling {
 pub(crate) fn adopt_process_priority() -> io::Result<()> {
     let (Ok(own), Ok(mut main)) = (Scheduling::of(THIS_THREAD), Scheduling::of(main_thread()))
     else {
-        // Nothing shows that they differ.
+        // If either thread's settings cannot be read, assume that they are the same.
         return Ok(());
     };
-    if std::mem::take(&mut main.flags) & Scheduling::RESET_ON_FORK != 0 {
+    // A new thread inherits none of the flags, and under this flag no raised priority either.
+    if main.flags & Scheduling::RESET_ON_FORK != 0 {
         main.nice = main.nice.max(0);
     }
+    main.flags = 0;
     if main.is_real_time() || (own.policy, own.nice) == (main.policy, main.nice) {
         return Ok(());
     }
@@ -158,11 +166,17 @@ pub(crate) fn adopt_process_priority() -> io::Result<()> {
 }
 
 /// Asks for a short scheduler slice, with which a waking thread preempts a busy one (Linux 6.12
-/// and later). Threads that this one starts inherit it. A refusal costs only latency.
+/// and later). A refusal costs only latency.
+///
+/// Threads and processes that the caller starts inherit the slice, so a thread that runs closures
+/// must not ask. `RESET_ON_FORK` would stop that, but each pool thread would then need a system call
+/// of its own, for which a seccomp filter added since the engine started may kill the process.
 pub(crate) fn shorten_slice() {
     const SLICE_NANOS: u64 = 100_000;
-    let own = Scheduling::of(THIS_THREAD).ok();
-    if let Some(mut own) = own.filter(|own| own.policy == Scheduling::NORMAL) {
+    let Ok(mut own) = Scheduling::of(THIS_THREAD) else {
+        return;
+    };
+    if own.policy == Scheduling::NORMAL {
         own.runtime = SLICE_NANOS;
         let _ = own.apply();
     }
@@ -172,12 +186,15 @@ pub(crate) fn shorten_slice() {
 pub(crate) fn counter_is_trusted() -> bool {
     const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     static TRUSTED: OnceLock<bool> = OnceLock::new();
-    // The file is read outside the cell, so that a `fork` meanwhile leaves no child waiting on it.
-    let ask = || {
-        let is_ours = fs::read_to_string(SOURCE).is_ok_and(|it| Some(it.trim()) == CLOCK_SOURCE);
-        *TRUSTED.get_or_init(|| is_ours)
+    let Some(counter) = CLOCK_SOURCE else {
+        return false;
     };
-    CLOCK_SOURCE.is_some() && TRUSTED.get().copied().unwrap_or_else(ask)
+    if let Some(&is_trusted) = TRUSTED.get() {
+        return is_trusted;
+    }
+    // The file is read outside the cell, so that a `fork` meanwhile leaves no child waiting on it.
+    let is_trusted = fs::read_to_string(SOURCE).is_ok_and(|source| source.trim() == counter);
+    *TRUSTED.get_or_init(|| is_trusted)
 }
 
 /// Whether [`discard`] does anything.
@@ -222,9 +239,11 @@ unsafe fn advise(start: *mut u8, len: usize, advice: libc::c_int) {
 /// Whole pages inside `range`, which never start where a huge page could. In a heap of huge pages
 /// some kernels round the length *up* to one, but all of them refuse a start in the middle of one.
 fn pages_inside(range: Range<usize>, page: usize) -> Range<usize> {
-    const LEAST_IN_A_HUGE_PAGE: usize = 16;
-    let first = range.start.div_ceil(page);
-    let first = first + usize::from(first % LEAST_IN_A_HUGE_PAGE == 0);
+    const MIN_PAGES_IN_A_HUGE_PAGE: usize = 16;
+    let mut first = range.start.div_ceil(page);
+    if first % MIN_PAGES_IN_A_HUGE_PAGE == 0 {
+        first += 1;
+    }
     first * page..range.end / page * page
 }
 

@@ -12,25 +12,35 @@ pub(crate) struct Futex {
     #[cfg(not(shardwheel_loom))]
     sleeper: crate::sync::RwLock<Option<std::thread::Thread>>,
     #[cfg(shardwheel_loom)]
-    kernel: (crate::sync::Mutex<()>, loom::sync::Condvar),
+    queue: crate::sync::Mutex<()>,
+    #[cfg(shardwheel_loom)]
+    woken: loom::sync::Condvar,
 }
 
 #[cfg(not(shardwheel_loom))]
 impl Futex {
     pub(crate) fn wait(&self, expected: u32, deadline: Option<Instant>) {
-        let me = std::thread::current();
-        let is_me =
-            |sleeper: &Option<_>| sleeper.as_ref().map(std::thread::Thread::id) == Some(me.id());
-        let is_new = !self.sleeper.read().is_ok_and(|sleeper| is_me(&sleeper));
-        if let Some(Ok(mut sleeper)) = is_new.then(|| self.sleeper.write()) {
-            *sleeper = Some(me);
+        let this_thread = std::thread::current();
+        let is_registered = match self.sleeper.read().as_deref() {
+            Ok(Some(sleeper)) => sleeper.id() == this_thread.id(),
+            _ => false,
+        };
+        if !is_registered {
+            if let Ok(mut sleeper) = self.sleeper.write() {
+                *sleeper = Some(this_thread);
+            }
         }
         // Pairs with `wake`: either it finds this thread, or the load below sees its change.
         // Loom cannot reach this, since it has a futex of its own.
         crate::sync::fence(crate::sync::SeqCst);
-        if self.word.load(Relaxed) == expected {
-            let timeout = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-            timeout.map_or_else(std::thread::park, std::thread::park_timeout);
+        if self.word.load(Relaxed) != expected {
+            return;
+        }
+        match deadline {
+            Some(deadline) => {
+                std::thread::park_timeout(deadline.saturating_duration_since(Instant::now()));
+            }
+            None => std::thread::park(),
         }
     }
 
@@ -47,15 +57,15 @@ impl Futex {
 #[cfg(shardwheel_loom)]
 impl Futex {
     pub(crate) fn wait(&self, expected: u32, _deadline: Option<Instant>) {
-        let queue = crate::sync::lock(&self.kernel.0);
+        let queue = crate::sync::lock(&self.queue);
         if self.word.load(Relaxed) == expected {
-            drop(self.kernel.1.wait(queue));
+            drop(self.woken.wait(queue));
         }
     }
 
     pub(crate) fn wake(&self) {
-        let _queue = crate::sync::lock(&self.kernel.0);
-        self.kernel.1.notify_one();
+        let _queue = crate::sync::lock(&self.queue);
+        self.woken.notify_one();
     }
 }
 
@@ -64,8 +74,11 @@ pub(crate) fn thread_id() -> ThreadId {
 }
 
 pub(crate) fn cores_of(_thread: ThreadId) -> Vec<usize> {
-    let cores = (!cfg!(miri)).then(core_affinity::get_core_ids).flatten();
-    cores.into_iter().flatten().map(|core| core.id).collect()
+    if cfg!(miri) {
+        return Vec::new();
+    }
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    cores.into_iter().map(|core| core.id).collect()
 }
 
 pub(crate) fn set_cores(_thread: ThreadId, _cores: &[usize]) -> bool {

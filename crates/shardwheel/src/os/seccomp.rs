@@ -12,12 +12,16 @@ static SEEN: Gauge = Gauge::new(0);
 /// It reads `/proc`, as `available_parallelism` does. Many filters allow `prctl` only to name a
 /// thread, so that is no way to ask.
 pub(crate) fn is_filtered() -> bool {
-    let shows_filter = |status: Vec<u8>| {
-        let mut lines = status.split(|&byte| byte == b'\n');
-        lines.any(|line| line.starts_with(b"Seccomp:") && !line.ends_with(b"0"))
+    if !cfg!(all(target_os = "linux", not(miri))) {
+        return false;
+    }
+    let is_filtered = match std::fs::read("/proc/thread-self/status") {
+        Ok(status) => status
+            .split(|&byte| byte == b'\n')
+            .any(|line| line.starts_with(b"Seccomp:") && !line.ends_with(b"0")),
+        // A sandbox may be what hides the file.
+        Err(_) => true,
     };
-    let is_filtered = cfg!(all(target_os = "linux", not(miri)))
-        && std::fs::read("/proc/thread-self/status").map_or(true, shows_filter);
     SEEN.fetch_or(is_filtered.into(), Relaxed);
     is_filtered
 }

@@ -38,13 +38,19 @@ impl SignalGate {
     /// Gives this thread the mask that it had when the gate last closed.
     #[inline]
     pub(crate) fn open(&self) {
-        if !self.is_open.replace(true) {
-            self.saved.get().inspect(Mask::set);
+        let was_open = self.is_open.replace(true);
+        if was_open {
+            return;
+        }
+        if let Some(mask) = self.saved.get() {
+            mask.set();
         }
     }
 
+    /// Blocks the process's signals again, and saves the mask as user code left it.
     pub(crate) fn close(&self) {
-        if self.is_open.replace(false) && self.saved.get().is_some() {
+        let was_open = self.is_open.replace(false);
+        if was_open && self.saved.get().is_some() {
             self.saved.set(Mask::block());
         }
     }

@@ -1,6 +1,9 @@
-//! Promise 8: the global engine has the process's priority, whichever thread uses it first.
+//! Promise 8: the global engine has the process's priority, whichever thread uses it first, and
+//! closures have its scheduler slice.
 
-use shardwheel::{Engine, global};
+use std::process::{Command, Stdio};
+
+use shardwheel::{Engine, Pinning, global};
 
 use crate::linux::*;
 use crate::logger::warnings;
@@ -37,6 +40,47 @@ fn assert_all_have(expected: (i32, i32)) {
         found.len() >= 3 && found.iter().all(|it| *it == expected),
         "{found:?}"
     );
+}
+
+/// A thread's scheduler slice, in nanoseconds. Before Linux 6.12 it reads as zero.
+fn slice(thread: i32) -> u64 {
+    let mut attributes = [0_u64; 6];
+    let size = size_of_val(&attributes);
+    // SAFETY: the size is that of `attributes`, which is the kernel's first `sched_attr`.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_sched_getattr,
+            thread,
+            &raw mut attributes,
+            size,
+            0,
+        )
+    };
+    assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+    attributes[3]
+}
+
+#[test]
+fn workers_have_a_short_slice_and_what_a_closure_starts_does_not() {
+    isolated(|| {
+        let usual = slice(main_thread());
+        let core = affinity(main_thread())[0];
+        let builder = Engine::builder().pinning(Pinning::Cores(vec![core]));
+        let engine = builder.build().unwrap();
+        let found = Log::new();
+        let task = found.record(|| {
+            let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+            let of_process = slice(child.id() as i32);
+            child.wait().unwrap();
+            [on_thread(|| slice(THIS_THREAD)), of_process]
+        });
+        engine.timer().schedule(ZERO, task).unwrap();
+        eventually("the closure has run", || found.count() == 1);
+        assert_eq!(found.take(), [[usual; 2]]);
+        if usual != 0 {
+            assert_eq!(slice(threads("shardwheel-w")[0]), 100_000);
+        }
+    });
 }
 
 #[test]
