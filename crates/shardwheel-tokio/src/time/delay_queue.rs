@@ -49,6 +49,8 @@ pub struct DelayQueue<T> {
     reached: Instant,
     /// While a task waits, this is set for no later than the earliest value.
     alarm: Option<Sleep>,
+    /// The deadline of `alarm`, if there is one. Asking the sleep would take some arithmetic.
+    alarm_at: Instant,
     /// The task that last found nothing to take.
     waiting: Option<Waker>,
     /// The capacity that was last asked for.
@@ -56,10 +58,12 @@ pub struct DelayQueue<T> {
 }
 
 /// A value that has left a [`DelayQueue`], with its key and deadline.
-#[derive(Debug)]
 pub struct Expired<T> {
     value: T,
+    /// As it was given. Few callers ask for it, so it is rounded up only then.
     deadline: Instant,
+    /// Where the queue's ticks count from.
+    origin: Instant,
     key: Key,
 }
 
@@ -79,6 +83,7 @@ impl<T> DelayQueue<T> {
             origin: now,
             reached: now,
             alarm: None,
+            alarm_at: now,
             waiting: None,
             reserved: capacity,
         }
@@ -97,9 +102,8 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// If the queue already holds four billion values.
     pub fn insert_at(&mut self, value: T, when: Instant) -> Key {
-        let due = self.round_up(when);
-        let key = self.wheel.insert_at(value, due.into_std());
-        self.wake_by(due);
+        let key = self.wheel.insert_at(value, when.into_std());
+        self.wake_by(when);
         key
     }
 
@@ -118,9 +122,8 @@ impl<T> DelayQueue<T> {
     /// If the value has come out or been removed already.
     #[track_caller]
     pub fn reset_at(&mut self, key: &Key, when: Instant) {
-        let due = self.round_up(when);
-        assert!(self.wheel.reset_at(*key, due.into_std()), "{STALE_KEY}");
-        self.wake_by(due);
+        assert!(self.wheel.reset_at(*key, when.into_std()), "{STALE_KEY}");
+        self.wake_by(when);
     }
 
     /// Takes a value out early.
@@ -156,7 +159,8 @@ impl<T> DelayQueue<T> {
     #[must_use]
     #[track_caller]
     pub fn deadline(&self, key: &Key) -> Instant {
-        self.wheel.deadline(*key).expect(STALE_KEY).into()
+        let given = self.wheel.deadline(*key).expect(STALE_KEY);
+        round_up(self.origin, given.into())
     }
 
     /// The key of the value that will come out next, whether or not it is due.
@@ -232,8 +236,10 @@ impl<T> DelayQueue<T> {
             if alarm.deadline() != next {
                 Pin::new(&mut *alarm).reset(next);
             }
+            self.alarm_at = next;
             ready!(Pin::new(alarm).poll(cx));
-            (self.reached, self.alarm) = (next, None);
+            self.reached = next;
+            self.alarm = None;
         }
         // The wheel has more to sort. Other tasks run first.
         cx.waker().wake_by_ref();
@@ -243,39 +249,47 @@ impl<T> DelayQueue<T> {
     fn take(&mut self, key: Key) -> Option<Expired<T>> {
         Some(Expired {
             deadline: self.wheel.deadline(key)?.into(),
+            origin: self.origin,
             value: self.wheel.remove(key)?,
             key,
         })
     }
 
-    /// The first tick at or after `when`.
-    fn round_up(&self, when: Instant) -> Instant {
-        let (tick, nanos) = (TICK.subsec_nanos(), (when - self.origin).subsec_nanos());
-        let rest = Duration::from_nanos((nanos.next_multiple_of(tick) - nanos).into());
-        when.checked_add(rest).unwrap_or(when)
-    }
-
-    /// Makes sure that a waiting task polls again by `due`.
-    fn wake_by(&mut self, due: Instant) {
-        match &mut self.alarm {
-            Some(alarm) if alarm.deadline() <= due => {}
-            Some(alarm) => {
-                Pin::new(&mut *alarm).reset(due);
-                if alarm.is_elapsed() {
-                    self.drop_alarm();
-                }
+    /// Makes sure that a waiting task polls again by the first tick at or after `when`.
+    fn wake_by(&mut self, when: Instant) {
+        let Some(alarm) = &mut self.alarm else {
+            self.drop_alarm();
+            return;
+        };
+        // Most deadlines are after the alarm, and need no rounding to tell.
+        if when >= self.alarm_at {
+            return;
+        }
+        let due = round_up(self.origin, when);
+        if due < self.alarm_at {
+            self.alarm_at = due;
+            Pin::new(&mut *alarm).reset(due);
+            if alarm.is_elapsed() {
+                self.drop_alarm();
             }
-            None => self.drop_alarm(),
         }
     }
 
-    /// Leaves it to the waiting task, which is woken, to set the alarm afresh.
+    /// Drops the alarm and wakes the waiting task, whose next poll sets a new one.
     fn drop_alarm(&mut self) {
         self.alarm = None;
         if let Some(waker) = self.waiting.take() {
             waker.wake();
         }
     }
+}
+
+/// The first tick at or after `when`, where ticks count from `origin`.
+fn round_up(origin: Instant, when: Instant) -> Instant {
+    let nanos = (when - origin).subsec_nanos();
+    let rest = nanos.next_multiple_of(TICK.subsec_nanos()) - nanos;
+    when.checked_add(Duration::from_nanos(rest.into()))
+        .unwrap_or(when)
 }
 
 impl<T> Default for DelayQueue<T> {
@@ -304,6 +318,16 @@ impl<T> fmt::Debug for DelayQueue<T> {
     }
 }
 
+impl<T: fmt::Debug> fmt::Debug for Expired<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Expired")
+            .field("value", &self.value)
+            .field("deadline", &self.deadline())
+            .field("key", &self.key)
+            .finish()
+    }
+}
+
 impl<T> Expired<T> {
     /// The value.
     pub fn get_ref(&self) -> &T {
@@ -322,7 +346,7 @@ impl<T> Expired<T> {
 
     /// When the value was due.
     pub fn deadline(&self) -> Instant {
-        self.deadline
+        round_up(self.origin, self.deadline)
     }
 
     /// The key that the value had.

@@ -1,7 +1,6 @@
 //! Values that come out when their deadlines come.
 
 use std::fmt;
-use std::mem::replace;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
@@ -49,7 +48,7 @@ pub struct Expired<T> {
 /// ```
 pub struct DelayQueue<T> {
     wheel: Wheel<T>,
-    /// Whose clock the wheel's ticks are on. The sleep may move to another set.
+    /// The set of shards whose clock the wheel's ticks are on. The sleep may move to another set.
     set: SetRef,
     sleep: Sleep,
     /// The tick that `sleep` is set for.
@@ -61,33 +60,50 @@ pub struct DelayQueue<T> {
     estimate: Estimate,
 }
 
+// It is here because the `wheel` module knows nothing of timers.
+impl<T> Wheel<T> {
+    /// As [`Self::shrinking`], with `timer`'s ticks.
+    ///
+    /// A task or sleep for [`Self::next_wakeup`] is then due at that very instant. With any other
+    /// origin a deadline is rounded up twice, by the wheel and by the timer.
+    #[must_use]
+    pub fn for_timer(timer: &Timer, keep: usize) -> Self {
+        let clock = &timer.shared.clock;
+        let ticks = &clock.ticks;
+        let mut wheel = Self::shrinking(ticks.origin(), ticks.length().duration(), keep);
+        // Bring the cursor up to now, so that near deadlines are filed on the low levels.
+        wheel.peek_tick(ticks.floor(clock.now()));
+        wheel
+    }
+}
+
 impl<T> DelayQueue<T> {
     /// An empty queue on `timer`'s clock and tick.
     #[must_use]
     pub fn new(timer: &Timer) -> Self {
         let clock = &timer.shared.clock;
-        let mut queue = Self {
-            wheel: Wheel::shrinking(clock.ticks.origin(), clock.ticks.length().duration(), KEEP),
+        Self {
+            wheel: Wheel::for_timer(timer, KEEP),
             set: ThreadContext::enter(&timer.shared).set_ref(),
             sleep: timer.sleep(Duration::MAX),
             alarm: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
             waiting: None,
             estimate: Estimate::default(),
-        };
-        queue.wheel.peek_tick(queue.reached);
-        queue
+        }
     }
 
     /// Adds `value`, to come out `delay` from now.
     pub fn insert(&mut self, value: T, delay: Duration) -> Key {
-        let deadline = self.prepare_after(delay);
+        let deadline = self.deadline_after(delay);
+        self.wake_by(deadline);
         self.wheel.insert_deadline(value, deadline)
     }
 
     /// Adds `value`, to come out at `deadline`.
     pub fn insert_at(&mut self, value: T, deadline: Instant) -> Key {
-        let deadline = self.prepare_at(deadline);
+        let deadline = self.deadline_at(deadline);
+        self.wake_by(deadline);
         self.wheel.insert_deadline(value, deadline)
     }
 
@@ -102,13 +118,15 @@ impl<T> DelayQueue<T> {
 
     /// Moves a value's deadline to `delay` from now. False if the key is stale.
     pub fn reset(&mut self, key: Key, delay: Duration) -> bool {
-        let deadline = self.prepare_after(delay);
+        let deadline = self.deadline_after(delay);
+        self.wake_by(deadline);
         self.wheel.reset_deadline(key, deadline)
     }
 
     /// Moves a value's deadline to `deadline`. False if the key is stale.
     pub fn reset_at(&mut self, key: Key, deadline: Instant) -> bool {
-        let deadline = self.prepare_at(deadline);
+        let deadline = self.deadline_at(deadline);
+        self.wake_by(deadline);
         self.wheel.reset_deadline(key, deadline)
     }
 
@@ -169,7 +187,8 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// As [`Sleep`] does, if it has to wait.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        self.poll_key(cx).map(|key| self.wheel.remove(key?))
+        let key = ready!(self.poll_key(cx));
+        Poll::Ready(key.and_then(|key| self.wheel.remove_index(key.index())))
     }
 
     /// As [`Self::poll_expired`], with the value's key and deadline.
@@ -189,12 +208,15 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// As [`Sleep`] does, if it has to wait.
     pub fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
-        self.poll_key(cx).map(|key| {
-            Some(Expired {
-                key: key?,
-                deadline: self.wheel.deadline(key?)?,
-                value: self.wheel.remove(key?)?,
-            })
+        let key = ready!(self.poll_key(cx));
+        Poll::Ready(key.and_then(|key| self.take(key)))
+    }
+
+    fn take(&mut self, key: Key) -> Option<Expired<T>> {
+        Some(Expired {
+            key,
+            deadline: self.wheel.deadline(key)?,
+            value: self.wheel.remove(key)?,
         })
     }
 
@@ -212,16 +234,18 @@ impl<T> DelayQueue<T> {
                 return Poll::Pending;
             }
             let clock = &self.set.shared().clock;
-            if !replace(&mut has_read_clock, true) {
+            if !has_read_clock {
+                has_read_clock = true;
                 let now = clock.ticks.floor(clock.now());
-                if replace(&mut self.reached, now) != now {
+                if now != self.reached {
+                    self.reached = now;
                     continue;
                 }
             }
-            self.waiting
-                .get_or_insert_with(|| cx.waker().clone())
-                .clone_from(cx.waker());
-            if replace(&mut self.alarm, next) != next {
+            let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());
+            waiting.clone_from(cx.waker());
+            if next != self.alarm {
+                self.alarm = next;
                 self.sleep.reset(clock.ticks.instant_of_tick(next));
             }
             if self.is_empty() {
@@ -232,29 +256,31 @@ impl<T> DelayQueue<T> {
         }
     }
 
-    fn prepare_after(&mut self, delay: Duration) -> Deadline {
+    fn deadline_after(&mut self, delay: Duration) -> Deadline {
         let clock = &self.set.shared().clock;
-        let deadline = match Nanos::of(delay) {
+        match Nanos::of(delay) {
             Nanos::ZERO => Deadline::at_once(clock.now()),
             delay => Deadline::at(clock.upper_bound(&mut self.estimate) + delay),
-        };
-        self.wake_by(deadline)
+        }
     }
 
-    fn prepare_at(&mut self, deadline: Instant) -> Deadline {
-        self.wake_by(Deadline::at(self.wheel.ticks().time_of(deadline)))
+    fn deadline_at(&self, instant: Instant) -> Deadline {
+        Deadline::at(self.wheel.ticks().time_of(instant))
     }
 
-    /// Makes sure that a waiting task polls again by `deadline`, which it returns.
-    fn wake_by(&mut self, deadline: Deadline) -> Deadline {
+    /// Makes sure that a waiting task polls again by `deadline`. Call it before the wheel changes.
+    fn wake_by(&mut self, deadline: Deadline) {
+        if self.waiting.is_none() {
+            return;
+        }
         let tick = deadline.tick(self.wheel.ticks());
         if self.is_empty() {
+            // The task saw `None`, and did not poll the sleep.
             self.wake();
-        } else if tick < self.alarm && self.waiting.is_some() {
+        } else if tick < self.alarm {
             self.alarm = tick;
             self.sleep.reset(self.wheel.ticks().instant_of_tick(tick));
         }
-        deadline
     }
 
     fn wake(&mut self) {

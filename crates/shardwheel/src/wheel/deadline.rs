@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::clock::{Nanos, Tick, Ticks};
 
 /// The time that was asked for, and which way it rounds to a tick.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Deadline(u64);
 
 /// Times are cut to just past the horizon, which leaves this bit free.

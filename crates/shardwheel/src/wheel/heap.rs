@@ -3,7 +3,7 @@
 //! They are in a binary heap, by tick and then by arrival. Each node knows its position, so that it
 //! can be removed from the middle. A sorted map would do the same, but allocates as it churns.
 
-use super::nodes::{Nodes, Place};
+use super::nodes::{Due, Nodes, Place};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct Item {
@@ -28,10 +28,10 @@ impl Heap {
         }
     }
 
-    /// The tick and index of the first value.
     #[inline]
-    pub(super) fn first(&self) -> Option<(u64, u32)> {
-        self.items.first().map(|item| (item.tick, item.index))
+    pub(super) fn first(&self) -> Option<Due> {
+        let &Item { tick, index, .. } = self.items.first()?;
+        Some(Due { tick, index })
     }
 
     /// Adds the node at `index`, and returns its place.
@@ -65,11 +65,14 @@ impl Heap {
         };
         let heap = &mut self.items[..];
         loop {
-            let (parent, left) = (hole.saturating_sub(1) / 2, 2 * hole + 1);
-            let child = left + usize::from(heap.get(left + 1).is_some_and(|it| *it < heap[left]));
+            let parent = hole.saturating_sub(1) / 2;
+            let mut child = 2 * hole + 1;
+            if child + 1 < heap.len() && heap[child + 1] < heap[child] {
+                child += 1;
+            }
             let next = if hole != 0 && item < heap[parent] {
                 parent
-            } else if heap.get(child).is_some_and(|it| *it < item) {
+            } else if child < heap.len() && heap[child] < item {
                 child
             } else {
                 put(heap, hole, item);

@@ -10,8 +10,9 @@ use std::{fmt, mem};
 
 use super::deadline::Deadline;
 use super::heap::Heap;
+use super::hints::{Arrivals, Hint};
 use super::list::List;
-use super::nodes::{Key, Links, NONE, Nodes, Place, UNLINKED};
+use super::nodes::{Due, Key, Links, Nodes, Place, UNLINKED};
 use super::rings::{CASCADE_STEP, Rings, Slot, SlotId};
 use crate::clock::{Nanos, Tick, Ticks};
 use crate::sync::{Gauge, Relaxed};
@@ -46,6 +47,7 @@ pub struct Wheel<T> {
     nodes: Nodes<T>,
     rings: Rings<List>,
     heap: Heap,
+    arrivals: Arrivals,
     /// The tick that `peek` found by a long search, or zero. `peek` cannot change the wheel, so the
     /// next change moves the cursor there, which spares later searches. It is atomic only to keep
     /// the wheel `Sync`.
@@ -54,6 +56,13 @@ pub struct Wheel<T> {
     due: Option<SlotId>,
     /// The last tick whose share of cascading has been done.
     cascaded: u64,
+}
+
+/// An end of a slot's list.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Front,
+    Back,
 }
 
 impl<T> Wheel<T> {
@@ -82,6 +91,7 @@ impl<T> Wheel<T> {
             nodes: Nodes::new(keep),
             rings: Rings::new(64, ticks.length().0),
             heap: Heap::new(keep),
+            arrivals: Arrivals::default(),
             peeked: Gauge::new(0),
             due: None,
             cascaded: Tick::NEVER.0,
@@ -161,13 +171,23 @@ impl<T> Wheel<T> {
     #[must_use]
     pub fn peek(&self) -> Option<Key> {
         let first = self.overdue().or_else(|| self.first_in_a_slot());
-        self.nodes.key(first.or(self.heap.first())?.1)
+        // All that is left in the heap by then is values that never expire.
+        self.nodes.key(first.or(self.heap.first())?.index)
     }
 
     /// The value that `key` names. `None` if the key is stale.
     #[must_use]
+    #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
-        self.nodes.get(key)?.value()
+        Some(&self.nodes.get(key)?.held.as_ref()?.value)
+    }
+
+    /// The value that `key` names, to change in place. Its deadline and its turn stay as they are.
+    /// `None` if the key is stale.
+    #[must_use]
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        Some(&mut self.nodes.get_mut(key)?.held.as_mut()?.value)
     }
 
     /// A value's deadline, not rounded to a tick. `None` if the key is stale.
@@ -176,7 +196,7 @@ impl<T> Wheel<T> {
     /// 100 years after it.
     #[must_use]
     pub fn deadline(&self, key: Key) -> Option<Instant> {
-        Some(self.nodes.get(key)?.deadline.instant(&self.ticks))
+        Some(self.nodes.get(key)?.deadline().instant(&self.ticks))
     }
 
     /// How many values the wheel holds.
@@ -206,6 +226,7 @@ impl<T> Wheel<T> {
         self.due = None;
         self.rings.shrink_to_fit();
         self.heap.shrink_to_fit();
+        self.arrivals = Arrivals::default();
         self.nodes.shrink_to_fit();
     }
 
@@ -224,16 +245,16 @@ impl<T> Wheel<T> {
     pub(crate) fn insert_deadline(&mut self, value: T, deadline: Deadline) -> Key {
         self.advance_to_peeked();
         let index = self.nodes.reserve();
-        let filed = self.file(index, deadline);
-        self.nodes.insert(value, deadline, filed)
+        let (place, links) = self.file(index, deadline);
+        self.nodes.insert(value, deadline, place, links)
     }
 
     /// Takes out whichever value now has this [`Key::index`].
     #[inline(always)]
     pub(crate) fn remove_index(&mut self, index: u32) -> Option<T> {
-        let (value, place, links) = self.nodes.remove(index)?;
-        self.unfile(place, links);
-        Some(value)
+        let removed = self.nodes.remove(index)?;
+        self.unfile(removed.place, removed.links);
+        Some(removed.value)
     }
 
     #[inline]
@@ -245,7 +266,11 @@ impl<T> Wheel<T> {
         self.unfile(node.place, node.links);
         let (place, links) = self.file(key.index(), deadline);
         let node = &mut self.nodes[key.index()];
-        (node.deadline, node.place, node.links) = (deadline, place, links);
+        node.place = place;
+        node.links = links;
+        if let Some(held) = &mut node.held {
+            held.deadline = deadline;
+        }
         true
     }
 
@@ -262,7 +287,7 @@ impl<T> Wheel<T> {
     }
 
     pub(crate) fn next_tick(&self) -> Option<Tick> {
-        let overdue = self.overdue().map(|(tick, _)| tick);
+        let overdue = self.overdue().map(|first| first.tick);
         overdue.or_else(|| self.rings.next_wakeup()).map(Tick)
     }
 
@@ -270,28 +295,39 @@ impl<T> Wheel<T> {
     #[inline]
     fn first_expired(&mut self, Tick(now): Tick, moves: u32) -> Option<u32> {
         let first = self.overdue().or_else(|| self.first_due());
-        let (tick, index) = first.or_else(|| self.advance(now, moves))?;
-        (tick <= now).then_some(index)
+        let first = first.or_else(|| self.advance(now, moves))?;
+        if first.tick > now {
+            return None;
+        }
+        if self.nodes.is_large() {
+            self.nodes.prefetch(self.nodes[first.index].place);
+        }
+        Some(first.index)
     }
 
-    /// The tick and index of the first value that is behind the cursor, and so before any slot's.
+    /// The first value that is behind the cursor, and so before any slot's.
     #[inline]
-    fn overdue(&self) -> Option<(u64, u32)> {
-        self.heap.first().filter(|&(tick, _)| tick != Tick::NEVER.0)
+    fn overdue(&self) -> Option<Due> {
+        self.heap
+            .first()
+            .filter(|first| first.tick != Tick::NEVER.0)
     }
 
-    /// The tick and index of the first value in the slot that is being emptied.
+    /// The first value in the slot that is being emptied.
     #[inline]
-    fn first_due(&self) -> Option<(u64, u32)> {
+    fn first_due(&self) -> Option<Due> {
         let slot = self.rings.slot(self.due?)?;
-        Some((self.rings.cursor(), slot.contents.head))
+        Some(Due {
+            tick: self.rings.cursor(),
+            index: slot.contents.head,
+        })
     }
 
-    /// Moves the cursor to the first value that is due by `now`, and returns its tick and index.
-    /// If there is none, it moves to `now` and does that tick's share of cascading. It stops short
-    /// once it has moved `moves` values down.
+    /// Moves the cursor to the first value that is due by `now`, and returns that value. If there
+    /// is none, the cursor moves to `now`, and that tick's share of cascading is done. The search
+    /// stops short once it has moved `moves` values down.
     #[inline(never)]
-    fn advance(&mut self, now: u64, mut moves: u32) -> Option<(u64, u32)> {
+    fn advance(&mut self, now: u64, mut moves: u32) -> Option<Due> {
         self.due = None;
         while let Some(slot) = self.rings.advance(now) {
             if slot.level() == 0 {
@@ -319,31 +355,63 @@ impl<T> Wheel<T> {
             };
             let index = list.tail;
             let node = &self.nodes[index];
-            let (Tick(tick), links) = (node.deadline.tick(&self.ticks), node.links);
-            list.remove(&mut self.nodes, links);
+            if self.nodes.is_large() {
+                self.nodes.prefetch(node.place);
+            }
+            let Tick(tick) = node.deadline().tick(&self.ticks);
+            let old_links = node.links;
+            list.remove(&mut self.nodes, old_links);
             let (id, Slot { contents, earliest }) = self.rings.enter_below(from, tick);
-            let links = contents.push_front(&mut self.nodes, index, [tick, *earliest]);
+            let links = contents.push_front(&mut self.nodes, index, tick, *earliest);
+            let hint = self.hint_for(index, id, End::Front);
             let node = &mut self.nodes[index];
-            (node.place, node.links) = (Place::Slot(id), links);
+            node.place = Place::Slot(id, hint);
+            node.links = links;
         }
         most
     }
 
-    /// The tick and index of the first value of all the slots.
-    fn first_in_a_slot(&self) -> Option<(u64, u32)> {
-        let (mut first, mut is_long) = ((Tick::NEVER.0, NONE), false);
+    /// The hint for the node at `index`, which has just been added at this end of `slot`.
+    #[inline(always)]
+    fn hint_for(&mut self, index: u32, slot: SlotId, added_at: End) -> Hint {
+        if !self.nodes.is_large() {
+            return Hint::default();
+        }
+        let older = self.arrivals.record(slot, index);
+        // Values expire from the front of a slot, and move down from its back.
+        let emptied_from = if slot.level() == 0 {
+            End::Front
+        } else {
+            End::Back
+        };
+        if added_at != emptied_from {
+            // The older node will leave first, so it is the one that needs a hint.
+            self.nodes.set_hint(older, Hint::new(index));
+        }
+        Hint::new(older)
+    }
+
+    /// The first value of all the slots.
+    fn first_in_a_slot(&self) -> Option<Due> {
+        let mut first = None;
+        let mut first_tick = Tick::NEVER.0;
+        let mut search_was_long = false;
         for Slot { contents, earliest } in self.rings.first_slots() {
-            if *earliest <= first.0 {
-                is_long |= contents.search_len() > SHORT_SEARCH;
-                let found = contents.earliest(&self.nodes, &self.ticks);
-                // On a tie the higher level wins, since its values are the older.
-                first = found.filter(|it| it.0 <= first.0).unwrap_or(first);
+            if *earliest > first_tick {
+                continue;
+            }
+            search_was_long |= contents.search_len() > SHORT_SEARCH;
+            let found = contents.earliest(&self.nodes, &self.ticks)?;
+            // On a tie the higher level wins, since its values are the older.
+            if found.tick <= first_tick {
+                first = Some(found);
+                first_tick = found.tick;
             }
         }
-        if is_long {
-            self.peeked.store(first.0, Relaxed);
+        if search_was_long {
+            self.peeked.store(first_tick, Relaxed);
         }
-        (first.1 != NONE).then_some(first)
+        first
     }
 
     #[inline(always)]
@@ -363,7 +431,8 @@ impl<T> Wheel<T> {
         }
         let (id, slot) = self.rings.enter(tick);
         let links = slot.contents.push_back(&mut self.nodes, index, tick);
-        (Place::Slot(id), links)
+        let hint = self.hint_for(index, id, End::Back);
+        (Place::Slot(id, hint), links)
     }
 
     /// Takes the node that had these links out of its place.
@@ -371,7 +440,7 @@ impl<T> Wheel<T> {
     fn unfile(&mut self, place: Place, links: Links) {
         match place {
             Place::Heap(position) => self.heap.remove(&mut self.nodes, position),
-            Place::Slot(id) => {
+            Place::Slot(id, _) => {
                 let list = self.rings.leave(id).expect("the slot holds this node");
                 list.remove(&mut self.nodes, links);
             }

@@ -59,11 +59,12 @@ impl Levels {
     /// Removes the key at `place`. Returns the key that has been moved there instead, if any.
     #[inline]
     pub(crate) fn remove(&mut self, place: u32) -> Option<u32> {
-        let (first, its_place) = self.take(SlotId(self.arena.tag(place)))?;
-        (its_place != place).then(|| {
-            self.arena.set(place, first);
-            first
-        })
+        let (first, first_place) = self.take(SlotId(self.arena.tag(place)))?;
+        if first_place == place {
+            return None;
+        }
+        self.arena.set(place, first);
+        Some(first)
     }
 
     /// Removes the first key of a slot.
@@ -75,10 +76,12 @@ impl Levels {
     /// Removes the first keys of a slot into `keys`, and returns the part that was filled.
     #[inline]
     pub(crate) fn pop_many<'a>(&mut self, id: SlotId, keys: &'a mut [u32]) -> &'a [u32] {
-        let filled = keys
-            .iter_mut()
-            .map_while(|key| self.pop(id).map(|it| *key = it))
-            .count();
+        let mut filled = 0;
+        while filled < keys.len() {
+            let Some(key) = self.pop(id) else { break };
+            keys[filled] = key;
+            filled += 1;
+        }
         &keys[..filled]
     }
 

@@ -5,7 +5,7 @@
 
 use std::iter;
 
-use super::nodes::{Links, NONE, Nodes};
+use super::nodes::{Due, Links, NONE, Nodes};
 use super::rings::Contents;
 use crate::clock::Ticks;
 
@@ -51,26 +51,30 @@ impl List {
         if self.latest == UNSORTED { self.len } else { 1 }
     }
 
-    /// The tick and index of the first node of the earliest tick.
-    pub(super) fn earliest<T>(&self, nodes: &Nodes<T>, ticks: &Ticks) -> Option<(u64, u32)> {
+    /// The first node of the earliest tick.
+    pub(super) fn earliest<T>(&self, nodes: &Nodes<T>, ticks: &Ticks) -> Option<Due> {
         let candidates = self.iter(nodes).take(self.search_len() as usize);
-        let candidates = candidates.map(|index| (nodes[index].deadline.tick(ticks).0, index));
-        candidates.min_by_key(|&(tick, _)| tick)
+        let candidates = candidates.map(|index| Due {
+            tick: nodes[index].deadline().tick(ticks).0,
+            index,
+        });
+        candidates.min_by_key(|due| due.tick)
     }
 
     /// Appends the node at `index`, and returns the links that it must be given.
     #[inline(always)]
     pub(super) fn push_back<T>(&mut self, nodes: &mut Nodes<T>, index: u32, tick: u64) -> Links {
-        let (prev, next) = (self.tail, NONE);
+        let prev = self.tail;
         if prev == NONE {
-            (self.head, self.latest) = (index, tick);
+            self.head = index;
+            self.latest = tick;
         } else {
             nodes[prev].links.next = index;
             self.latest = if tick < self.latest { UNSORTED } else { tick };
         }
         self.tail = index;
         self.len += 1;
-        Links { prev, next }
+        Links { prev, next: NONE }
     }
 
     /// As [`Self::push_back`], at the front. No tick in the list is before `earliest`.
@@ -79,11 +83,13 @@ impl List {
         &mut self,
         nodes: &mut Nodes<T>,
         index: u32,
-        [tick, earliest]: [u64; 2],
+        tick: u64,
+        earliest: u64,
     ) -> Links {
-        let (prev, next) = (NONE, self.head);
+        let next = self.head;
         if next == NONE {
-            (self.tail, self.latest) = (index, tick);
+            self.tail = index;
+            self.latest = tick;
         } else {
             nodes[next].links.prev = index;
             if tick > earliest {
@@ -92,7 +98,7 @@ impl List {
         }
         self.head = index;
         self.len += 1;
-        Links { prev, next }
+        Links { prev: NONE, next }
     }
 
     /// Closes the gap that the node with these links leaves.
@@ -111,6 +117,6 @@ impl List {
 
     /// The nodes' indices, from the front.
     pub(super) fn iter<T>(&self, nodes: &Nodes<T>) -> impl Iterator<Item = u32> {
-        iter::successors(some(self.head), move |&it| some(nodes[it].links.next))
+        iter::successors(some(self.head), move |&index| some(nodes[index].links.next))
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! - [`Levels`] is the shards'. A slot is a `queue` of 32-bit keys, in no particular order.
 //! - [`Wheel`] owns its values, in `nodes`. A slot is a `list` through them, which keeps ties in
-//!   order, and values whose tick has no slot wait in `heap`.
+//!   order, and values whose tick has no slot wait in `heap`. `hints` prefetches along a list.
 //!
 //! # Soundness
 //!
@@ -17,6 +17,7 @@
 mod bitmap;
 mod deadline;
 mod heap;
+mod hints;
 mod keyed;
 mod levels;
 mod list;

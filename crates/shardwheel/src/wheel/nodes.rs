@@ -15,6 +15,7 @@ use std::ops::{Index, IndexMut};
 use std::panic::UnwindSafe;
 
 use super::deadline::Deadline;
+use super::hints::Hint;
 use super::rings::SlotId;
 use crate::os;
 
@@ -29,6 +30,9 @@ const SPARSE: usize = 16;
 /// microseconds of work. Being several times [`SPARSE`], it finishes a shrink well before the last
 /// value has gone.
 const RESIZE_STEP: usize = 8 * SPARSE;
+
+/// An array of up to this many nodes is likely to be in a core's cache, and needs no prefetching.
+const CACHED: usize = 2 * CHUNK;
 
 /// The index of no node.
 pub(super) const NONE: u32 = u32::MAX;
@@ -60,9 +64,16 @@ impl Key {
 /// Where a value is filed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Place {
-    Slot(SlotId),
+    Slot(SlotId, Hint),
     /// At this position in the heap.
     Heap(u32),
+}
+
+/// A node, and the tick that its value is due on.
+#[derive(Clone, Copy)]
+pub(super) struct Due {
+    pub(super) tick: u64,
+    pub(super) index: u32,
 }
 
 /// A node's neighbours in its slot. A vacant node's are other vacant nodes.
@@ -77,19 +88,39 @@ pub(super) const UNLINKED: Links = Links {
     next: NONE,
 };
 
-pub(super) struct Node<T> {
-    /// The value, with its key's serial. `None` in a vacant node.
-    held: Option<(Serial, T)>,
+/// What a node has only while it is in use. With two words before it, a value that is aligned to 16
+/// bytes needs no padding.
+pub(super) struct Held<T> {
+    serial: Serial,
     pub(super) deadline: Deadline,
+    pub(super) value: T,
+}
+
+pub(super) struct Node<T> {
+    /// `None` in a vacant node.
+    pub(super) held: Option<Held<T>>,
     pub(super) place: Place,
     pub(super) links: Links,
 }
 
 impl<T> Node<T> {
-    #[inline]
-    pub(super) fn value(&self) -> Option<&T> {
-        self.held.as_ref().map(|(_, value)| value)
+    /// The deadline of a node that is in use.
+    #[inline(always)]
+    pub(super) fn deadline(&self) -> Deadline {
+        self.held.as_ref().expect("a filed node is in use").deadline
     }
+
+    #[inline(always)]
+    fn is_named_by(&self, key: Key) -> bool {
+        matches!(&self.held, Some(held) if held.serial == key.serial)
+    }
+}
+
+/// A value that has left its node, and where the node is still filed.
+pub(super) struct Removed<T> {
+    pub(super) value: T,
+    pub(super) place: Place,
+    pub(super) links: Links,
 }
 
 pub(super) struct Nodes<T> {
@@ -128,9 +159,14 @@ impl<T> Nodes<T> {
 
     #[inline(always)]
     fn at(&self, index: u32) -> Option<&Node<T>> {
+        #[cold]
+        #[inline(never)]
+        fn stray<N>(strays: &BTreeMap<u32, N>, index: u32) -> Option<&N> {
+            strays.get(&index)
+        }
         let chunk = self.chunks.get(index as usize / CHUNK);
         let node = chunk.and_then(|chunk| chunk.get(index as usize % CHUNK));
-        node.or_else(|| self.strays.get(&index))
+        node.or_else(|| stray(&self.strays, index))
     }
 
     #[inline(always)]
@@ -148,14 +184,48 @@ impl<T> Nodes<T> {
     /// The node that `key` names, unless the key is stale.
     #[inline]
     pub(super) fn get(&self, key: Key) -> Option<&Node<T>> {
-        let is_named = |node: &&Node<T>| matches!(node.held, Some((it, _)) if it == key.serial);
-        self.at(key.index).filter(is_named)
+        self.at(key.index).filter(|node| node.is_named_by(key))
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, key: Key) -> Option<&mut Node<T>> {
+        self.at_mut(key.index).filter(|node| node.is_named_by(key))
+    }
+
+    /// Whether the array is long enough for prefetching to pay.
+    #[inline(always)]
+    pub(super) fn is_large(&self) -> bool {
+        self.end > CACHED
+    }
+
+    /// Starts loading the node that a node at `place` hints at.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, place: Place) {
+        let Place::Slot(_, hint) = place else { return };
+        let index = hint.index() as usize;
+        if let Some(chunk) = self.chunks.get(index / CHUNK) {
+            // A node may straddle cache lines, so ask for its first byte and its last.
+            let node = chunk.as_ptr().wrapping_add(index % CHUNK);
+            os::prefetch(node);
+            os::prefetch(node.wrapping_add(1).wrapping_byte_sub(1));
+        }
+    }
+
+    /// Changes the hint of the node at `index`, if there is such a node and it has a hint.
+    #[inline]
+    pub(super) fn set_hint(&mut self, index: u32, hint: Hint) {
+        let Some(node) = self.at_mut(index) else {
+            return;
+        };
+        if let Place::Slot(_, old) = &mut node.place {
+            *old = hint;
+        }
     }
 
     /// The key of the value at `index`, if there is one.
     #[inline]
     pub(super) fn key(&self, index: u32) -> Option<Key> {
-        let &(serial, _) = self.at(index)?.held.as_ref()?;
+        let serial = self.at(index)?.held.as_ref()?.serial;
         Some(Key { index, serial })
     }
 
@@ -169,24 +239,40 @@ impl<T> Nodes<T> {
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, value: T, deadline: Deadline, at: (Place, Links)) -> Key {
-        let (index, serial) = (self.vacant, Serial(self.next_serial));
+    pub(super) fn insert(
+        &mut self,
+        value: T,
+        deadline: Deadline,
+        place: Place,
+        links: Links,
+    ) -> Key {
+        let index = self.vacant;
+        let serial = Serial(self.next_serial);
         self.next_serial = (self.next_serial.checked_add(1)).expect("serials last for centuries");
         self.len += 1;
         let node = &mut self[index];
         let next_vacant = node.links.next;
-        (node.held, node.deadline) = (Some((serial, value)), deadline);
-        (node.place, node.links) = at;
+        node.held = Some(Held {
+            serial,
+            deadline,
+            value,
+        });
+        node.place = place;
+        node.links = links;
         self.vacant = next_vacant;
         Key { index, serial }
     }
 
     /// Takes the value at `index`, if there is one. The caller takes it out of its place.
     #[inline(always)]
-    pub(super) fn remove(&mut self, index: u32) -> Option<(T, Place, Links)> {
+    pub(super) fn remove(&mut self, index: u32) -> Option<Removed<T>> {
         let first_vacant = self.vacant;
         let node = self.at_mut(index)?;
-        let removed = (node.held.take()?.1, node.place, node.links);
+        let removed = Removed {
+            value: node.held.take()?.value,
+            place: node.place,
+            links: node.links,
+        };
         node.links.next = first_vacant;
         if (index as usize) < self.end {
             self.vacant = index;
@@ -214,14 +300,15 @@ impl<T> Nodes<T> {
         }
         let node = Node {
             held: None,
-            deadline: Deadline::default(),
             place: Place::Heap(NONE),
             links: UNLINKED,
         };
         // While strays still block the array's end, the new node is one more, after the last.
         let is_blocked = self.strays.contains_key(&(self.end as u32));
-        let last_stray = self.strays.keys().next_back().filter(|_| is_blocked);
-        let index = last_stray.map_or(self.end as u32, |last| last + 1);
+        let index = match self.strays.last_key_value() {
+            Some((last, _)) if is_blocked => last + 1,
+            _ => self.end as u32,
+        };
         assert!(index != NONE, "a wheel holds at most four billion timers");
         self.vacant = index;
         if is_blocked {
@@ -286,7 +373,8 @@ impl<T> Nodes<T> {
 
     /// Shrinks the array at once, until it is half full and ends with a value.
     pub(super) fn shrink_to_fit(&mut self) {
-        let ends_vacant = |it: &Self| it.end != 0 && it[it.end as u32 - 1].held.is_none();
+        let ends_vacant =
+            |nodes: &Self| nodes.end != 0 && nodes[nodes.end as u32 - 1].held.is_none();
         while self.is_emptier_than(2) || ends_vacant(self) {
             self.pop();
         }
@@ -318,12 +406,14 @@ impl<T> Nodes<T> {
         assert!(self.strays.iter().all(is_stray));
         let held = array().filter(|node| node.held.is_some()).count();
         assert_eq!(held + self.strays.len(), self.len);
-        let (mut index, mut vacant) = (self.vacant, 0);
+        let mut index = self.vacant;
+        let mut vacant = 0;
         while index != NONE {
             let next = self[index].links.next;
             assert!(self[index].held.is_none());
             assert!(next == NONE || self[next].links.prev == index);
-            (index, vacant) = (next, vacant + 1);
+            index = next;
+            vacant += 1;
         }
         assert_eq!(held + vacant, self.end);
         (self.end, self.strays.len())

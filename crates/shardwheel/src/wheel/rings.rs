@@ -32,7 +32,7 @@ impl SlotId {
     }
 
     #[inline]
-    fn index(self) -> usize {
+    pub(super) fn index(self) -> usize {
         self.0 as usize / 64
     }
 }
@@ -106,7 +106,8 @@ impl<C: Contents> Rings<C> {
     /// Frees the levels, if they all hold nothing.
     pub(super) fn shrink_to_fit(&mut self) {
         if self.first_occupied().next().is_none() {
-            (self.rings, self.slots) = Default::default();
+            self.rings = Vec::new();
+            self.slots = Vec::new();
         }
     }
 
@@ -139,11 +140,14 @@ impl<C: Contents> Rings<C> {
 
     #[cold]
     fn make_level(&mut self, level: usize, number: u64) -> SlotId {
-        let (base, len) = (self.slots.len(), 2 << self.bits);
+        let base = self.slots.len();
+        let len = 2 << self.bits;
         self.slots.reserve_exact(len);
         self.slots.resize(base + len, Slot::default());
-        let (count, occupied) = (self.rings.len().max(level + 1), Bitmap::new(len));
-        self.rings.resize_with(count, || None);
+        if level >= self.rings.len() {
+            self.rings.resize_with(level + 1, || None);
+        }
+        let occupied = Bitmap::new(len);
         self.rings[level] = Some(Ring { base, occupied });
         SlotId::new(level, base + self.index(number))
     }
@@ -168,7 +172,10 @@ impl<C: Contents> Rings<C> {
     /// The lowest level that reaches `tick`, and the number of its slot there.
     #[inline(always)]
     fn find(&self, tick: u64) -> (usize, u64) {
-        let (mut level, mut number, mut current) = (0, tick, self.cursor >> self.bits);
+        let mut level = 0;
+        let mut number = tick;
+        // The number of the cursor's slot, one level up.
+        let mut current = self.cursor >> self.bits;
         while (number >> self.bits) - current > 1 {
             level += 1;
             number >>= self.bits;
@@ -238,22 +245,29 @@ impl<C: Contents> Rings<C> {
     ///
     /// The owner empties that slot, and files again the timers that are not due at the cursor.
     pub(super) fn advance(&mut self, now: u64) -> Option<SlotId> {
-        let first = self
-            .first_occupied()
-            .map(|(level, number)| (self.start(level, number), level, number))
-            .min_by_key(|&(start, level, _)| (start, if C::HIGHEST_FIRST { !level } else { level }))
-            .filter(|&(start, ..)| start <= now);
-        self.cursor = self.cursor.max(first.map_or(now, |(start, ..)| start));
-        first.and_then(|(_, level, number)| self.id(level, number))
+        let mut first = None;
+        let mut first_start = now;
+        for (level, number) in self.first_occupied() {
+            let start = self.start(level, number);
+            // The levels come from the lowest up.
+            let wins_tie = C::HIGHEST_FIRST || first.is_none();
+            if start < first_start || (start == first_start && wins_tie) {
+                first = self.id(level, number);
+                first_start = start;
+            }
+        }
+        self.cursor = self.cursor.max(first_start);
+        first
     }
 
     /// The tick from which a long upper slot should be moving down.
     fn cascade_start(&self, level: usize, number: u64) -> Option<u64> {
         let len = self.slot(self.id(level, number)?)?.contents.len();
-        (level != 0 && len > CASCADE_STEP).then(|| {
-            let lead = u64::from(len).div_ceil(self.timers_per_tick);
-            self.start(level, number) - lead.min(self.start(level, 1))
-        })
+        if level == 0 || len <= CASCADE_STEP {
+            return None;
+        }
+        let lead = u64::from(len).div_ceil(self.timers_per_tick);
+        Some(self.start(level, number) - lead.min(self.start(level, 1)))
     }
 
     /// A slot that should be moving down now, and how many of its timers this tick owes.
@@ -274,8 +288,13 @@ impl<C: Contents> Rings<C> {
     pub(crate) fn next_wakeup(&self) -> Option<u64> {
         let per_level = self.first_occupied().filter_map(|(level, number)| {
             let earliest = self.slot(self.id(level, number)?)?.earliest;
-            let cascades = (number..=number + 1).filter_map(|it| self.cascade_start(level, it));
-            Some(cascades.fold(earliest, |wake, it| wake.min(it.max(self.cursor + 1))))
+            let mut wakeup = earliest;
+            for number in [number, number + 1] {
+                if let Some(start) = self.cascade_start(level, number) {
+                    wakeup = wakeup.min(start.max(self.cursor + 1));
+                }
+            }
+            Some(wakeup)
         });
         per_level.min()
     }
@@ -292,7 +311,8 @@ impl<C: Contents> Rings<C> {
                 assert_eq!(marked, slot.contents.len() != 0);
                 let id = SlotId::new(level, ring.base + index);
                 for tick in ticks_in(id, &slot.contents) {
-                    let [number, current] = [tick, self.cursor].map(|it| self.number(level, it));
+                    let number = self.number(level, tick);
+                    let current = self.number(level, self.cursor);
                     assert_eq!(self.id(level, number), Some(id));
                     assert!(self.cursor <= self.start(level, number));
                     assert!(self.cursor <= slot.earliest && slot.earliest <= tick);

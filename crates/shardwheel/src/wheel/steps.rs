@@ -18,7 +18,7 @@ fn distance() -> impl Strategy<Value = u64> {
 }
 
 pub(super) fn step() -> impl Strategy<Value = Step> {
-    let offset = || prop_oneof![9 => distance().prop_map(|it| it as i64), 1 => -100..0i64];
+    let offset = || prop_oneof![9 => distance().prop_map(|ticks| ticks as i64), 1 => -100..0i64];
     let copies = prop_oneof![9 => Just(1), 1 => 1..150usize];
     prop_oneof![
         4 => (offset(), copies).prop_map(|(offset, copies)| Step::Insert { offset, copies }),

@@ -45,6 +45,33 @@ fn a_stale_key_matches_nothing() {
 }
 
 #[test]
+fn a_value_that_is_changed_in_place_keeps_its_deadline_and_its_turn() {
+    let (mut wheel, start) = wheel();
+    let first = wheel.insert_at(1, start + HOUR);
+    wheel.insert_at(2, start + HOUR);
+    *wheel.get_mut(first).unwrap() = 10;
+    assert_eq!(wheel.deadline(first), Some(start + HOUR));
+    assert_eq!(drain(&mut wheel, start + HOUR), [10, 2]);
+    wheel.insert_at(3, start);
+    wheel.insert_at(4, start);
+    assert_eq!(wheel.get_mut(first), None);
+}
+
+#[test]
+fn a_wheel_for_a_timer_has_that_timers_ticks() {
+    let mut engine = shardwheel::Engine::builder()
+        .tick(ms(10))
+        .build_manual()
+        .unwrap();
+    let timer = engine.timer();
+    let start = timer.now();
+    engine.advance(HOUR + ms(3));
+    let mut wheel = Wheel::for_timer(&timer, 0);
+    wheel.insert_at((), timer.now() + ms(1));
+    assert_eq!(wheel.next_wakeup(), Some(start + HOUR + ms(10)));
+}
+
+#[test]
 fn a_zero_tick_panics() {
     let message = panic_of(|| Wheel::<()>::new(Instant::now(), ZERO));
     assert_mentions(message, &["tick", "zero"]);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
+use crate::wheel::nodes::{NONE, Node};
 use crate::wheel::rings::Contents;
 use crate::wheel::steps::{Step, step};
 
@@ -22,28 +23,27 @@ fn insert<T>(wheel: &mut Wheel<T>, value: T, tick: u64) -> Key {
 /// The sum of the values' levels. Each move down takes one off it.
 fn height<T>(wheel: &Wheel<T>, keys: &[Key]) -> usize {
     let level = |key: &Key| match wheel.nodes.get(*key)?.place {
-        Place::Slot(id) => Some(id.level()),
+        Place::Slot(id, _) => Some(id.level()),
         Place::Heap(_) => None,
     };
     keys.iter().filter_map(level).sum()
 }
 
 fn check<T>(wheel: &Wheel<T>) {
-    let ticks_in = |place, list: &List| {
+    let ticks_in = |slot, list: &List| {
         let (mut prev, mut ticks) = (NONE, Vec::new());
         for index in list.iter(&wheel.nodes) {
             let node = &wheel.nodes[index];
-            assert_eq!((node.place, node.links.prev), (place, prev));
-            ticks.push(node.deadline.tick(&wheel.ticks).0);
+            assert!(matches!(node.place, Place::Slot(id, _) if id == slot));
+            assert_eq!(node.links.prev, prev);
+            ticks.push(node.deadline().tick(&wheel.ticks).0);
             prev = index;
         }
         assert_eq!((list.tail, list.len() as usize), (prev, ticks.len()));
         assert!(list.search_len() > 1 || ticks.is_sorted());
         ticks
     };
-    let in_slots = wheel
-        .rings
-        .check(|id, list| ticks_in(Place::Slot(id), list));
+    let in_slots = wheel.rings.check(ticks_in);
     assert_eq!(in_slots + wheel.heap.check(&wheel.nodes), wheel.len());
     wheel.nodes.check();
 }
@@ -113,7 +113,10 @@ impl Model {
     }
 
     fn pop(&mut self, now: u64) -> bool {
-        let due = self.first().filter(|it| it.1 <= now).map(|it| it.0);
+        let due = self
+            .first()
+            .filter(|&(_, tick)| tick <= now)
+            .map(|(id, _)| id);
         assert_eq!(self.wheel.pop_expired(self.instant(now)), due);
         due.is_some_and(|id| self.live.remove(&id).is_some())
     }
@@ -126,9 +129,9 @@ impl Model {
             (live.len(), live.is_empty())
         );
         assert_eq!(wheel.peek(), self.first().map(|(id, _)| self.keys[id]));
-        let earliest = self.first().filter(|it| it.1 != NEVER);
+        let earliest = self.first().filter(|&(_, tick)| tick != NEVER);
         assert_eq!(wheel.next_wakeup().is_some(), earliest.is_some());
-        assert!(wheel.next_wakeup() <= earliest.map(|it| self.instant(it.1)));
+        assert!(wheel.next_wakeup() <= earliest.map(|(_, tick)| self.instant(tick)));
         // A peek at every step would keep the cursor ahead, and most values out of the slots.
         if forgets_peek {
             self.wheel.peeked = Gauge::new(0);
@@ -145,68 +148,68 @@ proptest! {
         steps in prop::collection::vec((step(), extra()), 1..150),
     ) {
         let (wheel, mut now) = (wheel_of(1 << bits, 1), 0u64);
-        let mut it = Model { wheel, keys: Vec::new(), live: BTreeMap::new(), filings: 0 };
-        it.insert(0);
+        let mut model = Model { wheel, keys: Vec::new(), live: BTreeMap::new(), filings: 0 };
+        model.insert(0);
         for (step, extra) in steps {
             match step {
                 Step::Insert { offset, copies } => for copy in 0..copies {
-                    it.insert(now.saturating_add_signed(offset) + copy as u64 % 7);
+                    model.insert(now.saturating_add_signed(offset) + copy as u64 % 7);
                 },
-                Step::Remove(which) => it.remove(which % it.keys.len()),
+                Step::Remove(which) => model.remove(which % model.keys.len()),
                 Step::Reset(which, offset) => {
-                    let (id, tick) = (which % it.keys.len(), now.saturating_add_signed(offset));
-                    let was_live = it.live.contains_key(&id);
-                    prop_assert_eq!(it.wheel.reset_at(it.keys[id], it.instant(tick)), was_live);
+                    let (id, tick) = (which % model.keys.len(), now.saturating_add_signed(offset));
+                    let was_live = model.live.contains_key(&id);
+                    prop_assert_eq!(model.wheel.reset_at(model.keys[id], model.instant(tick)), was_live);
                     if was_live {
-                        it.note(id, tick);
+                        model.note(id, tick);
                     }
                 }
                 Step::Advance(_) | Step::FollowWakeup => {
                     now = match step {
                         Step::Advance(by) => now + by,
-                        _ => now.max(it.wheel.next_tick().map_or(0, |it| it.0)),
+                        _ => now.max(model.wheel.next_tick().map_or(0, |tick| tick.0)),
                     };
-                    while it.pop(now) {}
-                    prop_assert!(it.wheel.next_tick().is_none_or(|tick| tick.0 > now));
+                    while model.pop(now) {}
+                    prop_assert!(model.wheel.next_tick().is_none_or(|tick| tick.0 > now));
                 }
             }
             match extra {
                 Extra::Nothing | Extra::Peek => {}
                 Extra::PeekExpired(later) => {
                     now += later;
-                    let due = it.first().filter(|it| it.1 <= now).map(|(id, _)| it.keys[id]);
-                    let found = it.wheel.peek_expired(it.instant(now));
-                    let has_more = it.wheel.next_tick().is_some_and(|tick| tick.0 <= now);
+                    let due = model.first().filter(|&(_, tick)| tick <= now).map(|(id, _)| model.keys[id]);
+                    let found = model.wheel.peek_expired(model.instant(now));
+                    let has_more = model.wheel.next_tick().is_some_and(|tick| tick.0 <= now);
                     prop_assert!(found == due || (found.is_none() && has_more));
                 }
                 Extra::Tie(which) => {
-                    let other = it.live.values().nth(which % it.live.len().max(1));
-                    it.insert(other.map_or(now, |&(tick, _)| tick));
+                    let other = model.live.values().nth(which % model.live.len().max(1));
+                    model.insert(other.map_or(now, |&(tick, _)| tick));
                 }
-                Extra::InsertNever => it.insert(NEVER),
+                Extra::InsertNever => model.insert(NEVER),
                 Extra::RemoveAllBut(every) => {
-                    let ids = Vec::from_iter(it.live.keys().copied());
-                    ids.into_iter().filter(|id| id % every != 0).for_each(|id| it.remove(id));
+                    let ids = Vec::from_iter(model.live.keys().copied());
+                    ids.into_iter().filter(|id| id % every != 0).for_each(|id| model.remove(id));
                 }
                 Extra::PopOne => {
-                    now = now.max(it.first().filter(|it| it.1 != NEVER).map_or(0, |it| it.1));
-                    it.pop(now);
+                    now = now.max(model.first().filter(|&(_, tick)| tick != NEVER).map_or(0, |(_, tick)| tick));
+                    model.pop(now);
                 }
                 Extra::ShrinkToFit => {
-                    it.wheel.shrink_to_fit();
-                    prop_assert!(it.wheel.nodes.check().0 <= 2 * it.live.len());
+                    model.wheel.shrink_to_fit();
+                    prop_assert!(model.wheel.nodes.check().0 <= 2 * model.live.len());
                 }
                 Extra::Clear => {
-                    it.wheel.clear();
-                    it.live.clear();
+                    model.wheel.clear();
+                    model.live.clear();
                 }
             }
-            it.check(!matches!(extra, Extra::Peek));
+            model.check(!matches!(extra, Extra::Peek));
         }
-        for (id, &key) in it.keys.iter().enumerate() {
-            let deadline = it.live.get(&id).map(|&(tick, _)| it.instant(tick));
-            prop_assert_eq!(it.wheel.deadline(key), deadline);
-            prop_assert_eq!(it.wheel.get(key), deadline.and(Some(&id)));
+        for (id, &key) in model.keys.iter().enumerate() {
+            let deadline = model.live.get(&id).map(|&(tick, _)| model.instant(tick));
+            prop_assert_eq!(model.wheel.deadline(key), deadline);
+            prop_assert_eq!(model.wheel.get(key), deadline.and(Some(&id)));
         }
     }
 }
@@ -219,7 +222,7 @@ fn a_long_slot_moves_down_a_step_at_a_time_and_later_ties_stay_behind_it() {
     for (steps, now) in (1..).zip([630, 632, 634, 636]) {
         assert_eq!(wheel.next_tick(), Some(Tick(now)));
         assert_eq!(wheel.pop_tick(Tick(now)), None);
-        let is_down = |key: &&Key| matches!(wheel.nodes[key.index()].place, Place::Slot(id) if id.level() == 0);
+        let is_down = |key: &&Key| height(&wheel, &[**key]) == 0;
         let down = keys.iter().filter(is_down).count();
         assert_eq!(down, steps * CASCADE_STEP as usize);
         insert(&mut wheel, 19 + steps, 650);
@@ -259,7 +262,7 @@ fn peeking_at_every_step_does_not_search_a_long_slot_every_time() {
             if slot.earliest <= first {
                 steps += slot.contents.search_len();
                 let found = slot.contents.earliest(&wheel.nodes, &wheel.ticks);
-                first = first.min(found.unwrap().0);
+                first = first.min(found.unwrap().tick);
             }
         }
         wheel.peek()
@@ -308,6 +311,29 @@ fn a_long_run_of_strays_moves_back_a_step_at_a_time() {
     }
     assert_eq!(wheel.nodes.check(), (8_450, 0));
     assert!(std::iter::from_fn(|| wheel.pop_tick(Tick(9))).eq(7_550..16_000));
+}
+
+#[test]
+fn a_node_adds_four_words_to_a_value_of_any_alignment() {
+    assert_eq!(size_of::<Node<u64>>(), 32 + 8);
+    assert_eq!(size_of::<Node<u128>>(), 32 + 16);
+}
+
+#[test]
+fn a_hint_names_the_value_that_expires_eight_later() {
+    // The first is filed on the lowest level, and the others move down to it.
+    for tick in [9, 650, 50_000] {
+        let mut wheel = wheel_of(64, 1);
+        for _ in 0..100 {
+            insert(&mut wheel, (), NEVER);
+        }
+        let keys = Vec::from_iter((0..50).map(|_| insert(&mut wheel, (), tick)));
+        assert_eq!(wheel.pop_tick(Tick(tick)), Some(()));
+        for (key, later) in keys.iter().zip(&keys[8..]).skip(1) {
+            let place = wheel.nodes[key.index()].place;
+            assert!(matches!(place, Place::Slot(_, hint) if hint.index() == later.index()));
+        }
+    }
 }
 
 #[test]

@@ -80,8 +80,12 @@ impl Owner {
     }
 
     fn live_ticks(&self) -> Vec<u64> {
-        let live = self.ticks.iter().zip(&self.is_live).filter(|it| *it.1);
-        let mut ticks = Vec::from_iter(live.map(|it| *it.0));
+        let live = self
+            .ticks
+            .iter()
+            .zip(&self.is_live)
+            .filter(|&(_, &is_live)| is_live);
+        let mut ticks = Vec::from_iter(live.map(|(&tick, _)| tick));
         ticks.sort_unstable();
         ticks
     }

@@ -1,0 +1,60 @@
+//! Prefetching along a slot's list.
+//!
+//! In a large wheel, following links is one cache miss after another. So each node also names the
+//! node that should leave its slot [`DISTANCE`] places later, and that one is prefetched, which
+//! makes the misses overlap. Removals do not repair hints: a wrong hint only wastes a prefetch.
+
+use std::mem;
+
+use super::rings::SlotId;
+
+/// How many places ahead a hint points.
+const DISTANCE: usize = 8;
+
+/// The index of a node to prefetch. It is cut to three bytes, to fit in a node's padding.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Hint([u8; 3]);
+
+impl Hint {
+    #[inline]
+    pub(super) fn new(index: u32) -> Self {
+        let [low, middle, high, _] = index.to_le_bytes();
+        Self([low, middle, high])
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> u32 {
+        let Self([low, middle, high]) = self;
+        u32::from_le_bytes([low, middle, high, 0])
+    }
+}
+
+/// The last few nodes that were added to each slot. A small wheel records none, and so has no table.
+#[derive(Default)]
+pub(super) struct Arrivals(Vec<Recent>);
+
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    indices: [u32; DISTANCE],
+    count: u8,
+}
+
+impl Arrivals {
+    /// Records that the node at `index` has joined `slot`. Returns the node that joined
+    /// [`DISTANCE`] arrivals before it, which may have left since.
+    #[inline(always)]
+    pub(super) fn record(&mut self, slot: SlotId, index: u32) -> u32 {
+        if slot.index() >= self.0.len() {
+            self.grow_to(slot);
+        }
+        let recent = &mut self.0[slot.index()];
+        recent.count = recent.count.wrapping_add(1);
+        let oldest = &mut recent.indices[usize::from(recent.count) % DISTANCE];
+        mem::replace(oldest, index)
+    }
+
+    #[cold]
+    fn grow_to(&mut self, slot: SlotId) {
+        self.0.resize(slot.index() + 1, Recent::default());
+    }
+}
