@@ -1,0 +1,188 @@
+//! Finds a shard's entries by hash.
+//!
+//! One hash table would rehash every key in one call as it grew, under the shard's lock. So the index
+//! is many small tables, and grows by splitting one of them at a time. This is linear hashing: the
+//! low bits of a hash choose its table, and the tables take turns to split on the next bit.
+
+use std::mem;
+
+use hashbrown::HashTable;
+use shardwheel::Key;
+
+/// A table is added when the tables have more than this many keys on average.
+const SPLIT_ABOVE: usize = if cfg!(test) { 16 } else { 1024 };
+
+/// A table is taken away when they have fewer than this many.
+const MERGE_BELOW: usize = SPLIT_ABOVE / 8;
+
+/// The last table left keeps room for this many keys, so that small bursts allocate nothing.
+const KEEP: usize = 32;
+
+/// The hash is kept here so that resizing reads no entry, and runs no code of the user's.
+#[derive(Clone, Copy)]
+struct Slot {
+    hash: u32,
+    key: Key,
+}
+
+impl Slot {
+    #[inline]
+    fn table_hash(&self) -> u64 {
+        table_hash(self.hash)
+    }
+}
+
+/// The hashes in one table share their low bits. This mixes the other bits into both ends of a word,
+/// which are what hashbrown uses.
+#[inline]
+fn table_hash(hash: u32) -> u64 {
+    let mixed = u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    mixed.rotate_left(32)
+}
+
+/// The bit that tells the hashes of table `number` from those of the table that it was split from.
+fn split_bit(number: usize) -> usize {
+    1 << number.ilog2()
+}
+
+pub(crate) struct Index {
+    /// There is always at least one.
+    tables: Vec<HashTable<Slot>>,
+    len: usize,
+}
+
+impl Index {
+    pub(crate) fn new() -> Self {
+        Self {
+            tables: vec![HashTable::new()],
+            len: 0,
+        }
+    }
+
+    #[inline]
+    fn table_of(&self, hash: u32) -> usize {
+        let count = self.tables.len();
+        let mask = usize::MAX >> count.leading_zeros();
+        let number = hash as usize & mask;
+        if number < count {
+            number
+        } else {
+            // That table has not been split off yet.
+            number & (mask >> 1)
+        }
+    }
+
+    /// The wheel's key that is filed under `hash`, and that `matches`.
+    #[inline]
+    pub(crate) fn find(&self, hash: u32, matches: impl Fn(Key) -> bool) -> Option<Key> {
+        let table = &self.tables[self.table_of(hash)];
+        let slot = table.find(table_hash(hash), |slot| {
+            slot.hash == hash && matches(slot.key)
+        })?;
+        Some(slot.key)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, hash: u32, key: Key) {
+        let number = self.table_of(hash);
+        add(&mut self.tables[number], Slot { hash, key });
+        self.len += 1;
+        if self.len > self.tables.len() * SPLIT_ABOVE {
+            self.split();
+        }
+    }
+
+    /// Takes out what [`Self::find`] would give.
+    #[inline]
+    pub(crate) fn remove(&mut self, hash: u32, matches: impl Fn(Key) -> bool) -> Option<Key> {
+        let number = self.table_of(hash);
+        let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.key);
+        let found = self.tables[number].find_entry(table_hash(hash), is_wanted);
+        let (slot, _) = found.ok()?.remove();
+        self.len -= 1;
+        if let [only] = &mut self.tables[..] {
+            if only.capacity() > 8 * self.len.max(KEEP) {
+                only.shrink_to(2 * self.len.max(KEEP), Slot::table_hash);
+            }
+        } else if self.len < self.tables.len() * MERGE_BELOW {
+            self.merge();
+        }
+        Some(slot.key)
+    }
+
+    #[cold]
+    fn split(&mut self) {
+        let bit = split_bit(self.tables.len());
+        let source = self.tables.len() - bit;
+        let slots = mem::take(&mut self.tables[source]);
+        let mut halves = [(); 2].map(|()| HashTable::with_capacity(slots.len() / 2));
+        for slot in slots {
+            add(
+                &mut halves[usize::from(slot.hash as usize & bit != 0)],
+                slot,
+            );
+        }
+        let [without_bit, with_bit] = halves;
+        self.tables[source] = without_bit;
+        self.tables.push(with_bit);
+    }
+
+    /// Undoes the last split.
+    #[cold]
+    fn merge(&mut self) {
+        let slots = self.tables.pop().expect("there are several tables");
+        let count = self.tables.len();
+        for slot in slots {
+            add(&mut self.tables[count - split_bit(count)], slot);
+        }
+        if count < self.tables.capacity() / 4 {
+            self.tables.shrink_to(2 * count);
+        }
+    }
+}
+
+#[inline]
+fn add(table: &mut HashTable<Slot>, slot: Slot) {
+    table.insert_unique(slot.table_hash(), slot, Slot::table_hash);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use shardwheel::Wheel;
+
+    use super::*;
+
+    #[test]
+    fn every_key_is_found_and_no_table_is_long_as_the_index_grows_and_shrinks() {
+        let start = Instant::now();
+        let mut wheel = Wheel::new(start, Duration::from_millis(1));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut index = Index::new();
+        let mut filed = Vec::new();
+        for _ in 0..2_500 {
+            // Each hash is shared by two keys.
+            let hash = random.u32(..);
+            for _ in 0..2 {
+                let key = wheel.insert_at((), start);
+                index.insert(hash, key);
+                filed.push(Slot { hash, key });
+            }
+            assert!(
+                index
+                    .tables
+                    .iter()
+                    .all(|table| table.len() < 5 * SPLIT_ABOVE)
+            );
+            let Slot { hash, key } = filed[random.usize(..filed.len())];
+            assert_eq!(index.find(hash, |found| found == key), Some(key));
+        }
+        random.shuffle(&mut filed);
+        for Slot { hash, key } in filed {
+            assert_eq!(index.remove(hash, |found| found == key), Some(key));
+            assert_eq!(index.find(hash, |found| found == key), None);
+        }
+        assert_eq!((index.len, index.tables.len()), (0, 1));
+    }
+}
