@@ -2,6 +2,7 @@ import java.lang.ref.Reference;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Callable;
+import java.util.function.Supplier;
 
 /** The workloads that call as fast as they can. Each returns its reply. */
 final class Cost {
@@ -51,7 +52,7 @@ final class Cost {
 
     static String fill(Job job, Timers timers) throws Exception {
         job.together(thread -> repeatFor(job.number("warm-up"), () -> {
-            Ring.cancelAll(timers, filled(timers, PARCEL));
+            Ring.cancelAll(timers, filled(timers, PARCEL, 1));
             return (long) PARCEL;
         }));
         // Netty's thread lets go of cancelled timers on its next tick.
@@ -60,7 +61,7 @@ final class Cost {
         Object[][] kept = new Object[job.threads][];
         Job.mark("begin");
         long ops = job.together(thread -> {
-            kept[thread] = filled(timers, (int) job.number("live"));
+            kept[thread] = filled(timers, (int) job.number("live"), 1);
             return kept[thread].length;
         });
         Job.mark("end");
@@ -69,10 +70,28 @@ final class Cost {
         return "{\"ops\": " + ops + ", \"heap_bytes\": " + bytes + "}";
     }
 
-    private static Object[] filled(Timers timers, int count) {
+    static String shutdown(Job job, Supplier<Timers> start) throws Exception {
+        repeatFor(job.number("warm-up"), () -> {
+            Timers rehearsal = start.get();
+            filled(rehearsal, 10 * PARCEL, 60);
+            return (long) rehearsal.shutDown();
+        });
+        Timers timers = start.get();
+        int live = filled(timers, (int) job.number("live"), 60).length;
+        System.gc();
+        Job.mark("begin");
+        int unfired = timers.shutDown();
+        Job.mark("end");
+        if (unfired != live) {
+            throw new IllegalStateException("only " + unfired + " tasks came back");
+        }
+        return "{\"ops\": " + unfired + "}";
+    }
+
+    static Object[] filled(Timers timers, int count, int leastSeconds) {
         Object[] handles = new Object[count];
         for (int index = 0; index < count; index++) {
-            handles[index] = timers.arm(Ring.randomDelay(1));
+            handles[index] = timers.arm(Ring.randomDelay(leastSeconds));
         }
         return handles;
     }

@@ -7,7 +7,15 @@ import java.util.concurrent.ScheduledThreadPoolExecutor;
 
 /** The JDK's executor. Without removal on cancel, it would keep each timer until it was due. */
 final class JdkTimers implements Timers {
-    private static final Callable<Object> NOTHING = () -> null;
+    private record Task(Object owner, long id) implements Callable<Object>, Runnable {
+        @Override
+        public Object call() {
+            return null;
+        }
+
+        @Override
+        public void run() {}
+    }
 
     private final ScheduledThreadPoolExecutor executor =
             new ScheduledThreadPoolExecutor(Runtime.getRuntime().availableProcessors());
@@ -18,12 +26,12 @@ final class JdkTimers implements Timers {
     }
 
     public static void main(String[] arguments) {
-        new Job(arguments).perform(new JdkTimers());
+        new Job(arguments).perform(JdkTimers::new);
     }
 
     @Override
     public Object arm(long delayNanos) {
-        return arm(delayNanos, NOTHING);
+        return arm(delayNanos, new Task(this, delayNanos));
     }
 
     @Override
@@ -34,6 +42,18 @@ final class JdkTimers implements Timers {
     @Override
     public Object arm(long delayNanos, Object task) {
         return executor.schedule((Callable<?>) task, delayNanos, NANOSECONDS);
+    }
+
+    @Override
+    public Object repeat(long periodNanos) {
+        return executor.scheduleAtFixedRate(new Task(this, periodNanos), periodNanos, periodNanos, NANOSECONDS);
+    }
+
+    @Override
+    public int shutDown() throws InterruptedException {
+        int unfired = executor.shutdownNow().size();
+        executor.awaitTermination(Long.MAX_VALUE, NANOSECONDS);
+        return unfired;
     }
 
     @Override

@@ -6,6 +6,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.function.Supplier;
 
 /** The runner's request, and the threads that carry it out. The protocol is in src/job.rs. */
 final class Job {
@@ -35,13 +36,15 @@ final class Job {
         return Long.parseLong(text(flag));
     }
 
-    void perform(Timers timers) {
+    void perform(Supplier<Timers> start) {
         try {
             System.out.println(switch (text("workload")) {
-                case "expiry", "sparse", "sparse-fine", "slow-task", "idle" -> Replay.perform(this, timers);
-                case "fill" -> Cost.fill(this, timers);
-                case "handoff" -> Cost.handoff(this, timers);
-                default -> Cost.steady(this, timers);
+                case "expiry", "sparse", "sparse-fine", "slow-task", "idle", "heartbeats-10k", "heartbeats-100k" ->
+                    Replay.perform(this, start.get());
+                case "fill", "fill-warm" -> Cost.fill(this, start.get());
+                case "handoff" -> Cost.handoff(this, start.get());
+                case "shutdown" -> Cost.shutdown(this, start);
+                default -> Cost.steady(this, start.get());
             });
             System.exit(0);
         } catch (Throwable error) {

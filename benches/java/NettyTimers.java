@@ -8,23 +8,29 @@ import java.util.concurrent.Executors;
 /** Netty's wheel, large enough at a 1 ms tick that it passes no timer before that is due. */
 final class NettyTimers implements Timers {
     private static final int SLOTS = 65_536;
-    private static final long TICK_NANOS = 1_000_000;
-    private static final TimerTask NOTHING = timeout -> {};
+    private static final long LEAST_TICK_NANOS = 1_000_000;
+
+    private record Task(Object owner, long id) implements TimerTask {
+        @Override
+        public void run(Timeout timeout) {}
+    }
 
     private final HashedWheelTimer wheel;
 
-    NettyTimers() {
-        wheel = new HashedWheelTimer(Executors.defaultThreadFactory(), TICK_NANOS, NANOSECONDS, SLOTS, false);
+    NettyTimers(long tickNanos) {
+        long tick = Math.max(tickNanos, LEAST_TICK_NANOS);
+        wheel = new HashedWheelTimer(Executors.defaultThreadFactory(), tick, NANOSECONDS, SLOTS, false);
         wheel.start();
     }
 
     public static void main(String[] arguments) {
-        new Job(arguments).perform(new NettyTimers());
+        Job job = new Job(arguments);
+        job.perform(() -> new NettyTimers(job.number("tick")));
     }
 
     @Override
     public Object arm(long delayNanos) {
-        return arm(delayNanos, NOTHING);
+        return arm(delayNanos, new Task(this, delayNanos));
     }
 
     @Override
@@ -35,6 +41,11 @@ final class NettyTimers implements Timers {
     @Override
     public Object arm(long delayNanos, Object task) {
         return wheel.newTimeout((TimerTask) task, delayNanos, NANOSECONDS);
+    }
+
+    @Override
+    public int shutDown() {
+        return wheel.stop().size();
     }
 
     @Override

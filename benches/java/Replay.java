@@ -11,18 +11,25 @@ final class Replay {
     private static final long NOT_FIRED = Long.MIN_VALUE;
     private static final long PATIENCE = 5 * Ring.SECOND;
     private static final long POLL = 5_000_000;
+    private static final int AFTER_THE_RUN_SECONDS = 3_600;
 
+    private final Timers timers;
+    private final Object[] tasks;
+    /** How many timers are armed beforehand. In heartbeats, each arms the timer that many later. */
+    private final int armed;
     private final long[] due;
     private final AtomicLongArray fired;
     private final long zero;
 
     /** Arms the timers, on a clock that reads zero after {@code lead}. */
     private Replay(Timers timers, LongBuffer plan, long lead) {
+        this.timers = timers;
         long block = plan.get();
         due = new long[(int) plan.get()];
         plan.get(due);
         fired = new AtomicLongArray(due.length);
-        Object[] tasks = new Object[due.length];
+        armed = plan.remaining();
+        tasks = new Object[due.length];
         for (int timer = 0; timer < due.length; timer++) {
             fired.setPlain(timer, NOT_FIRED);
             tasks[timer] = timers.task(probe(timer, timer == 0 ? block : 0));
@@ -44,6 +51,7 @@ final class Replay {
             return 0L;
         });
 
+        Cost.filled(timers, (int) job.number("live"), AFTER_THE_RUN_SECONDS);
         Path folder = Path.of(job.text("folder"));
         Replay replay = new Replay(timers, words(Files.readAllBytes(folder.resolve("plan"))), job.number("lead"));
         Job.mark("begin");
@@ -88,6 +96,10 @@ final class Replay {
         return () -> {
             long started = now();
             fired.setOpaque(timer, started);
+            int next = timer + armed;
+            if (next < due.length) {
+                timers.arm(due[next] - now(), tasks[next]);
+            }
             if (block != 0) {
                 sleepUntil(started + block);
             }

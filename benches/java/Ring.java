@@ -14,7 +14,7 @@ final class Ring {
     Ring(Timers timers, String pattern, int live) {
         this.timers = timers;
         this.pattern = pattern;
-        if (pattern.equals("churn")) {
+        if (pattern.equals("churn") || pattern.equals("repeat")) {
             timers.arm(TIMEOUT - SECOND);
             handles = new Object[0];
             return;
@@ -55,6 +55,11 @@ final class Ring {
             case "churn" -> {
                 for (int op = 0; op < BATCH; op++) {
                     timers.cancel(timers.arm(TIMEOUT));
+                }
+            }
+            case "repeat" -> {
+                for (int op = 0; op < BATCH; op++) {
+                    timers.cancel(timers.repeat(TIMEOUT));
                 }
             }
             case "window" -> {

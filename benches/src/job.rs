@@ -12,9 +12,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Subject, Workload, name};
+use crate::results::Metric;
 
 pub const BEGIN: &str = "begin";
 pub const END: &str = "end";
+/// The tick that shardwheel has by default, and that the peers with a tick have.
+pub const USUAL_TICK: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Job {
@@ -24,9 +27,11 @@ pub struct Job {
     pub workload: Workload,
     #[arg(long)]
     pub threads: usize,
-    /// Live timers per thread.
+    /// Live timers per thread. Beside a plan, these are more timers, which never come due.
     #[arg(long)]
     pub live: usize,
+    #[arg(long, value_parser = nanoseconds)]
+    pub tick: Duration,
     #[arg(long, value_parser = nanoseconds)]
     pub warm_up: Duration,
     #[arg(long, value_parser = nanoseconds)]
@@ -44,12 +49,13 @@ fn nanoseconds(text: &str) -> Result<Duration> {
 }
 
 impl Job {
-    pub fn arguments(&self) -> [String; 8] {
+    pub fn arguments(&self) -> [String; 9] {
         [
             format!("--subject={}", name(&self.subject)),
             format!("--workload={}", name(&self.workload)),
             format!("--threads={}", self.threads),
             format!("--live={}", self.live),
+            format!("--tick={}", self.tick.as_nanos()),
             format!("--warm-up={}", self.warm_up.as_nanos()),
             format!("--span={}", self.span.as_nanos()),
             format!("--lead={}", self.lead.as_nanos()),
@@ -69,6 +75,8 @@ pub struct Reply {
     pub heap_bytes: Option<i64>,
     /// The plan's clock passed zero before measuring began, so the run needs a longer lead.
     pub overran: bool,
+    /// The figures that the process took itself.
+    pub figures: Vec<(Metric, f64)>,
 }
 
 impl Reply {

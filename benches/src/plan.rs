@@ -5,9 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
-use hdrhistogram::Histogram;
 
 /// In an outcome, the time of a timer that did not fire.
 pub const NOT_FIRED: i64 = i64::MIN;
@@ -20,13 +19,6 @@ pub struct Plan {
     pub due: Vec<i64>,
     /// The timers that are armed before measuring begins, in the order of arming.
     pub armed: Vec<usize>,
-}
-
-#[derive(Debug)]
-pub struct Lateness {
-    pub p99_ms: f64,
-    pub early: usize,
-    pub lost: usize,
 }
 
 impl Plan {
@@ -48,9 +40,10 @@ impl Plan {
     }
 
     /// The beats within `span` of tasks that each keep a grid of `period`. Only the first beats are
-    /// armed beforehand: timer `i` arms timer `i + tasks`.
+    /// armed beforehand: timer `i` arms timer `i + tasks`. Every task beats, so a period that is
+    /// longer than the span makes the plan as long as the period.
     pub fn heartbeats(tasks: usize, period: Duration, span: Duration, rng: &mut Rng) -> Plan {
-        let mut plan = Plan::at_random(tasks, period.min(span), rng);
+        let mut plan = Plan::at_random(tasks, period, rng);
         loop {
             let next = plan.due[plan.due.len() - tasks] + period.as_nanos() as i64;
             if next >= span.as_nanos() as i64 {
@@ -78,25 +71,9 @@ impl Plan {
         })
     }
 
-    /// Judges an outcome: for each timer, when its task started or its waker was woken.
-    pub fn lateness(&self, fired: &[i64]) -> Result<Lateness> {
-        ensure!(
-            fired.len() == self.due.len(),
-            "the outcome does not match the plan"
-        );
-        let (mut late, mut early, mut lost) = (Histogram::<u64>::new(3)?, 0, 0);
-        for (&at, due) in fired.iter().zip(&self.due) {
-            match at {
-                NOT_FIRED => lost += 1,
-                _ if at < *due => early += 1,
-                _ => late.record(at.abs_diff(*due))?,
-            }
-        }
-        Ok(Lateness {
-            p99_ms: late.value_at_quantile(0.99) as f64 / 1e6,
-            early,
-            lost,
-        })
+    /// When the last timer is due.
+    pub fn span(&self) -> Duration {
+        Duration::from_nanos(*self.due.last().expect("a plan has timers") as u64)
     }
 }
 

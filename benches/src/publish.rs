@@ -15,7 +15,7 @@ const CLOSE: &str = "<!-- end -->";
 #[derive(Debug)]
 pub enum Piece {
     Text(&'static str, String),
-    Plot(&'static str, String),
+    Plot(String, String),
 }
 
 /// Changes nothing unless every text has its place in a page under `root`.

@@ -4,24 +4,28 @@ use std::fs;
 use std::time::Duration;
 
 use fastrand::Rng;
-use shardwheel_benches::catalog::{Case, Subject, Subject::*, Workload};
+use shardwheel_benches::catalog::{Case, Scale, Subject, Subject::*, Workload};
 use shardwheel_benches::figure::Figure;
+use shardwheel_benches::lateness::Lateness;
 use shardwheel_benches::plan::{NOT_FIRED, Plan};
 use shardwheel_benches::publish::{Piece, publish};
-use shardwheel_benches::report;
 use shardwheel_benches::results::{Metric, Results, Row};
+use shardwheel_benches::setting::Setting;
+use shardwheel_benches::{latency, report};
+
+fn no_results() -> Results {
+    Results::new(Setting::here(Scale::QUICK, None, Vec::new()).unwrap())
+}
 
 /// Seven runs of each subject, from 3 steps below its median to 3 above.
 fn measured(workload: Workload, metric: Metric, cells: &[(Subject, f64, f64)]) -> (Results, Row) {
-    let (mut results, row) = (
-        Results::default(),
-        (
-            Case {
-                workload,
-                threads: 1,
-            },
-            metric,
-        ),
+    let mut results = no_results();
+    let row = (
+        Case {
+            workload,
+            threads: 1,
+        },
+        metric,
     );
     for &(subject, median, step) in cells {
         let runs = [0, 3, -1, 2, -3, 1, -2].map(|steps| median + step * f64::from(steps));
@@ -83,11 +87,41 @@ fn what_a_timer_adds_is_free_of_the_machines_drift() {
 }
 
 #[test]
-fn a_run_with_a_fault_is_not_published() {
-    let (mut results, _) = measured(Workload::Server, Metric::Rate, &[(Tokio, 9.0, 1.0)]);
-    assert!(report::pieces(&results).is_ok());
-    results.faults.push("1 early".into());
-    assert!(report::pieces(&results).is_err());
+fn a_servers_share_is_of_the_time_that_a_request_takes() {
+    let cells = [
+        (NoTimer, 1000.0, 0.0),
+        (ShardwheelTokio, 800.0, 0.0),
+        (Tokio, 500.0, 0.0),
+    ];
+    let (results, row) = measured(Workload::Pipelined, Metric::Rate, &cells);
+    assert_eq!(results.share(row, ShardwheelTokio, Tokio), Some(0.25));
+}
+
+#[test]
+fn the_unstable_build_has_its_own_baseline() {
+    let cells = [
+        (NoTimer, 100.0, 0.0),
+        (NoTimerAlt, 120.0, 0.0),
+        (TokioAlt, 150.0, 0.0),
+    ];
+    let (results, row) = measured(Workload::Rpc, Metric::Cpu, &cells);
+    assert_eq!(results.added(row, TokioAlt).unwrap().median, 30.0);
+}
+
+#[test]
+fn a_run_with_a_fault_or_a_gap_is_not_published() {
+    let (mut results, (case, _)) = measured(Workload::Server, Metric::Rate, &[(Tokio, 9.0, 1.0)]);
+    let latency = latency::Report {
+        results: no_results(),
+        plots: Vec::new(),
+    };
+    assert!(report::pieces(&results, &latency).is_ok());
+    results.faults.push((case, "1 early".into()));
+    assert!(report::pieces(&results, &latency).is_err());
+
+    results.rounds.push(case);
+    let gap = report::ensure_complete(&results).unwrap_err().to_string();
+    assert!(gap.starts_with("pipelined has not been measured"), "{gap}");
 }
 
 #[test]
@@ -97,7 +131,7 @@ fn publishing_replaces_every_piece_or_none() {
     fs::create_dir(root.path().join("docs")).unwrap();
     fs::write(root.path().join("docs/benchmarks.md"), "").unwrap();
     let pieces = [
-        Piece::Plot("p", "<svg/>".into()),
+        Piece::Plot("p".into(), "<svg/>".into()),
         Piece::Text("a", "new\n".into()),
     ];
 
@@ -118,9 +152,21 @@ fn publishing_replaces_every_piece_or_none() {
 #[test]
 fn early_and_lost_timers_are_counted_apart() {
     let plan = Plan::of(vec![10, 20, 30, 40], &mut Rng::with_seed(0));
-    let lateness = plan.lateness(&[9, 20, 2_000_030, NOT_FIRED]).unwrap();
-    assert_eq!((lateness.early, lateness.lost), (1, 1));
-    assert_eq!(format!("{:.2}", lateness.p99_ms), "2.00");
+    let error = Lateness::of(&plan, &[9, 19, 30, NOT_FIRED]).unwrap_err();
+    assert_eq!(error.to_string(), "2 early, 1 lost");
+}
+
+#[test]
+fn lateness_belongs_to_the_interval_in_which_the_timer_was_due() {
+    let plan = Plan::of(vec![0, 99_000_000, 250_000_000], &mut Rng::with_seed(0));
+    let lateness = Lateness::of(&plan, &[0, 101_000_000, 250_000_100]).unwrap();
+    let counts: Vec<_> = lateness
+        .intervals
+        .iter()
+        .map(|interval| interval.len())
+        .collect();
+    assert_eq!(counts, [2, 0, 1]);
+    assert_eq!(format!("{:.2}", lateness.ms_at(0.99)), "2.00");
 }
 
 #[test]

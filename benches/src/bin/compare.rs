@@ -1,23 +1,25 @@
 //! Measures shardwheel and its peers, and publishes the results.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use shardwheel_benches::job::Job;
 use shardwheel_benches::publish::publish;
-use shardwheel_benches::runner::{self, Options};
-use shardwheel_benches::{child, report};
+use shardwheel_benches::{child, compare, latency, report, saved};
+
+const RESULTS: &str = "target/compare.json";
 
 /// Measures shardwheel beside other timers, each run in a fresh process.
 #[derive(Parser)]
-#[command(name = "compare", disable_help_subcommand = true)]
+#[command(bin_name = "cargo compare", disable_help_subcommand = true)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(flatten)]
-    options: Options,
-    /// The file of every run's figures. A run of chosen workloads or subjects leaves it alone
-    #[arg(long, global = true, default_value = "target/compare.json")]
+    options: compare::Options,
+    /// The file of every run's figures, written after each round. A run of chosen workloads or
+    /// subjects leaves it alone, unless it has --add or --replace
+    #[arg(long, default_value = RESULTS)]
     results: PathBuf,
     #[command(subcommand)]
     command: Option<Command>,
@@ -25,11 +27,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write the last whole run's tables and plots into README.md and docs/
+    /// Report how late each timer fires, with HdrHistogram. `cargo latency` is short for this
+    #[command(override_usage = "cargo latency [OPTIONS]")]
+    Latency(latency::Options),
+    /// Write the saved tables and plots, those of `cargo latency` too, into README.md and docs/
     Publish {
         /// The folder that holds those
         #[arg(default_value = ".")]
         root: PathBuf,
+        /// The figures of `cargo compare`
+        #[arg(long, default_value = RESULTS)]
+        results: PathBuf,
+        /// The folder that `cargo latency` wrote to
+        #[arg(long, default_value = latency::FOLDER)]
+        latency: PathBuf,
     },
     /// Be the measured process of one job
     #[command(hide = true)]
@@ -38,26 +49,19 @@ enum Command {
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
-    let file = cli.results.display();
     match &cli.command {
+        None => compare::run(&cli.options, &cli.results),
+        Some(Command::Latency(options)) => latency::run(options),
         Some(Command::Child(job)) => child::run(job),
-        Some(Command::Publish { root }) => {
-            let json = fs::read(&cli.results).with_context(|| format!("cannot read {file}"))?;
-            publish(root, &report::pieces(&serde_json::from_slice(&json)?)?)
-        }
-        None => {
-            let results = runner::run(&cli.options)?;
-            println!(
-                "{}\n{}",
-                report::details(&results),
-                report::losses(&results)
-            );
-            if cli.options.is_whole_run() {
-                fs::write(&cli.results, serde_json::to_vec(&results)?)
-                    .with_context(|| format!("cannot write {file}"))?;
-            }
-            ensure!(results.faults.is_empty(), "{}", results.faults.join("\n"));
-            Ok(())
+        Some(Command::Publish {
+            root,
+            results,
+            latency,
+        }) => {
+            let results = saved::load(results).context("run `cargo compare` first")?;
+            let latency = latency::Report::load(latency).context("run `cargo latency` first")?;
+            report::ensure_complete(&results)?;
+            publish(root, &report::pieces(&results, &latency)?)
         }
     }
 }

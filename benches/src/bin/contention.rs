@@ -43,7 +43,8 @@ fn main() -> Result<()> {
     for &load in Load::value_variants() {
         if cli.workload.is_empty() || cli.workload.contains(&load) || Load::CHECKS.contains(&load) {
             let subjects = load.subjects().iter();
-            for &subject in subjects.filter(|&&it| !cli.no_tokio || it != Subject::Tokio) {
+            for &subject in subjects.filter(|&&subject| !cli.no_tokio || subject != Subject::Tokio)
+            {
                 for &cores in &cli.cores {
                     eprintln!("{}, {subject}, {cores} cores", name(&load));
                     runs.push(model.run(load, subject, cores)?);

@@ -4,7 +4,7 @@ mod scale;
 mod subject;
 mod workload;
 
-pub use scale::Scale;
+pub use scale::{Load, Scale};
 pub use subject::Subject;
 pub use workload::{Case, Kind, Workload};
 

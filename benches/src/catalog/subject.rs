@@ -14,16 +14,27 @@ pub enum Subject {
     Closures,
     /// shardwheel's Sleep and Timeout; in touch, its IdleTimeout
     Sleep,
-    /// shardwheel-tokio's Sleep and Timeout
+    /// shardwheel-tokio's Sleep and Timeout; in the queue workloads, its DelayQueue
     ShardwheelTokio,
     /// shardwheel's Sleep and Timeout, on a port that compio runs
     Port,
+    /// shardwheel's Wheel
+    Wheel,
+    /// shardwheel's DelayQueue, on the global engine
+    CoreQueue,
     /// tokio's Sleep and Timeout
     Tokio,
+    /// The same on tokio's per-worker timer, in a second build with --cfg tokio_unstable
+    TokioAlt,
+    /// The program without timers, in that second build
+    NoTimerAlt,
     /// compio's sleep and timeout
     Compio,
     /// tokio-util's DelayQueue, one per thread
-    DelayQueue,
+    #[value(alias = "delay-queue")]
+    TokioUtil,
+    /// nexus-timer's Wheel
+    NexusTimer,
     /// pingora-timeout's sleep
     Pingora,
     /// async-io's Timer
@@ -36,14 +47,33 @@ pub enum Subject {
 
 impl Subject {
     pub fn is_ours(self) -> bool {
+        use Subject::*;
         matches!(
             self,
-            Self::Closures | Self::Sleep | Self::ShardwheelTokio | Self::Port
+            Closures | Sleep | ShardwheelTokio | Port | Wheel | CoreQueue
         )
     }
 
     pub fn is_peer(self) -> bool {
-        !self.is_ours() && self != Self::NoTimer
+        !self.is_ours() && !self.is_baseline()
+    }
+
+    /// Whether it has no timers, and is there to show what the others add.
+    pub fn is_baseline(self) -> bool {
+        matches!(self, Self::NoTimer | Self::NoTimerAlt)
+    }
+
+    /// The same program without timers. `tokio_unstable` has costs of its own, which are not the timer's.
+    pub fn baseline(self) -> Subject {
+        if self.needs_tokio_unstable() {
+            Self::NoTimerAlt
+        } else {
+            Self::NoTimer
+        }
+    }
+
+    pub fn needs_tokio_unstable(self) -> bool {
+        matches!(self, Self::TokioAlt | Self::NoTimerAlt)
     }
 
     pub fn is_jvm(self) -> bool {
@@ -60,9 +90,14 @@ impl fmt::Display for Subject {
             Self::Sleep => "Sleep",
             Self::ShardwheelTokio => "shardwheel-tokio",
             Self::Port => "port",
+            Self::Wheel => "Wheel",
+            Self::CoreQueue => "DelayQueue",
             Self::Tokio => "tokio",
+            Self::TokioAlt => "tokio-alt",
+            Self::NoTimerAlt => "no timer, alt",
             Self::Compio => "compio",
-            Self::DelayQueue => "DelayQueue",
+            Self::TokioUtil => "tokio-util",
+            Self::NexusTimer => "nexus-timer",
             Self::Pingora => "pingora",
             Self::AsyncIo => "async-io",
             Self::Netty => "Netty",

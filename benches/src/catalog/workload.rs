@@ -26,12 +26,18 @@ pub enum Workload {
     /// 100,000 tasks each wake every 500 ms
     #[value(name = "heartbeats-100k")]
     Heartbeats100k,
+    /// 300,000 tasks wait under timeouts with one deadline, and all time out
+    Outage,
     /// Rpc, on one thread of compio
     CompioRpc,
     /// 100,000 heartbeats, on one thread of compio
     CompioHeartbeats,
     /// Arm a 30 s timer and cancel it at once, beside one earlier timer
     Churn,
+    /// Churn, with a timer that repeats
+    Repeat,
+    /// Churn, cancelling by id
+    CancelById,
     /// 100,000 live on each thread: cancel the oldest, and arm a new one
     Window,
     /// 100,000 live: cancel a random one, and arm one of 5-55 s
@@ -46,8 +52,24 @@ pub enum Workload {
     Handoff,
     /// Arm 1,000,000 timers of 1-51 s
     Fill,
+    /// Fill, in memory that is already faulted in
+    FillWarm,
+    /// Shut down with 1,000,000 timers pending, and take back their tasks
+    Shutdown,
     /// Fire 1,000,000 timers in one second, armed in shuffled order
     Expiry,
+    /// Insert, reset, remove and expire 100 values in a wheel
+    #[value(name = "wheel-100")]
+    Wheel100,
+    /// The same with 1,000,000 values
+    #[value(name = "wheel-1m")]
+    Wheel1m,
+    /// Insert, reset, remove and expire 100 values in a DelayQueue
+    #[value(name = "queue-100")]
+    Queue100,
+    /// The same with 1,000,000 values
+    #[value(name = "queue-1m")]
+    Queue1m,
     /// Fire 2,000 timers a second, at random instants
     Sparse,
     /// Sparse, with a 10 µs tick
@@ -67,6 +89,8 @@ pub enum Kind {
     Program,
     /// The CPU time of calls that are made back to back.
     Loop,
+    /// The figures that the measured process takes itself, one for each phase of its work.
+    Collection,
     /// The CPU time and the lateness of timers that all fire.
     Firing,
     /// Lateness alone, since too few timers fire to show their cost.
@@ -80,8 +104,10 @@ impl Workload {
         match self {
             Server | Pipelined => Kind::Server,
             Rpc | Requests | Paced | CompioRpc => Kind::Program,
-            Churn | Window | Mixed | Reset | Swing | Touch | Handoff | Fill => Kind::Loop,
-            Heartbeats10k | Heartbeats100k | CompioHeartbeats | Expiry => Kind::Firing,
+            Churn | Repeat | CancelById | Window | Mixed | Reset | Swing | Touch | Handoff
+            | Fill | FillWarm | Shutdown => Kind::Loop,
+            Wheel100 | Wheel1m | Queue100 | Queue1m => Kind::Collection,
+            Heartbeats10k | Heartbeats100k | CompioHeartbeats | Outage | Expiry => Kind::Firing,
             Sparse | SparseFine | SlowTask => Kind::Lateness,
             Idle => Kind::Idle,
         }
@@ -92,6 +118,10 @@ impl Workload {
             self,
             Self::Heartbeats10k | Self::Heartbeats100k | Self::CompioHeartbeats
         )
+    }
+
+    pub fn has_a_task_for_each_timer(self) -> bool {
+        self.is_heartbeats() || self == Self::Outage
     }
 
     pub fn is_on_compio(self) -> bool {
@@ -112,27 +142,33 @@ impl Workload {
     pub fn scales(self) -> bool {
         use Workload::*;
         !self.is_on_compio()
+            && self.kind() != Kind::Collection
             && !matches!(
                 self,
-                Paced | Handoff | Expiry | Sparse | SparseFine | SlowTask | Idle
+                Paced | Handoff | Shutdown | Expiry | Sparse | SparseFine | SlowTask | Idle
             )
     }
 
     /// Whether the workload means anything for the subject.
     pub fn suits(self, subject: Subject) -> bool {
         use {Subject::*, Workload::*};
-        let has_timeouts = matches!(subject, Sleep | ShardwheelTokio | Tokio);
+        let has_timeouts = matches!(subject, Sleep | ShardwheelTokio | Tokio | TokioAlt);
+        let is_future = has_timeouts || matches!(subject, Pingora | AsyncIo);
+        let runs_tasks = subject == Closures || subject.is_jvm();
         match self {
             CompioRpc => matches!(subject, NoTimer | Port | Compio),
             CompioHeartbeats => matches!(subject, Port | Compio),
-            _ if matches!(subject, Port | Compio) => false,
-            Server | Pipelined | Rpc | Requests => has_timeouts || subject == NoTimer,
-            Paced => !subject.is_jvm(),
-            Heartbeats10k | Heartbeats100k => has_timeouts || subject == Closures,
-            Touch => has_timeouts,
-            Handoff => !matches!(subject, NoTimer | DelayQueue),
-            SlowTask => subject == Closures || subject.is_jvm(),
-            _ => subject != NoTimer,
+            Wheel100 | Wheel1m => matches!(subject, Wheel | NexusTimer),
+            Queue100 | Queue1m => matches!(subject, CoreQueue | ShardwheelTokio | TokioUtil),
+            Server | Pipelined | Rpc | Requests => has_timeouts || subject.is_baseline(),
+            Paced => is_future || subject.is_baseline() || matches!(subject, Closures | TokioUtil),
+            Outage | Touch => has_timeouts,
+            Repeat => matches!(subject, Closures | Jdk),
+            CancelById => subject == Closures,
+            SlowTask | Shutdown => runs_tasks,
+            Heartbeats10k | Heartbeats100k | Handoff => is_future || runs_tasks,
+            Churn | Window | Mixed | Reset | Swing | Fill | FillWarm | Expiry | Sparse
+            | SparseFine | Idle => is_future || runs_tasks || subject == TokioUtil,
         }
     }
 }
@@ -150,18 +186,26 @@ impl Case {
     pub fn includes(self, subject: Subject) -> bool {
         use {Subject::*, Workload::*};
         let Case { workload, threads } = self;
-        match (workload, subject) {
-            (SparseFine, _) => matches!(subject, Sleep | ShardwheelTokio | AsyncIo),
-            (_, NoTimer | ShardwheelTokio | Tokio | Port | Compio) => true,
-            (Heartbeats10k | Heartbeats100k, _) => subject == Closures,
-            _ if matches!(workload.kind(), Kind::Server | Kind::Program) => false,
-            (_, Closures | Sleep) => true,
-            (_, DelayQueue) => workload.kind() == Kind::Loop,
-            (_, Pingora) => workload == Expiry,
-            (_, AsyncIo) => workload == Sparse,
-            (Handoff, Netty) => true,
-            (_, Netty) => threads == 1 && workload != Sparse,
-            (_, Jdk) => threads == 1 && matches!(workload, Churn | Fill | Sparse | SlowTask),
+        let is_program = matches!(workload.kind(), Kind::Server | Kind::Program);
+        match subject {
+            _ if workload.kind() == Kind::Collection => true,
+            _ if workload == SparseFine => matches!(subject, Sleep | ShardwheelTokio | AsyncIo),
+            NoTimer | ShardwheelTokio | Tokio | Port | Compio => true,
+            TokioAlt | NoTimerAlt => threads > 1,
+            _ if is_program || workload == Outage => false,
+            _ if workload.is_heartbeats() => subject == Closures,
+            Closures | Sleep | Wheel | CoreQueue | NexusTimer => true,
+            TokioUtil => workload.kind() == Kind::Loop,
+            Pingora => workload == Expiry,
+            AsyncIo => workload == Sparse,
+            Netty => workload == Handoff || (threads == 1 && workload != Sparse),
+            Jdk => {
+                threads == 1
+                    && matches!(
+                        workload,
+                        Churn | Repeat | Fill | FillWarm | Shutdown | Sparse | SlowTask
+                    )
+            }
         }
     }
 }

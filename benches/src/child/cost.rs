@@ -4,17 +4,21 @@ use std::hint::black_box;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
+use shardwheel::Engine;
 
 use super::crew::Crew;
 use super::ring::{BATCH, Ring, TIMEOUT, random_delay};
-use crate::job::{Job, Reply};
-use crate::timers::{Slots, Timers, breathe};
+use crate::catalog::Workload;
+use crate::job::{BEGIN, END, Job, Reply, mark};
+use crate::timers::{Slots, Timers, breathe, schedule};
 
 /// Timers change threads in parcels, so that the channel costs next to nothing per timer.
 const PARCEL: usize = 16 * BATCH;
 const PARCELS: usize = 4;
+/// The memory that is faulted in for each timer of a warm fill.
+const WARM_BYTES: usize = 256;
 
 pub fn steady<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
     let &Job {
@@ -46,24 +50,54 @@ async fn turn_for(ring: &mut Ring<impl Timers>, span: Duration) -> usize {
     ops
 }
 
-/// The handles are allocated as the fill goes, so both its time and its memory include them.
 pub fn fill<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
-    let batches = job.live.div_ceil(BATCH);
+    let count = job.live.next_multiple_of(BATCH);
+    if job.workload == Workload::FillWarm {
+        // The runner has told the allocator to keep what is freed.
+        drop(black_box(vec![1_u8; WARM_BYTES * count * job.threads]));
+    }
     for thread in 0..job.threads {
         crew.spawn(move |mut timers, gate| async move {
-            let mut rng = Rng::with_seed(thread as u64);
-            let mut kept = Vec::with_capacity(batches);
             gate.begin().await;
-            for _ in 0..batches {
-                let mut slots = Slots::new(BATCH);
-                (0..BATCH).for_each(|index| timers.arm(slots.at(index), random_delay(&mut rng, 1)));
-                kept.push(slots);
-                breathe(&mut timers).await;
-            }
-            gate.end(batches * BATCH).await;
+            let _pending = arm_many(&mut timers, count, 1, thread as u64).await;
+            gate.end(count).await;
         });
     }
     crew.measure()
+}
+
+/// The handles are allocated as it goes, so both a fill's time and its memory include them.
+pub async fn arm_many<T: Timers>(
+    timers: &mut T,
+    count: usize,
+    least_secs: u64,
+    seed: u64,
+) -> Vec<Slots<T::Handle>> {
+    let mut rng = Rng::with_seed(seed);
+    let mut batches = Vec::with_capacity(count.div_ceil(BATCH));
+    for start in (0..count).step_by(BATCH) {
+        let mut slots = Slots::new(BATCH.min(count - start));
+        for index in 0..slots.count() {
+            timers.arm(slots.at(index), random_delay(&mut rng, least_secs));
+        }
+        batches.push(slots);
+        breathe(timers).await;
+    }
+    batches
+}
+
+/// The time includes dropping the tasks that are handed back.
+pub fn shutdown(job: &Job) -> Result<Reply> {
+    let engine = Engine::new()?;
+    let mut rng = Rng::with_seed(0);
+    for _ in 0..job.live {
+        schedule(engine.timer(), random_delay(&mut rng, 60));
+    }
+    mark(BEGIN)?;
+    let unfired = engine.shutdown().unfired.len();
+    mark(END)?;
+    ensure!(unfired == job.live, "only {unfired} tasks came back");
+    Ok(Reply::of(unfired as u64))
 }
 
 pub fn handoff<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {

@@ -6,14 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::cost::arm_many;
 use super::crew::Crew;
 use super::ring::BATCH;
-use crate::job::{END, Job, Reply, mark};
+use crate::job::{BEGIN, END, Job, Reply, mark};
 use crate::plan::{NOT_FIRED, Plan, write_outcome};
 use crate::timers::{PlanClock, Probe, Slots, Timers, breathe, driving};
 
 /// How long to wait for the next overdue timer before the rest count as lost.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The least delay of the timers that are only there to be pending.
+const AFTER_THE_RUN_SECS: u64 = 3_600;
 
 pub struct Replay {
     pub plan: Plan,
@@ -30,10 +33,17 @@ impl Replay {
         Ok(Box::leak(Box::new(Replay { plan, probes })))
     }
 
+    /// Measures timers that spawned tasks are arming.
+    pub fn measure(&self, job: &Job) -> Result<Reply> {
+        // The runner answers once the process is idle, so by then every task has armed its timer.
+        mark(BEGIN)?;
+        self.finish(job)
+    }
+
     /// Called as measuring begins. Ends it once every timer has fired, or one counts as lost.
-    pub fn finish(&self, job: &Job) -> Result<Reply> {
+    fn finish(&self, job: &Job) -> Result<Reply> {
         let overran = PlanClock::now() >= 0;
-        let last = PlanClock::instant(*self.plan.due.last().expect("a plan has timers"));
+        let last = PlanClock::instant(0) + self.plan.span();
         thread::sleep(last.saturating_duration_since(Instant::now()));
         'probes: for probe in &self.probes {
             let mut waiting_since = None;
@@ -56,7 +66,9 @@ impl Replay {
 /// Arms every timer from one task.
 pub fn run<T: Timers>(job: &Job, crew: &Crew<T>) -> Result<Reply> {
     let replay = Replay::start(job)?;
+    let live = job.live;
     crew.spawn(move |mut timers, gate| async move {
+        let _pending = arm_many(&mut timers, live, AFTER_THE_RUN_SECS, 0).await;
         let mut slots = Slots::new(replay.probes.len());
         for batch in replay.plan.armed.chunks(BATCH) {
             for &timer in batch {

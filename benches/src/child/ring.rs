@@ -28,7 +28,7 @@ impl<T: Timers> Ring<T> {
         let mut rng = Rng::with_seed(seed);
         let mut earlier = Slots::new(1);
         let (count, armed) = match workload {
-            Workload::Churn => (1, 0),
+            Workload::Churn | Workload::Repeat | Workload::CancelById => (1, 0),
             _ => (live, live),
         };
         if armed == 0 {
@@ -72,10 +72,12 @@ impl<T: Timers> Ring<T> {
         let timeout = black_box(TIMEOUT);
         let count = slots.count();
         match self.workload {
-            Workload::Churn => (0..BATCH).for_each(|_| {
-                timers.arm(slots.at(0), timeout);
-                timers.cancel(slots.at(0));
-            }),
+            Workload::Churn | Workload::Repeat | Workload::CancelById => {
+                (0..BATCH).for_each(|_| {
+                    timers.arm(slots.at(0), timeout);
+                    timers.cancel(slots.at(0));
+                })
+            }
             Workload::Window => (0..BATCH).for_each(|_| {
                 timers.cancel(slots.at(*next));
                 timers.arm(slots.at(*next), timeout);

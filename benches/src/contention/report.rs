@@ -113,7 +113,7 @@ pub fn pieces(runs: &[Run]) -> Result<Vec<Piece>> {
     let table = table(&header, series(runs).map(line));
     let text = format!("![Cache lines moved for each timer](plots/cores.svg)\n\n{table}");
     Ok(vec![
-        Piece::Plot("cores", plot(runs)?),
+        Piece::Plot("cores".into(), plot(runs)?),
         Piece::Text("cores", text),
     ])
 }

@@ -13,13 +13,19 @@ pub fn losses(results: &Results) -> String {
             Metric::Rate => b.is_clearly_below(a),
             _ => a.is_clearly_below(b),
         };
-        let mut peers: Vec<_> = results.figures(row).filter(|it| it.0.is_peer()).collect();
+        let mut peers: Vec<_> = results
+            .figures(row)
+            .filter(|(subject, _)| subject.is_peer())
+            .collect();
         peers.sort_by(|a, b| a.1.median.total_cmp(&b.1.median));
         if metric == Metric::Rate {
             peers.reverse();
         }
         let mut losers = BTreeMap::<_, Vec<_>>::new();
-        for (ours, figure) in results.figures(row).filter(|it| it.0.is_ours()) {
+        for (ours, figure) in results
+            .figures(row)
+            .filter(|(subject, _)| subject.is_ours())
+        {
             if let Some(&(peer, best)) = peers.iter().find(|peer| beats(peer.1, figure)) {
                 let loss = match metric {
                     // The peer's count is usually zero, which gives no ratio.

@@ -1,11 +1,13 @@
 //! The tables of a run.
 
+use std::collections::BTreeSet;
+
 use crate::catalog::{Case, Kind, Subject, Subject::*, Workload};
 use crate::render::table;
 use crate::results::{Metric, Results, Row};
 
-fn cell(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |it| it.to_string())
+pub fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
 }
 
 fn rows(results: &Results, wanted: impl Fn(Workload, Metric) -> bool) -> impl Iterator<Item = Row> {
@@ -14,35 +16,20 @@ fn rows(results: &Results, wanted: impl Fn(Workload, Metric) -> bool) -> impl It
 }
 
 /// What a subject adds to the program without timers.
-fn added(results: &Results, row: Row, subject: Subject) -> Option<String> {
+pub fn added(results: &Results, row: Row, subject: Subject) -> Option<String> {
     let added = results.added(row, subject)?;
     // Paced times its calls alone, so its figure without timers is not the program's.
-    if row.0.workload == Workload::Paced {
+    if row.0.workload == Workload::Paced || row.1 == Metric::Rate {
         return Some(added.to_string());
     }
-    let share = added.median / results.figure(row, NoTimer)?.median;
-    Some(format!("{added} ({:.0}%)", 100.0 * share))
+    let growth = added.median / results.figure(row, subject.baseline())?.median;
+    Some(format!("{added} ({:.0}%)", 100.0 * growth))
 }
 
-/// Every figure on a line of its own, for the terminal.
-pub fn details(results: &Results) -> String {
-    let lines = results.rows().into_iter().flat_map(|row| {
-        results.figures(row).map(move |(subject, figure)| {
-            vec![
-                format!("{}, {}", row.0, row.1.label()),
-                subject.to_string(),
-                figure.to_string(),
-                cell(added(results, row, subject).filter(|_| subject != NoTimer)),
-                cell(
-                    results
-                        .gain(row, subject, built_in(row))
-                        .filter(|_| subject != built_in(row)),
-                ),
-            ]
-        })
-    });
-    let table = table(&["workload", "subject", "median", "adds", "gain"], lines);
-    format!("{}\n\n{table}", results.setting)
+/// What a subject adds, as a share of what the runtime's own timer adds.
+pub fn share(results: &Results, row: Row, subject: Subject) -> Option<String> {
+    let share = results.share(row, subject, built_in(row))?;
+    Some(format!("{share:.2}"))
 }
 
 /// The README's table.
@@ -77,18 +64,28 @@ pub fn headline(results: &Results) -> String {
 
 pub fn server(results: &Results) -> String {
     let lines = rows(results, |_, metric| metric == Metric::Rate).map(|row| {
-        let figures = [NoTimer, ShardwheelTokio, Tokio].map(|it| cell(results.figure(row, it)));
-        let gain = cell(results.gain(row, ShardwheelTokio, Tokio));
-        [&[row.0.to_string()][..], &figures, &[gain]].concat()
+        let mut line = vec![row.0.to_string()];
+        for subject in [NoTimer, ShardwheelTokio, Tokio, TokioAlt] {
+            line.push(cell(results.figure(row, subject)));
+        }
+        line.push(cell(share(results, row, ShardwheelTokio)));
+        line.push(cell(results.gain(row, ShardwheelTokio, Tokio)));
+        line
     });
-    table(
-        &["workload", "no timer", "shardwheel-tokio", "tokio", "gain"],
-        lines,
-    )
+    let header = [
+        "workload",
+        "no timer",
+        "shardwheel-tokio",
+        "tokio",
+        "tokio-alt",
+        "share",
+        "gain",
+    ];
+    table(&header, lines)
 }
 
 /// The timer that the workload's runtime comes with.
-fn built_in(row: Row) -> Subject {
+pub fn built_in(row: Row) -> Subject {
     if row.0.workload.is_on_compio() {
         Compio
     } else {
@@ -98,10 +95,11 @@ fn built_in(row: Row) -> Subject {
 
 pub fn programs(results: &Results) -> String {
     let rows = rows(results, |workload, metric| {
-        metric == Metric::Cpu && (workload.kind() == Kind::Program || workload.is_heartbeats())
+        metric == Metric::Cpu
+            && (workload.kind() == Kind::Program || workload.has_a_task_for_each_timer())
     });
     let line = |row: Row, ours: Subject| {
-        // Heartbeats do nothing but wait, so all of their time is the timer's.
+        // Heartbeats and an outage do nothing but wait, so all of their time is the timer's.
         let whole = |subject| Some(results.figure(row, subject)?.to_string());
         let adds = |subject| cell(added(results, row, subject).or_else(|| whole(subject)));
         let gain = results.gain(row, ours, built_in(row));
@@ -110,11 +108,15 @@ pub fn programs(results: &Results) -> String {
             cell(whole(NoTimer)),
             adds(ours),
             adds(built_in(row)),
+            adds(TokioAlt),
+            cell(share(results, row, ours)),
             cell(gain.filter(|_| row.0.workload != Workload::Paced)),
         ]
     };
     let lines = rows.flat_map(|row| {
-        let ours = results.figures(row).filter(|it| it.0.is_ours());
+        let ours = results
+            .figures(row)
+            .filter(|(subject, _)| subject.is_ours());
         ours.map(move |(subject, _)| line(row, subject))
     });
     let header = [
@@ -122,6 +124,8 @@ pub fn programs(results: &Results) -> String {
         "no timer",
         "shardwheel adds",
         "the runtime's timer adds",
+        "tokio-alt adds",
+        "share",
         "gain",
     ];
     table(&header, lines)
@@ -132,6 +136,26 @@ pub fn loops(results: &Results) -> String {
         (workload.kind() == Kind::Loop || workload == Workload::Expiry) && metric != Metric::P99
     });
     by_subject(results, rows)
+}
+
+/// A line for each subject, and a column for each of its figures.
+pub fn collections(results: &Results) -> String {
+    let rows: Vec<_> = rows(results, |workload, _| workload.kind() == Kind::Collection).collect();
+    let metrics: BTreeSet<_> = rows.iter().map(|&(_, metric)| metric).collect();
+    let mut runners = BTreeSet::new();
+    for &row in &rows {
+        runners.extend(results.figures(row).map(|(subject, _)| (row.0, subject)));
+    }
+    let lines = runners.into_iter().map(|(case, subject)| {
+        let mut line = vec![format!("{case}, {subject}")];
+        for &metric in &metrics {
+            line.push(cell(results.figure((case, metric), subject)));
+        }
+        line
+    });
+    let mut header = vec!["workload"];
+    header.extend(metrics.iter().map(|metric| metric.label()));
+    table(&header, lines)
 }
 
 pub fn lateness(results: &Results) -> String {
@@ -152,7 +176,9 @@ fn by_subject(results: &Results, rows: impl Iterator<Item = Row>) -> String {
             _ => case.to_string(),
         };
         let figures = COLUMNS.map(|subject| cell(results.figure(row, subject)));
-        let others = results.figures(row).filter(|it| !COLUMNS.contains(&it.0));
+        let others = results
+            .figures(row)
+            .filter(|(subject, _)| !COLUMNS.contains(subject));
         let others: Vec<_> = others
             .map(|(peer, figure)| format!("{peer} {figure}"))
             .collect();

@@ -26,32 +26,40 @@ const FLAGS: [&str; 7] = [
     "-Xlog:all=warning:stderr",
 ];
 
-/// Compiles the classes into `folder`, and returns Java's version.
-pub fn compile(folder: &Path) -> Result<String> {
-    let mut javac = Command::new("javac");
-    javac.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/java"));
-    javac
-        .args(["-sourcepath", ".", "-cp"])
-        .arg(class_path(folder));
-    javac
-        .arg("-d")
-        .arg(folder)
-        .args(["JdkTimers.java", "NettyTimers.java"]);
-    output_of(&mut javac).context(
-        "netty and jdk need Java 17, and libnetty-java or Netty's jars in NETTY_CLASSPATH",
-    )?;
+pub fn version() -> Result<String> {
     let version = output_of(Command::new("java").arg("--version"))?;
     Ok(version.split(' ').take(2).collect::<Vec<_>>().join(" "))
+}
+
+/// Compiles a subject's classes into `folder`.
+pub fn compile(subject: Subject, folder: &Path) -> Result<()> {
+    let mut javac = Command::new("javac");
+    javac
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/java"))
+        .args(["-Xmaxerrs", "1", "-sourcepath", ".", "-cp"])
+        .arg(class_path(folder))
+        .arg("-d")
+        .arg(folder)
+        .arg(format!("{}.java", main_class(subject)));
+    output_of(&mut javac).context(match subject {
+        Subject::Netty => "Netty needs JDK 17, and libnetty-java or its jars in NETTY_CLASSPATH",
+        _ => "the JDK's timer needs JDK 17",
+    })?;
+    Ok(())
 }
 
 pub fn command(job: &Job) -> Command {
     let mut java = Command::new("java");
     java.args(FLAGS).arg("-cp").arg(class_path(&job.folder));
-    java.arg(match job.subject {
+    java.arg(main_class(job.subject));
+    java
+}
+
+fn main_class(subject: Subject) -> &'static str {
+    match subject {
         Subject::Netty => "NettyTimers",
         _ => "JdkTimers",
-    });
-    java
+    }
 }
 
 fn class_path(folder: &Path) -> OsString {

@@ -1,60 +1,70 @@
 //! Measures one subject on one assignment, in a fresh process.
 
-use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Result, bail, ensure};
 
 use super::assignment::Assignment;
-use super::jvm;
 use super::process::Process;
+use super::programs::Programs;
 use crate::catalog::{Kind, Subject, Workload};
 use crate::job::{BEGIN, END, Job, Reply};
+use crate::lateness::Lateness;
 use crate::plan::read_outcome;
 use crate::results::Metric;
 
 const LEAD_DOUBLINGS: usize = 6;
+/// A warm fill may fault in this many bytes for each timer, which is an eighth of the least of any cold fill.
+const WARM_FILL_GROWTH: f64 = 8.0;
 
-pub fn run(assignment: &Assignment, subject: Subject) -> Result<Vec<(Metric, f64)>> {
+#[derive(Debug)]
+pub struct Measured {
+    pub figures: Vec<(Metric, f64)>,
+    /// Only a workload with a plan has this.
+    pub lateness: Option<Lateness>,
+}
+
+pub fn run(programs: &Programs, assignment: &Assignment, subject: Subject) -> Result<Measured> {
     let mut job = assignment.job(subject);
     let kind = job.workload.kind();
     if kind == Kind::Idle {
-        return idle(&job, assignment.scale.firing_span);
+        return idle(start(programs, &job)?, assignment.scale.firing_span);
     }
-    let usage = Usage::with_enough_lead(&mut job)?;
+    let usage = Usage::with_enough_lead(programs, &mut job)?;
     let ops = usage.reply.ops as f64;
     let cpu_ns = usage.cpu.as_nanos() as f64 - usage.reply.untimed_ns as f64;
+    let bytes = usage.reply.heap_bytes.unwrap_or(usage.resident_bytes) as f64 / ops;
 
-    let mut values = Vec::new();
+    let mut figures = usage.reply.figures;
     match kind {
-        Kind::Server => values.push((Metric::Rate, ops / usage.wall.as_secs_f64() / 1e3)),
-        Kind::Lateness => {}
-        _ => values.push((Metric::Cpu, cpu_ns / ops)),
+        Kind::Server => figures.push((Metric::Rate, ops / usage.wall.as_secs_f64() / 1e3)),
+        Kind::Lateness | Kind::Collection => {}
+        _ => figures.push((Metric::Cpu, cpu_ns / ops)),
     }
     if job.workload == Workload::Fill {
-        let bytes = usage.reply.heap_bytes.unwrap_or(usage.resident_bytes);
-        values.push((Metric::Bytes, bytes as f64 / ops));
+        figures.push((Metric::Bytes, bytes));
     }
-    if let Some(plan) = &assignment.plan {
-        let lateness = plan.lateness(&read_outcome(&job.folder)?)?;
-        let (early, lost) = (lateness.early, lateness.lost);
-        ensure!(early + lost == 0, "{early} early, {lost} lost");
-        values.push((Metric::P99, lateness.p99_ms));
+    // In a rough run, the pages of the program's own code would count for too much.
+    if job.workload == Workload::FillWarm && !subject.is_jvm() && !assignment.scale.is_rough() {
+        ensure!(
+            bytes < WARM_FILL_GROWTH,
+            "the memory was not warm: {bytes:.0} bytes were faulted in for each timer"
+        );
     }
-    Ok(values)
+    let lateness = match &assignment.plan {
+        Some(plan) => Some(Lateness::of(plan, &read_outcome(&job.folder)?)?),
+        None => None,
+    };
+    if let Some(lateness) = &lateness {
+        figures.push((Metric::P99, lateness.ms_at(0.99)));
+    }
+    Ok(Measured { figures, lateness })
 }
 
 /// Starts the job's process, and waits until it is ready to be measured.
-fn start(job: &Job) -> Result<Process> {
-    let mut command = if job.subject.is_jvm() {
-        jvm::command(job)
-    } else {
-        let mut this_program = Command::new(env::current_exe()?);
-        this_program.arg("child");
-        this_program
-    };
-    let mut process = Process::start(command.args(job.arguments()))?;
+fn start(programs: &Programs, job: &Job) -> Result<Process> {
+    let mut process = Process::start(&mut programs.command(job), job.lead + job.span)?;
     process.reach(BEGIN)?;
     Ok(process)
 }
@@ -68,9 +78,9 @@ struct Usage {
 }
 
 impl Usage {
-    fn with_enough_lead(job: &mut Job) -> Result<Usage> {
+    fn with_enough_lead(programs: &Programs, job: &mut Job) -> Result<Usage> {
         for _ in 0..=LEAD_DOUBLINGS {
-            let usage = Usage::of(start(job)?)?;
+            let usage = Usage::of(start(programs, job)?)?;
             if !usage.reply.overran {
                 return Ok(usage);
             }
@@ -95,14 +105,13 @@ impl Usage {
     }
 }
 
-fn idle(job: &Job, span: Duration) -> Result<Vec<(Metric, f64)>> {
-    let mut process = start(job)?;
+fn idle(mut process: Process, span: Duration) -> Result<Measured> {
     process.resume()?;
     // Time for whatever start-up work a subject does on a delay.
     thread::sleep(span);
     let switches = process.meter.context_switches_over(span)?;
-    Ok(vec![(
-        Metric::Switches,
-        switches as f64 / span.as_secs_f64(),
-    )])
+    Ok(Measured {
+        figures: vec![(Metric::Switches, switches as f64 / span.as_secs_f64())],
+        lateness: None,
+    })
 }

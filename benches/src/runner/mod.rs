@@ -1,72 +1,125 @@
-//! Runs every chosen subject on every chosen case, round by round.
+//! Starts each measured process, and reads it from outside. Both commands measure through this.
 
 mod assignment;
 mod jvm;
 mod measure;
-mod options;
 mod process;
-mod setting;
+mod programs;
 
-use std::time::Instant;
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tempfile::TempDir;
 
-use anyhow::{Result, ensure};
+use crate::arguments::or_default;
+use crate::catalog::{Case, Scale, Subject};
+use crate::setting::Setting;
+use programs::Programs;
 
-use crate::catalog::Kind;
-use crate::results::Results;
-use assignment::Assignment;
+pub use assignment::Assignment;
+pub use measure::Measured;
 
-pub use options::Options;
+/// A case, and the subjects that take turns at it.
+#[derive(Debug)]
+pub struct Lineup {
+    pub case: Case,
+    pub subjects: Vec<Subject>,
+}
 
-pub fn run(options: &Options) -> Result<Results> {
-    let (scale, mut cases) = (options.scale(), options.cases());
-    ensure!(
-        !cases.is_empty(),
-        "none of these subjects can run these workloads"
-    );
-    ensure!(
-        options.quick || !tokio_can_pause(),
-        "this was built with tokio's `test-util`, which slows its clock: use `cargo compare`"
-    );
-    let scratch = tempfile::tempdir()?;
-    let has_jvm = cases.iter().flat_map(|case| &case.1).any(|it| it.is_jvm());
-    let java = has_jvm.then(|| jvm::compile(scratch.path())).transpose()?;
+impl Lineup {
+    /// The subjects that suit the workload, out of those `named`, or else out of the usual ones.
+    pub fn new(case: Case, named: &[Subject], is_usual: impl Fn(Subject) -> bool) -> Lineup {
+        let mut subjects = or_default(named, Subject::value_variants()).to_vec();
+        subjects.retain(|&subject| case.workload.suits(subject));
+        if named.is_empty() {
+            subjects.retain(|&subject| is_usual(subject));
+        }
+        Lineup { case, subjects }
+    }
+}
 
-    let (mut results, started) = (Results::default(), Instant::now());
-    for round in 0..scale.rounds {
-        eprintln!(
-            "Round {} of {}, at {:.0?}",
-            round + 1,
-            scale.rounds,
-            started.elapsed()
+#[derive(Debug)]
+pub struct Runner {
+    setting: Setting,
+    programs: Programs,
+    scratch: TempDir,
+    progress: ProgressBar,
+}
+
+impl Runner {
+    /// Builds what the lineups need. A peer that this machine cannot run is taken out of them, or
+    /// is an error if the user `named` it.
+    pub fn new(scale: Scale, lineups: &mut Vec<Lineup>, named: &[Subject]) -> Result<Runner> {
+        ensure!(
+            scale.is_rough() || !tokio_can_pause(),
+            "this was built with tokio's `test-util`, which slows its clock: use the cargo alias"
         );
-        for (case, subjects) in &mut cases {
-            let runs = match case.workload.kind() {
-                Kind::Server | Kind::Program => scale.program_runs,
-                // A count of wake-ups has no noise to average out.
-                Kind::Idle if round > 0 => continue,
-                _ => 1,
-            };
-            let assignment = Assignment::new(*case, round, scale, scratch.path())?;
-            for _ in 0..runs {
-                for &subject in &*subjects {
-                    match measure::run(&assignment, subject) {
-                        Ok(values) => results.values.extend(
-                            values
-                                .into_iter()
-                                .map(|(metric, value)| ((*case, metric), subject, value)),
-                        ),
-                        Err(error) => results
-                            .faults
-                            .push(format!("{subject} on {case}: {error:#}")),
-                    }
+        let scratch = tempfile::tempdir()?;
+        let java = jvm::version().ok();
+        let mut left_out = Vec::new();
+        for subject in [Subject::Netty, Subject::Jdk] {
+            if !named.is_empty() && !named.contains(&subject) {
+                continue;
+            }
+            match jvm::compile(subject, scratch.path()) {
+                Ok(()) => {}
+                Err(error) if named.contains(&subject) => return Err(error),
+                Err(error) => {
+                    eprintln!("Leaving out {subject}: {error:#}");
+                    left_out.push(subject);
                 }
-                // No subject always goes first, or always follows the same case.
-                subjects.rotate_left(1);
             }
         }
+        for lineup in lineups.iter_mut() {
+            lineup
+                .subjects
+                .retain(|subject| !left_out.contains(subject));
+        }
+        lineups.retain(|lineup| !lineup.subjects.is_empty());
+        ensure!(
+            !lineups.is_empty(),
+            "none of these subjects can run these workloads"
+        );
+
+        let subjects = lineups.iter().flat_map(|lineup| &lineup.subjects);
+        let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed_precise} {msg}")?;
+        Ok(Runner {
+            setting: Setting::here(scale, java.as_deref(), left_out)?,
+            programs: Programs::build(subjects.copied())?,
+            scratch,
+            progress: ProgressBar::no_length()
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear),
+        })
     }
-    results.setting = setting::describe(options, java, started.elapsed())?;
-    Ok(results)
+
+    pub fn setting(&self) -> &Setting {
+        &self.setting
+    }
+
+    /// Sets the length of the progress bar.
+    pub fn expect_runs(&self, runs: usize) {
+        self.progress.set_length(runs as u64);
+    }
+
+    /// Prints a line above the progress bar.
+    pub fn say(&self, line: &str) {
+        self.progress.suspend(|| eprintln!("{line}"));
+    }
+
+    /// Only the latest assignment can be measured, since they share a folder.
+    pub fn assign(&self, case: Case, seed: u64) -> Result<Assignment> {
+        Assignment::new(case, seed, self.setting.scale, self.scratch.path())
+    }
+
+    /// Fails if the subject crashes, hangs, fires a timer early or loses one.
+    pub fn measure(&self, assignment: &Assignment, subject: Subject) -> Result<Measured> {
+        let title = format!("{subject} on {}", assignment.case);
+        self.progress.set_message(title.clone());
+        let measured = measure::run(&self.programs, assignment, subject);
+        self.progress.inc(1);
+        measured.context(title)
+    }
 }
 
 /// A glob import hides an outer item of the same name, and tokio has `pause` only with `test-util`.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::job::Reply;
 use crate::meter::Meter;
 
-/// How long a process may stay silent before it counts as hung.
+/// How long a process may stay silent, beyond the planned length of its work, before it counts as hung.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The process is killed when this is dropped.
@@ -19,10 +19,11 @@ pub struct Process {
     pub meter: Meter,
     child: Child,
     lines: Receiver<String>,
+    patience: Duration,
 }
 
 impl Process {
-    pub fn start(command: &mut Command) -> Result<Process> {
+    pub fn start(command: &mut Command, planned: Duration) -> Result<Process> {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.context("cannot start the process")?;
         let output = BufReader::new(child.stdout.take().expect("the output is piped"));
@@ -31,19 +32,20 @@ impl Process {
             output
                 .lines()
                 .map_while(Result::ok)
-                .try_for_each(|l| sender.send(l))
+                .try_for_each(|line| sender.send(line))
         });
         Ok(Process {
             meter: Meter::of(child.id())?,
             child,
             lines,
+            patience: planned + PATIENCE,
         })
     }
 
     fn line(&mut self) -> Result<String> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(self.patience) {
             Ok(line) => Ok(line),
-            Err(RecvTimeoutError::Timeout) => bail!("no answer in {PATIENCE:?}"),
+            Err(RecvTimeoutError::Timeout) => bail!("no answer in {:.0?}", self.patience),
             Err(RecvTimeoutError::Disconnected) => bail!("ended with {}", self.child.wait()?),
         }
     }

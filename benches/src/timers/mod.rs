@@ -1,6 +1,7 @@
 //! Every Rust subject behind the traits that the workloads call, dispatched at compile time.
 
 mod closures;
+mod collections;
 mod delay_queue;
 mod no_timer;
 mod on_tokio;
@@ -14,7 +15,8 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-pub use closures::Closures;
+pub use closures::{Closures, Ids, Repeats, schedule};
+pub use collections::{Collection, CoreQueue, NexusWheel, OurWheel};
 pub use delay_queue::Queue;
 pub use no_timer::NoTimer;
 pub use on_tokio::{ShardwheelTokio, Tokio};
@@ -33,12 +35,17 @@ pub trait Timers: Send + 'static {
     fn arm(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration);
 
     /// Arms a timer that fires `probe`, in an empty slot.
-    fn arm_probe(&mut self, slot: Slot<'_, Self::Handle>, deadline: Instant, probe: &'static Probe);
+    fn arm_probe(&mut self, _slot: Slot<'_, Self::Handle>, _at: Instant, _probe: &'static Probe) {
+        unreachable!("no workload that fires timers suits this subject")
+    }
 
     /// Cancels the timer and empties its slot.
     fn cancel(&mut self, slot: Slot<'_, Self::Handle>);
 
-    fn reset(&mut self, slot: Slot<'_, Self::Handle>, delay: Duration);
+    fn reset(&mut self, mut slot: Slot<'_, Self::Handle>, delay: Duration) {
+        self.cancel(slot.as_mut());
+        self.arm(slot, delay);
+    }
 
     /// Postpones an armed timer. A future keeps its waker, and is not polled again.
     #[inline]

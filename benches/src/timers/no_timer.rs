@@ -3,7 +3,7 @@
 use std::future::{Pending, pending};
 use std::time::{Duration, Instant};
 
-use super::{Probe, Sleeper, Slot, Timeouts, Timers};
+use super::{Sleeper, Slot, Timeouts, Timers};
 
 #[derive(Clone, Debug)]
 pub struct NoTimer;
@@ -14,12 +14,8 @@ impl Timers for NoTimer {
     #[inline]
     fn arm(&mut self, _slot: Slot<'_, ()>, _delay: Duration) {}
 
-    fn arm_probe(&mut self, _slot: Slot<'_, ()>, _deadline: Instant, _probe: &'static Probe) {}
-
     #[inline]
     fn cancel(&mut self, _slot: Slot<'_, ()>) {}
-
-    fn reset(&mut self, _slot: Slot<'_, ()>, _delay: Duration) {}
 }
 
 impl Sleeper for NoTimer {
@@ -38,6 +34,14 @@ impl Timeouts for NoTimer {
     fn timeout<F: Future + Send>(
         &self,
         _limit: Duration,
+        future: F,
+    ) -> impl Future<Output = F::Output> + Send {
+        future
+    }
+
+    fn timeout_at<F: Future + Send>(
+        &self,
+        _deadline: Instant,
         future: F,
     ) -> impl Future<Output = F::Output> + Send {
         future

@@ -42,6 +42,15 @@ macro_rules! subject {
             }
 
             #[inline]
+            fn timeout_at<F: Future + Send>(
+                &self,
+                deadline: Instant,
+                future: F,
+            ) -> impl Future<Output = Self::Outcome<F::Output>> + Send {
+                $library::time::timeout_at(deadline.into(), future)
+            }
+
+            #[inline]
             fn in_time<T>(outcome: Self::Outcome<T>) -> Option<T> {
                 outcome.ok()
             }

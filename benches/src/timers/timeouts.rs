@@ -1,6 +1,6 @@
 //! Subjects that put a time limit on a future.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub trait Timeouts: Clone + Send + Sync + 'static {
     /// What the subject's own future gives. Wrapping that future to convert this would add a cost
@@ -10,6 +10,12 @@ pub trait Timeouts: Clone + Send + Sync + 'static {
     fn timeout<F: Future + Send>(
         &self,
         limit: Duration,
+        future: F,
+    ) -> impl Future<Output = Self::Outcome<F::Output>> + Send;
+
+    fn timeout_at<F: Future + Send>(
+        &self,
+        deadline: Instant,
         future: F,
     ) -> impl Future<Output = Self::Outcome<F::Output>> + Send;
 
@@ -27,6 +33,15 @@ impl Timeouts for shardwheel::Timer {
         future: F,
     ) -> impl Future<Output = Self::Outcome<F::Output>> + Send {
         Self::timeout(self, limit, future)
+    }
+
+    #[inline]
+    fn timeout_at<F: Future + Send>(
+        &self,
+        deadline: Instant,
+        future: F,
+    ) -> impl Future<Output = Self::Outcome<F::Output>> + Send {
+        Self::timeout_at(self, deadline, future)
     }
 
     #[inline]

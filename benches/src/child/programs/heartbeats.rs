@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::runtime::Runtime;
 
 use crate::child::replay::Replay;
-use crate::job::{BEGIN, Job, Reply, mark};
+use crate::job::{Job, Reply};
 use crate::timers::{PlanClock, Sleeper};
 
 /// When the beat after a task's last one is due. Arming it makes every wake cost one arm, and
@@ -14,13 +14,17 @@ use crate::timers::{PlanClock, Sleeper};
 const AFTER_THE_RUN: i64 = 3_600_000_000_000;
 
 /// Each heartbeat is a tokio task that sleeps.
-pub fn of_tasks(job: &Job, runtime: &Runtime, sleeper: &(impl Sleeper + Clone)) -> Result<Reply> {
+pub fn of_tasks<S: Sleeper>(
+    job: &Job,
+    runtime: &Runtime,
+    connect: impl Fn() -> S,
+) -> Result<Reply> {
     let beats = Replay::start(job)?;
     for &first in &beats.plan.armed {
-        let sleeper = sleeper.clone();
+        let sleeper = connect();
         runtime.spawn(keep_beating(beats, first, move |at| sleeper.at(at)));
     }
-    measure(job, beats)
+    beats.measure(job)
 }
 
 pub async fn keep_beating<F: Future>(
@@ -47,7 +51,7 @@ pub fn of_closures(job: &Job, runtime: &Runtime) -> Result<Reply> {
         // From tasks, as a server would, so that the timers spread over the shards.
         runtime.spawn(async move { schedule(beats, first) });
     }
-    measure(job, beats)
+    beats.measure(job)
 }
 
 fn deadline(beats: &Replay, beat: usize) -> Instant {
@@ -58,10 +62,4 @@ fn deadline(beats: &Replay, beat: usize) -> Instant {
 fn record(beats: &Replay, beat: usize) -> usize {
     beats.probes[beat].run();
     beat + beats.plan.armed.len()
-}
-
-pub fn measure(job: &Job, beats: &Replay) -> Result<Reply> {
-    // The runner answers once the process is idle, so by then every first beat is armed.
-    mark(BEGIN)?;
-    beats.finish(job)
 }

@@ -3,6 +3,7 @@
 mod clients;
 pub mod heartbeats;
 pub mod on_compio;
+pub mod outage;
 pub mod paced;
 pub mod requests;
 pub mod rpc;

@@ -12,7 +12,7 @@ use compio::runtime::{Runtime, spawn};
 use compio::time;
 use tokio::sync::mpsc::channel;
 
-use super::heartbeats::{self, keep_beating};
+use super::heartbeats::keep_beating;
 use super::rpc::{CALL_TIMEOUT, PAIRS, RECEIVE_TIMEOUT};
 use crate::catalog::{Subject, Workload};
 use crate::child::replay::Replay;
@@ -23,7 +23,7 @@ pub fn run(job: &Job) -> Result<Reply> {
     if job.workload == Workload::CompioHeartbeats {
         let beats = Replay::start(job)?;
         thread::spawn(move || block_on(subject, beat(subject, beats)).expect("compio starts"));
-        return heartbeats::measure(job, beats);
+        return beats.measure(job);
     }
     // The futures are written out, since a wrapper would add a cost that no real program has.
     macro_rules! rpc {

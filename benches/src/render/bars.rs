@@ -5,12 +5,11 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
+use super::{FONT, WIDTH};
 use crate::catalog::Subject;
 use crate::figure::Figure;
 
-const WIDTH: u32 = 900;
 const PANELS_ABREAST: usize = 3;
-const FONT: &str = "sans-serif";
 
 #[derive(Debug)]
 pub struct Panel {
@@ -21,7 +20,11 @@ pub struct Panel {
 
 /// An SVG image. Each panel has its own scale, which starts at zero.
 pub fn plot(title: &str, panels: &[Panel]) -> Result<String> {
-    let most_bars = panels.iter().map(|it| it.bars.len()).max().unwrap_or(0);
+    let most_bars = panels
+        .iter()
+        .map(|panel| panel.bars.len())
+        .max()
+        .unwrap_or(0);
     let lines = panels.len().div_ceil(PANELS_ABREAST).max(1);
     let height = 36 + lines * (40 + 24 * most_bars);
     let mut svg = String::new();
