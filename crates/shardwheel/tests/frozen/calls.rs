@@ -13,15 +13,15 @@ use crate::support::{HOUR, PATIENCE, eventually};
 const FREEZES: usize = 150;
 /// More than a thread's cache holds, so that the slab and the inbox are used too.
 const BATCH: usize = 40;
-const SOON: Duration = Duration::from_micros(200);
+pub const SOON: Duration = Duration::from_micros(200);
 /// Between them these wake the worker, post quietly, and send nothing.
 const DELAYS: [Duration; 4] = [HOUR, SOON, Duration::MAX, Duration::ZERO];
 
-fn batch<T>(mut make: impl FnMut(Duration) -> T) -> [T; BATCH] {
+pub fn batch<T>(mut make: impl FnMut(Duration) -> T) -> [T; BATCH] {
     std::array::from_fn(|index| make(DELAYS[index % DELAYS.len()]))
 }
 
-fn schedule(timer: &Timer, delay: Duration) -> TimerHandle {
+pub fn schedule(timer: &Timer, delay: Duration) -> TimerHandle {
     timer.schedule(delay, || ()).unwrap()
 }
 
@@ -67,54 +67,64 @@ fn others_go_on(round: fn(&Timer, &TimerHandle)) {
     });
 }
 
+pub fn schedules(timer: &Timer, _shared: &TimerHandle) {
+    drop(batch(|delay| {
+        exposed(|| schedule(timer, delay)).cancel_on_drop()
+    }));
+}
+
+pub fn cancels(timer: &Timer, _shared: &TimerHandle) {
+    for handle in batch(|delay| schedule(timer, delay)) {
+        exposed(|| drop(handle.cancel_on_drop()));
+    }
+}
+
+pub fn cancels_by_id(timer: &Timer, _shared: &TimerHandle) {
+    for id in batch(|delay| schedule(timer, delay).id()) {
+        exposed(|| timer.cancel(id));
+    }
+}
+
+pub fn resets(timer: &Timer, shared: &TimerHandle) {
+    let own = schedule(timer, Duration::MAX).cancel_on_drop();
+    batch(|delay| exposed(|| own.reset(delay) | shared.reset(delay.max(HOUR))));
+}
+
+pub fn sleeps(timer: &Timer, _shared: &TimerHandle) {
+    let mut cx = Context::from_waker(Waker::noop());
+    let mut sleeps = batch(|delay| timer.sleep(delay));
+    exposed(|| {
+        for sleep in &mut sleeps {
+            let _ = sleep.poll_elapsed(&mut cx);
+            sleep.reset_after(SOON);
+        }
+        drop(sleeps);
+    });
+}
+
 #[test]
 fn frozen_in_schedule() {
-    others_go_on(|timer, _| {
-        drop(batch(|delay| {
-            exposed(|| schedule(timer, delay)).cancel_on_drop()
-        }));
-    });
+    others_go_on(schedules);
 }
 
 #[test]
 fn frozen_in_cancel_or_the_drop_of_its_handle() {
-    others_go_on(|timer, _| {
-        for handle in batch(|delay| schedule(timer, delay)) {
-            exposed(|| drop(handle.cancel_on_drop()));
-        }
-    });
+    others_go_on(cancels);
 }
 
 #[test]
 fn frozen_in_cancel_by_id() {
-    others_go_on(|timer, _| {
-        for id in batch(|delay| schedule(timer, delay).id()) {
-            exposed(|| timer.cancel(id));
-        }
-    });
+    others_go_on(cancels_by_id);
 }
 
 #[test]
 fn frozen_in_reset() {
-    others_go_on(|timer, shared| {
-        let own = schedule(timer, Duration::MAX).cancel_on_drop();
-        batch(|delay| exposed(|| own.reset(delay) | shared.reset(delay.max(HOUR))));
-    });
+    others_go_on(resets);
 }
 
 #[test]
 fn frozen_in_the_poll_reset_or_drop_of_a_sleep() {
-    others_go_on(|timer, _| {
-        let mut cx = Context::from_waker(Waker::noop());
-        let mut sleeps = batch(|delay| timer.sleep(delay));
-        exposed(|| {
-            for sleep in &mut sleeps {
-                let _ = sleep.poll_elapsed(&mut cx);
-                sleep.reset_after(SOON);
-            }
-            drop(sleeps);
-        });
-    });
+    others_go_on(sleeps);
 }
 
 /// A cancel by id may be looking into a page, so that is freed only once the thread has thawed.

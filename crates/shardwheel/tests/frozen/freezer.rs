@@ -1,6 +1,7 @@
 //! Freezing one of the test's own threads in mid-call, with a signal handler that waits.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::backtrace::Backtrace;
 use std::cell::Cell;
 use std::os::unix::thread::JoinHandleExt;
 use std::ptr;
@@ -19,6 +20,9 @@ const THAWING: u8 = 3;
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 /// There is one `STATE`, so there is one victim at a time.
 static TURN: Mutex<()> = Mutex::new(());
+/// Whether the victim is to leave its backtrace in `FROZEN_AT`.
+static WANTS_STACK: AtomicBool = AtomicBool::new(false);
+static FROZEN_AT: Mutex<Option<Backtrace>> = Mutex::new(None);
 
 thread_local! {
     static MAY_FREEZE: Cell<bool> = const { Cell::new(false) };
@@ -59,6 +63,9 @@ unsafe impl GlobalAlloc for Sheltered {
 
 extern "C" fn on_signal(_: libc::c_int) {
     if MAY_FREEZE.get() {
+        if WANTS_STACK.load(SeqCst) {
+            *FROZEN_AT.lock().unwrap() = Some(Backtrace::force_capture());
+        }
         STATE.store(FROZEN, SeqCst);
         while STATE.load(SeqCst) == FROZEN {
             thread::sleep(Duration::from_micros(100));
@@ -77,8 +84,8 @@ pub struct Victim {
 impl Victim {
     pub fn start(mut round: impl FnMut() + Send + 'static) -> Self {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: all zeros is a valid `sigaction`. The handler uses only an atomic, a plain
-        // thread-local and `nanosleep`.
+        // SAFETY: all zeros is a valid `sigaction`. The handler acts only inside an exposed call,
+        // where its thread holds no lock of the allocator, of the unwinder or of this file.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = on_signal as *const () as usize;
@@ -117,6 +124,26 @@ impl Victim {
             }
             STATE.load(SeqCst) == FROZEN
         });
+    }
+
+    /// Freezes it at a point where no function on its stack has any of `names` in its path.
+    /// Returns that stack.
+    #[cfg(target_env = "gnu")]
+    pub fn freeze_outside(&self, names: &[&str]) -> String {
+        WANTS_STACK.store(true, SeqCst);
+        let mut stack = String::new();
+        eventually("the victim is frozen outside those functions", || {
+            self.freeze();
+            stack = FROZEN_AT.lock().unwrap().take().unwrap().to_string();
+            assert!(stack.contains("frozen::calls::"), "unreadable:\n{stack}");
+            let is_inside = names.iter().any(|name| stack.contains(name));
+            if is_inside {
+                self.thaw();
+            }
+            !is_inside
+        });
+        WANTS_STACK.store(false, SeqCst);
+        stack
     }
 
     pub fn thaw(&self) {

@@ -5,6 +5,9 @@
 
 mod calls;
 mod freezer;
+// It takes a backtrace in a signal handler, which musl cannot unwind.
+#[cfg(target_env = "gnu")]
+mod on_tokio;
 mod process;
 #[allow(
     dead_code,
