@@ -52,7 +52,7 @@ trickle() {
 
 wait_for_timeout() {
     for _ in {1..600}; do
-        [[ $(fetch "$metrics") != *"limit=\"$1\""* ]] || return 0
+        [[ $(fetch "$metrics") != *"limit=\"$1\"} "[1-9]* ]] || return 0
         sleep 0.1
     done
     echo "/metrics never showed a timeout of the limit '$1'" >&2
@@ -135,10 +135,10 @@ counts=$(fetch "$metrics" | /usr/bin/python3 -c '
 import sys
 from prometheus_client.openmetrics.parser import text_fd_to_metric_families
 families = {family.name: family.samples for family in text_fd_to_metric_families(sys.stdin)}
-print(*sorted("%s=%d" % (it.labels["limit"], it.value) for it in families["gateway_timeouts"]))
+print(*sorted("%s=%d" % (sample.labels["limit"], sample.value) for sample in families["gateway_timeouts"]))
 print("fired=%d" % families["shardwheel_sleeps_fired"][0].value)')
 expect "/metrics parses, and shows the timeouts" "$counts" \
-    $'header=2 idle=1 request=2 request_body=1 response_body=1 write=1\nfired=[1-9]*'
+    $'connect=0 drain=0 header=2 health=0 idle=1 keep_alive=0 request=2 request_body=1 response_body=1 write=1\nfired=[1-9]*'
 
 # SIGTERM comes with one connection idle, and one in the middle of a response.
 connect

@@ -1,6 +1,6 @@
 //! Runs [hyper]'s timeouts on a [shardwheel] engine.
 //!
-//! `serve` takes the place of `axum::serve`, with limits on slow, stalled and idle clients.
+//! `serve` takes the place of `axum::serve`, with limits on slow, stalled, idle and dead clients.
 //!
 //! For a client, or an accept loop of your own, give a [`HyperTimer`] to any builder that takes a
 //! timer: hyper's, or hyper-util's server and client. The client's pool takes it separately, through
@@ -30,18 +30,21 @@
 //! - `tokio`, on by default: the default timer looks for a tokio runtime.
 //! - `serve`, off by default: `serve` and its types.
 
-#![forbid(unsafe_code)]
+// Only the module that asks Linux about a socket allows it.
+#![deny(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
+mod default_timer;
 mod idle;
 #[cfg(feature = "serve")]
 mod serve;
+mod state;
 mod timer;
 
 pub use idle::{IdleConnection, IdleService, IdleShutdown, InFlight};
 #[cfg(feature = "serve")]
-pub use serve::{CloseReason, Serve, serve};
+pub use serve::{CloseReason, Listener, RequestBody, Serve, serve};
 pub use timer::HyperTimer;
 
 #[doc = include_str!("../README.md")]

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use hyper::rt;
 use shardwheel::{TimeoutSleep, Timer};
 
+use crate::default_timer::with_default_timer;
+
 /// A [`hyper::rt::Timer`] on a shardwheel engine.
 ///
 /// [`HyperTimer::default`] looks up the [default timer](crate#the-default-timer) for each sleep.
@@ -93,15 +95,3 @@ impl Future for HyperSleep {
 }
 
 impl rt::Sleep for HyperSleep {}
-
-/// Lends `make` the [default timer](crate#the-default-timer).
-pub(crate) fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
-    #[cfg(feature = "tokio")]
-    if let Some(made) = (!Timer::is_entered())
-        .then(|| shardwheel_tokio::with_timer(&make))
-        .flatten()
-    {
-        return made;
-    }
-    Timer::with_current(make)
-}

@@ -88,6 +88,7 @@ async fn a_server_that_runs_out_of_descriptors_waits_recovers_and_leaves_none_op
     assert_eq!(&status, b"HTTP/1.1 200");
 
     drop(stop);
+    pass(Duration::from_millis(1)).await;
     pass(Duration::from_secs(30)).await;
     assert!(server.is_finished());
     server.await.unwrap().unwrap();

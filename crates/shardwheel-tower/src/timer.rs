@@ -30,13 +30,13 @@ impl From<Timer> for TimerChoice {
 }
 
 /// Lends `make` the [default timer](crate#the-default-timer).
+#[inline]
 fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
     #[cfg(feature = "tokio")]
-    if let Some(made) = (!Timer::is_entered())
-        .then(|| shardwheel_tokio::with_timer(&make))
-        .flatten()
-    {
-        return made;
+    if !Timer::is_entered() {
+        if let Some(made) = shardwheel_tokio::with_timer(&make) {
+            return made;
+        }
     }
     Timer::with_current(make)
 }

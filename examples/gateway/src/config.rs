@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use axum::http::uri::{Authority, PathAndQuery};
@@ -60,6 +61,13 @@ pub struct Limits {
     /// For the requests in flight to finish, after SIGTERM.
     #[arg(long = "drain-timeout", default_value = "20s", value_parser = time)]
     pub drain: Duration,
+    /// For a connection's whole life, so that clients spread to new gateways. Its requests still finish.
+    #[arg(long = "max-age", value_parser = time)]
+    pub age: Option<Duration>,
+    /// How many clients are served at once. More wait to be accepted. Each needs a descriptor, and
+    /// another for its upstream.
+    #[arg(long = "max-connections", default_value = "10000")]
+    pub connections: NonZeroUsize,
 }
 
 /// hyper adds some of these to an `Instant`, which a huge one would overflow.

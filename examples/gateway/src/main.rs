@@ -14,6 +14,8 @@
 //! | it has no request in flight | a graceful close | `idle` |
 //! | its body stops or trickles | 408 | `request_body` |
 //! | it stops reading | a close | `write` |
+//! | its host has vanished | a close | `keep_alive` |
+//! | it is still busy at the end of a shutdown | a close | `drain` |
 //! | the upstream does not answer | 504 | `request` |
 //! | the upstream stops in the body | a response cut short | `response_body` |
 //! | every try fails | 502 | `connect`, for each that timed out |
@@ -63,9 +65,11 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: Config) -> Result<(), BoxError> {
-    let (limits, metrics) = (config.limits, Arc::new(Metrics::new()));
+    let limits = config.limits;
+    let metrics = Arc::new(Metrics::new());
     let stop = stop_signal()?;
-    let (public, admin) = (bind(config.listen).await?, bind(config.admin).await?);
+    let public = bind(config.listen).await?;
+    let admin = bind(config.admin).await?;
     println!("proxy on http://{}", public.local_addr()?);
     println!("metrics on http://{}/metrics", admin.local_addr()?);
 

@@ -19,6 +19,20 @@ use tracing::info;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// The values of `limit` in `gateway_timeouts_total`.
+const LIMITS: [&str; 10] = [
+    "connect",
+    "drain",
+    "header",
+    "health",
+    "idle",
+    "keep_alive",
+    "request",
+    "request_body",
+    "response_body",
+    "write",
+];
+
 /// Metrics that differ in the value of one label.
 type ByLabel<Value, Metric> = Family<[(&'static str, Value); 1], Metric>;
 
@@ -40,6 +54,11 @@ impl Metrics {
         own.register("timeouts", "Limits that ran out", this.timeouts.clone());
         own.register("retries", "Requests sent again", this.retries.clone());
         own.register("upstream_healthy", "1 if in use", this.healthy.clone());
+        // Prometheus sees an increase only between two samples, so a counter that began at 1 would
+        // hide its first timeout.
+        for limit in LIMITS {
+            this.timeouts.get_or_create(&[("limit", limit)]).inc_by(0);
+        }
         this
     }
 
@@ -50,6 +69,7 @@ impl Metrics {
 
     /// Counts and logs that a limit ran out.
     pub fn timed_out(&self, limit: &'static str) {
+        debug_assert!(LIMITS.contains(&limit), "{limit} has no counter at zero");
         info!(limit, "timed out");
         self.timeouts.get_or_create(&[("limit", limit)]).inc();
     }

@@ -62,7 +62,7 @@ pub fn router(upstreams: Arc<Upstreams>, limits: &Limits, metrics: Arc<Metrics>)
 /// Gives the request a span, and counts how it ends.
 async fn observe(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
-    let peer = peer.map(|it| field::display(it.0));
+    let peer = peer.map(|peer| field::display(peer.0));
     let span = info_span!("request", peer, method = %request.method(), path = request.uri().path());
     let response = next.run(request).instrument(span.clone()).await;
     metrics.responded(response.status());
@@ -105,7 +105,7 @@ async fn forward(
         return (StatusCode::BAD_REQUEST, "only a path can be forwarded\n").into_response();
     }
     // HTTP/2 has the host in the URI, and the upstreams speak HTTP/1.1.
-    if let Some(Ok(host)) = head.uri.authority().map(|it| it.as_str().parse()) {
+    if let Some(Ok(host)) = head.uri.authority().map(|host| host.as_str().parse()) {
         head.headers.insert(header::HOST, host);
     }
     head.version = Version::HTTP_11;

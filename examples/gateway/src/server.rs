@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::connect_info::IntoMakeServiceWithConnectInfo;
@@ -21,8 +22,12 @@ pub fn serve(
 ) -> Serve<IntoMakeServiceWithConnectInfo<Router, SocketAddr>> {
     shardwheel_hyper::serve(listener, app.into_make_service_with_connect_info())
         .header_timeout(limits.header)
+        // `proxy` limits bodies itself, in total too, and answers 408.
+        .body_timeout(Duration::MAX)
         .idle_timeout(limits.idle)
         .write_timeout(limits.write)
+        .max_age(limits.age.unwrap_or(Duration::MAX))
+        .max_connections(limits.connections.get())
         .drain_timeout(limits.drain)
         .on_close(move |peer, reason| {
             let _span = info_span!("connection", %peer).entered();
@@ -30,7 +35,11 @@ pub fn serve(
                 CloseReason::HeaderTimeout => metrics.timed_out("header"),
                 CloseReason::IdleTimeout => metrics.timed_out("idle"),
                 CloseReason::WriteTimeout => metrics.timed_out("write"),
-                CloseReason::DrainTimeout => warn!("cutting off"),
+                CloseReason::PeerLost => metrics.timed_out("keep_alive"),
+                CloseReason::DrainTimeout => {
+                    warn!("cutting off");
+                    metrics.timed_out("drain");
+                }
                 CloseReason::Error(error) => debug!(error, "a connection failed"),
                 _ => {}
             }

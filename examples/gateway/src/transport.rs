@@ -30,5 +30,9 @@ pub fn http(limits: &Limits) -> Transport {
         true => Failure::NotSent(error.into()),
         false => Failure::NoResponse(error.into()),
     };
-    Transport::new(client.map_response(|it| it.map(Body::new)).map_err(failure))
+    Transport::new(
+        client
+            .map_response(|response| response.map(Body::new))
+            .map_err(failure),
+    )
 }

@@ -102,7 +102,10 @@ impl Upstreams {
         turn: usize,
         request: Request<Full<Bytes>>,
     ) -> Result<Response, Failure> {
-        let healthy = self.all.iter().filter(|it| it.is_healthy.load(Relaxed));
+        let healthy = self
+            .all
+            .iter()
+            .filter(|upstream| upstream.is_healthy.load(Relaxed));
         let healthy: Vec<_> = healthy.collect();
         let index = turn
             .checked_rem(healthy.len())
@@ -117,7 +120,8 @@ impl Upstreams {
     ) -> Result<Response, Failure> {
         let mut uri = request.uri().clone().into_parts();
         (uri.scheme, uri.authority) = (Some(Scheme::HTTP), Some(upstream.address.clone()));
-        *request.uri_mut() = Uri::from_parts(uri).map_err(|it| Failure::NotSent(it.into()))?;
+        *request.uri_mut() =
+            Uri::from_parts(uri).map_err(|error| Failure::NotSent(error.into()))?;
         let outcome = self.transport.clone().oneshot(request).await;
         if matches!(&outcome, Err(Failure::NotSent(error)) if find::<Elapsed>(&**error).is_some()) {
             self.metrics.timed_out("connect");

@@ -2,13 +2,13 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use super::activity::Activity;
+use super::IdleShutdown;
+use crate::state::{Requests, Step, Wait};
 
 pin_project_lite::pin_project! {
-    /// A connection that is shut down when idle, from
-    /// [`IdleShutdown::watch`](crate::IdleShutdown::watch).
+    /// A connection that is shut down when idle, from [`IdleShutdown::watch`].
     ///
     /// Its output is the connection's, or `Ok` if it gave up on a peer that ignored the shutdown.
     /// Dropping it closes the socket.
@@ -18,8 +18,12 @@ pin_project_lite::pin_project! {
         #[pin]
         connection: C,
         graceful_shutdown: fn(Pin<&mut C>),
-        activity: Arc<Activity>,
-        is_closing: bool,
+        idle: IdleShutdown,
+        // Counts the connection's wakes, and passes them on to the task.
+        waker: Waker,
+        // The requests at the last look.
+        seen: Requests,
+        is_asked_to_close: bool,
         timed_out: bool,
     }
 }
@@ -28,23 +32,28 @@ impl<C> IdleConnection<C> {
     pub(super) fn new(
         connection: C,
         graceful_shutdown: fn(Pin<&mut C>),
-        activity: Arc<Activity>,
+        idle: IdleShutdown,
     ) -> Self {
         Self {
             connection,
             graceful_shutdown,
-            activity,
-            is_closing: false,
+            waker: Waker::from(Arc::clone(&idle.activity)),
+            idle,
+            seen: Requests::default(),
+            is_asked_to_close: false,
             timed_out: false,
         }
     }
 
     /// Begins the graceful shutdown now, as when the server stops. Go on polling until it ends.
+    ///
+    /// An HTTP/1 connection that is between requests waits a second for one that may be on its way,
+    /// and answers it with `Connection: close`.
     pub fn graceful_shutdown(self: Pin<&mut Self>) {
         let this = self.project();
-        if !std::mem::replace(this.is_closing, true) {
-            (this.graceful_shutdown)(this.connection);
-            this.activity.restart_idle();
+        if !std::mem::replace(this.is_asked_to_close, true) {
+            this.idle.activity.announce_close(|| true);
+            this.idle.state.hurried = Some(this.idle.alarm.now());
         }
     }
 
@@ -52,6 +61,48 @@ impl<C> IdleConnection<C> {
     #[must_use]
     pub fn timed_out(&self) -> bool {
         self.timed_out
+    }
+
+    /// Begins hyper's graceful shutdown, which ends an HTTP/1 connection between requests at once.
+    fn close(self: Pin<&mut Self>) {
+        let this = self.project();
+        (this.graceful_shutdown)(this.connection);
+        let state = &mut this.idle.state;
+        state.closed = Some(this.idle.alarm.now());
+        *this.timed_out = !*this.is_asked_to_close;
+        // With no request yet, a first head may have begun unseen, so it keeps the whole limit.
+        if this.seen.version.is_none() || this.seen.has_had_upload {
+            state.hurried = None;
+        }
+    }
+
+    /// Brings the state up to date with the requests.
+    fn look(self: Pin<&mut Self>) {
+        let this = self.project();
+        let requests = this.idle.activity.look();
+        let before = std::mem::replace(this.seen, requests);
+        let state = &mut this.idle.state;
+        let is_closed = state.closed.is_some();
+        let has_served = requests.ended != before.ended;
+        let was_woken = requests.wakes != before.wakes;
+
+        // Without vectored writes, hyper copies an HTTP/1 response into a buffer of its own, which
+        // no guard covers. Its graceful shutdown ends as soon as that is empty, whatever the peer sends.
+        let may_carry_data = requests.is_http1() || requests.has_had_tunnel;
+        let wait = if requests.in_flight > 0 || (is_closed && may_carry_data) {
+            Wait::App
+        } else if requests.is_http1() && !has_served && (was_woken || state.wait == Wait::Head) {
+            Wait::Head
+        } else {
+            Wait::Request
+        };
+        let may_be_streaming = requests.has_had_tunnel || (is_closed && requests.has_had_upload);
+        if wait != state.wait || has_served || (was_woken && may_be_streaming) {
+            state.begin(wait, this.idle.alarm.now());
+        }
+        if wait == Wait::Head && was_woken {
+            state.heard = Some(this.idle.alarm.now());
+        }
     }
 }
 
@@ -64,18 +115,29 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             // The connection goes first, so that a request that has just come is counted.
-            if let Poll::Ready(outcome) = self.as_mut().project().connection.poll(cx) {
+            let this = self.as_mut().project();
+            this.idle.activity.begin_poll(cx.waker());
+            if let Poll::Ready(outcome) = this.connection.poll(&mut Context::from_waker(this.waker))
+            {
                 return Poll::Ready(outcome);
             }
-            ready!(self.activity.poll_idle(cx));
-            if !self.is_closing {
-                *self.as_mut().project().timed_out = true;
-                self.as_mut().graceful_shutdown();
-            } else if self.activity.may_carry_data() {
+            self.as_mut().look();
+
+            let is_closed = self.idle.state.closed.is_some();
+            let is_http2 = self.seen.version.is_some() && !self.seen.is_http1();
+            // HTTP/2's graceful shutdown is an announcement, and loses no request.
+            if self.is_asked_to_close && is_http2 && !is_closed {
+                self.as_mut().close();
+                continue;
+            }
+            let Some(due) = self.idle.state.next() else {
                 return Poll::Pending;
-            } else {
+            };
+            ready!(self.as_mut().project().idle.alarm.poll_until(due.at, cx));
+            if due.step == Step::GiveUp && is_closed {
                 return Poll::Ready(Ok(()));
             }
+            self.as_mut().close();
         }
     }
 }

@@ -3,9 +3,7 @@
 //! A limit on the socket cannot do this: it would also end a connection whose one request is slow.
 //! So the service counts the requests, and the connection's task looks at the count.
 
-mod activity;
 mod connection;
-mod countdown;
 mod service;
 
 use std::pin::Pin;
@@ -14,7 +12,7 @@ use std::time::Duration;
 
 use shardwheel::Timer;
 
-use activity::Activity;
+use crate::state::{Activity, Alarm, Limits, State, Wait};
 pub use connection::IdleConnection;
 pub use service::{IdleService, InFlight};
 
@@ -45,23 +43,38 @@ pub use service::{IdleService, InFlight};
 ///
 /// A request is in flight from when hyper has read its head until the last byte of its response has
 /// been handed to the socket, or it is cancelled. So a slow request, a long stream and a slow reader
-/// are left alone, and a peer that never reads needs a limit on writes. Nothing else counts as
-/// activity: neither HTTP/2 pings nor parts of a head.
+/// are left alone, and a peer that never reads needs a limit on writes. An HTTP/1 head that has begun
+/// has the whole limit from its first byte. HTTP/2 pings and parts of a head are not activity.
 ///
 /// A peer can hold a graceful shutdown up, by ignoring HTTP/2's ping or by never finishing its first
 /// head. If the limit passes a second time with no request in flight, the future ends without it.
-/// That is never done after a 2xx answer to `CONNECT`, whose tunnel may still be open.
+///
+/// It sees the service and not the socket, so it errs towards keeping two kinds of HTTP/2 connection.
+/// `serve` sees both, and needs neither exception.
+///
+/// - An upload may outlast its response. After one, that second limit counts from the last byte.
+/// - A tunnel, such as a WebSocket, may still be open. After one, the first limit counts from the last
+///   byte, and there is no second. hyper's `keep_alive_interval` finds such a peer if it has died.
 #[derive(Debug)]
 #[must_use = "it does nothing unless it watches a connection"]
 pub struct IdleShutdown {
     activity: Arc<Activity>,
+    alarm: Alarm,
+    state: State,
 }
 
 impl IdleShutdown {
     /// For a connection that begins now, and may be idle for `limit`.
     pub fn new(timer: &Timer, limit: Duration) -> Self {
+        let limits = Limits {
+            header: limit,
+            idle: limit,
+            ..Limits::NONE
+        };
         Self {
-            activity: Arc::new(Activity::new(timer, limit)),
+            activity: Arc::default(),
+            alarm: Alarm::new(timer),
+            state: State::new(limits, Wait::Request, timer.now()),
         }
     }
 
@@ -70,21 +83,10 @@ impl IdleShutdown {
         IdleService::new(service, Arc::clone(&self.activity))
     }
 
-    /// Completes once an HTTP/2 peer has taken no byte of any waiting response for `limit`. It can
-    /// do that by flow control, and then no write waits on the socket.
-    #[cfg(feature = "serve")]
-    pub(crate) fn stalled(
-        &self,
-        timer: &Timer,
-        limit: Duration,
-    ) -> impl Future<Output = ()> + Unpin + use<> {
-        Arc::clone(&self.activity).stalled(timer, limit)
-    }
-
     /// Wraps the connection, to call `graceful_shutdown` on it when it has been idle for the limit.
     ///
-    /// hyper's connections share no trait for that, so pass `|it| it.graceful_shutdown()`.
+    /// hyper's connections share no trait for that, so pass a closure that calls it.
     pub fn watch<C>(self, connection: C, graceful_shutdown: fn(Pin<&mut C>)) -> IdleConnection<C> {
-        IdleConnection::new(connection, graceful_shutdown, self.activity)
+        IdleConnection::new(connection, graceful_shutdown, self)
     }
 }

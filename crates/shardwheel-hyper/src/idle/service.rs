@@ -1,15 +1,17 @@
 //! Following each request from its head to the last byte of its response.
 
 use std::io::IoSlice;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use hyper::body::{Body, Buf, Frame, SizeHint};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::Service;
-use hyper::{Method, Request, Response};
+use hyper::{Method, Request, Response, StatusCode};
 
-use super::activity::{Activity, Guard};
+use crate::state::{Activity, Guard};
 
 /// A service whose requests keep their connection open, from
 /// [`IdleShutdown::track`](crate::IdleShutdown::track).
@@ -20,7 +22,7 @@ pub struct IdleService<S> {
 }
 
 impl<S> IdleService<S> {
-    pub(super) fn new(inner: S, activity: Arc<Activity>) -> Self {
+    pub(crate) fn new(inner: S, activity: Arc<Activity>) -> Self {
         Self { inner, activity }
     }
 }
@@ -28,14 +30,16 @@ impl<S> IdleService<S> {
 impl<S, RequestBody, ResponseBody> Service<Request<RequestBody>> for IdleService<S>
 where
     S: Service<Request<RequestBody>, Response = Response<ResponseBody>>,
+    RequestBody: Body,
 {
     type Response = Response<InFlight<ResponseBody>>;
     type Error = S::Error;
     type Future = InFlight<S::Future>;
 
     fn call(&self, request: Request<RequestBody>) -> Self::Future {
+        let has_body = !request.body().is_end_stream();
         InFlight {
-            guard: Some(self.activity.begin_request(request.version())),
+            guard: Some(self.activity.begin_request(request.version(), has_body)),
             is_connect: request.method() == Method::CONNECT,
             inner: self.inner.call(request),
         }
@@ -74,14 +78,32 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        this.inner.poll(cx).map_ok(|response| {
-            let guard = this.guard.take();
-            if *this.is_connect && response.status().is_success() {
-                guard.iter().for_each(Guard::open_tunnel);
-            }
-            response.map(|body| InFlight::new(body, guard))
-        })
+        let outcome = ready!(noting_panic(this.guard, || this.inner.poll(cx)));
+        let mut guard = this.guard.take().expect("polled after it completed");
+        let mut response = outcome.inspect_err(|_| note_failure(&guard, "the service failed"))?;
+        let status = response.status();
+        let is_upgrade =
+            status == StatusCode::SWITCHING_PROTOCOLS || (*this.is_connect && status.is_success());
+        if guard.respond(is_upgrade) {
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
+        }
+        Poll::Ready(Ok(response.map(|body| InFlight::new(body, Some(guard)))))
     }
+}
+
+fn note_failure(guard: &Guard, failure: &'static str) {
+    guard.note(|requests| _ = requests.failure.get_or_insert(failure));
+}
+
+/// An HTTP/2 request runs in a task of its own, whose panic the connection would never hear of.
+fn noting_panic<T>(guard: &Option<Guard>, poll: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|panic| {
+        if let Some(guard) = guard {
+            note_failure(guard, "the service panicked");
+        }
+        resume_unwind(panic)
+    })
 }
 
 impl<B: Body> Body for InFlight<B> {
@@ -94,7 +116,7 @@ impl<B: Body> Body for InFlight<B> {
     ) -> Poll<Option<Result<Frame<Self::Data>, B::Error>>> {
         let this = self.project();
         let track = |chunk| InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk));
-        let frame = this.inner.poll_frame(cx);
+        let frame = noting_panic(this.guard, || this.inner.poll_frame(cx));
         frame.map_ok(|frame| frame.map_data(track))
     }
 
@@ -124,9 +146,5 @@ impl<D: Buf> Buf for InFlight<D> {
 
     fn advance(&mut self, count: usize) {
         self.inner.advance(count);
-        // A write of only the frame's header advances its chunk by zero.
-        if count > 0 {
-            self.guard.iter().for_each(Guard::made_progress);
-        }
     }
 }

@@ -1,173 +1,185 @@
 //! One connection, from its socket to its close.
+//!
+//! Every graceful end takes one path: announce the close, let the requests finish, send FIN, and read
+//! on briefly. Only a peer that is stalled, lost or out of time is cut.
 
-use std::hash::{BuildHasher, RandomState};
+use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
+use hyper::service::{Service as _, service_fn};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use shardwheel::TimeoutSleep;
 use shardwheel_tokio::io::TimeoutStream;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::select;
-use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::body::RequestBody;
 use super::close::{BoxError, CloseReason};
-use super::head::HeadTimer;
-use crate::IdleShutdown;
-use crate::timer::with_default_timer;
+use super::monitor::{Monitor, Order, Stage};
+use super::socket::{self, Probe};
+use super::wire::{Release, Stream, Versions, Wire};
+use crate::IdleService;
+use crate::state::{Activity, Limits};
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) type Handshake<Io> =
+    Box<dyn Fn(TimeoutStream<Io>) -> BoxFuture<'static, io::Result<Box<dyn Stream>>> + Send + Sync>;
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-type Handshake = Box<
-    dyn Fn(TimeoutStream<TcpStream>) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>
-        + Send
-        + Sync,
->;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
-    pub(super) header: Duration,
-    pub(super) idle: Duration,
-    pub(super) write: Duration,
-    pub(super) age: Duration,
-    pub(super) drain: Duration,
-}
-
-pub(super) struct Settings {
+/// What all of a server's connections share.
+pub(super) struct Settings<Io> {
     pub(super) limits: Limits,
-    pub(super) handshake: Option<Handshake>,
-    pub(super) on_close: Box<dyn Fn(SocketAddr, CloseReason) + Send + Sync>,
+    pub(super) http: auto::Builder<TokioExecutor>,
+    pub(super) handshake: Option<Handshake<Io>>,
 }
 
-/// Serves one accepted socket, and reports how that ended.
-pub(super) async fn task<S, B>(
-    socket: TcpStream,
-    peer: SocketAddr,
-    service: impl Future<Output = Result<S, BoxError>>,
-    settings: Arc<Settings>,
-    stop: CancellationToken,
-) where
-    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
-    S::Future: Send,
-    S::Error: Into<BoxError>,
-    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+/// A connection's service. This only gives the bounds one name.
+pub(super) trait HttpService:
+    Service<
+        Request<RequestBody>,
+        Response = Response<Self::Body>,
+        Error: Into<BoxError>,
+        Future: Send,
+    > + Clone
+    + Send
+    + 'static
 {
-    let opening = async {
-        let service = service.await.map_err(CloseReason::Error)?;
-        Ok((open(socket, &settings).await?, service))
-    };
-    let serving = async {
-        match stop.run_until_cancelled(opening).await {
-            Some(Ok((stream, service))) => run(stream, service, settings.limits, &stop).await,
-            Some(Err(reason)) => reason,
-            None => CloseReason::Shutdown,
-        }
-    };
-    let reason = AssertUnwindSafe(serving).catch_unwind().await;
-    let panicked = |_| CloseReason::Error("the connection's task panicked".into());
-    (settings.on_close)(peer, reason.unwrap_or_else(panicked));
+    type Body: Body<Data: Send, Error: Into<BoxError>> + Send + 'static;
 }
 
-/// Turns an accepted socket into the stream that carries HTTP.
-async fn open(socket: TcpStream, settings: &Settings) -> Result<Box<dyn Stream>, CloseReason> {
-    let limits = settings.limits;
-    // Neither option is needed to serve, so a refusal is no reason to turn the client away.
-    _ = socket.set_nodelay(true);
-    // Linux wakes a writer only once a third of the send buffer is free, and that grows to 4 MB.
-    // A slow reader would seem to take nothing for minutes. This keeps the unsent part small.
-    #[cfg(any(target_os = "android", target_os = "linux"))]
-    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10);
-
-    let socket = TimeoutStream::new(socket).write_timeout(limits.write);
-    let Some(handshake) = &settings.handshake else {
-        return Ok(Box::new(socket));
-    };
-    let deadline = with_default_timer(|timer| TimeoutSleep::after(timer, limits.header));
-    select! {
-        biased;
-        stream = handshake(socket) => stream.map_err(|error| CloseReason::Error(error.into())),
-        () = deadline => Err(CloseReason::HeaderTimeout),
-    }
-}
-
-/// Serves HTTP on `stream` until the peer, a limit or `stop` ends it.
-async fn run<S, B>(
-    stream: Box<dyn Stream>,
-    service: S,
-    limits: Limits,
-    stop: &CancellationToken,
-) -> CloseReason
+impl<S, B> HttpService for S
 where
-    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+    S: Service<Request<RequestBody>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError>,
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    let head = HeadTimer::new(limits.header);
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    // Any length turns hyper's header timeout on. `head` ignores it, and has the real limit.
-    let any = Duration::ZERO;
-    http.http1().timer(head.clone()).header_read_timeout(any);
-    // WebSockets over HTTP/2 need it.
-    http.http2().enable_connect_protocol();
-    let stream = TokioIo::new(InspectReader::new(stream, move |_: &[u8]| {
-        head.count_read()
-    }));
+    type Body = B;
+}
 
-    let (idle, mut stalled, aged) = with_default_timer(|timer| {
-        let idle = IdleShutdown::new(timer, limits.idle);
-        let stalled = idle.stalled(timer, limits.write);
-        (idle, stalled, timer.sleep(jittered(limits.age)))
-    });
-    let service = idle.track(TowerToHyperService::new(service));
-    let connection = http.serve_connection_with_upgrades(stream, service);
-    let mut connection = pin!(idle.watch(connection, |it| it.graceful_shutdown()));
+/// Why a stage was left before its work was done.
+enum Interrupt {
+    /// The connection is over, with this outcome, and lingers.
+    End(Result<(), BoxError>),
+    Cut(CloseReason),
+}
 
-    let ended = |outcome, was_idle: bool, closing| {
-        CloseReason::new(
-            outcome,
-            was_idle.then_some(CloseReason::IdleTimeout).or(closing),
-        )
-    };
-    // The connection is polled first, so that it sees what has come before any limit is judged.
-    let cause = select! {
-        biased;
-        outcome = &mut connection => {
-            return ended(outcome, connection.timed_out(), None);
+impl From<Order> for Interrupt {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Close | Order::End => Self::End(Ok(())),
+            Order::Cut(reason) => Self::Cut(reason),
         }
-        () = &mut stalled => return CloseReason::WriteTimeout,
-        () = stop.cancelled() => CloseReason::Shutdown,
-        () = aged => CloseReason::MaxAge,
-    };
-    connection.as_mut().graceful_shutdown();
-    let drain_timeout = async {
-        stop.cancelled().await;
-        with_default_timer(|timer| TimeoutSleep::after(timer, limits.drain)).await;
-    };
-    select! {
-        biased;
-        outcome = &mut connection => ended(outcome, connection.timed_out(), Some(cause)),
-        () = stalled => CloseReason::WriteTimeout,
-        () = drain_timeout => CloseReason::DrainTimeout,
     }
 }
 
-/// Up to a tenth longer, so that clients that connected together do not come back together.
-fn jittered(age: Duration) -> Duration {
-    let thousandths = (RandomState::new().hash_one(()) % 1000) as u32;
-    age.saturating_add(age / 10_000 * thousandths)
+/// Serves one accepted socket until it has been closed, and says why it was.
+pub(super) async fn run<Io: Stream + 'static>(
+    socket: Io,
+    service: impl Future<Output = Result<impl HttpService, BoxError>>,
+    settings: &Settings<Io>,
+    stop: &CancellationToken,
+) -> CloseReason {
+    socket::configure(&socket, settings.limits.write);
+    let activity = Arc::new(Activity::default());
+    let wire = Wire::new(Versions {
+        http1: settings.http.is_http1_available(),
+        http2: settings.http.is_http2_available(),
+    });
+    let stop = pin!(stop.cancelled());
+    let probe = Probe::new(&socket);
+    let mut monitor = Monitor::new(settings.limits, &activity, &wire, probe, stop);
+
+    let serving = serve(socket, service, settings, &activity, &wire, &mut monitor);
+    let ending = match AssertUnwindSafe(serving).catch_unwind().await {
+        Ok(Ok(())) => Interrupt::End(Ok(())),
+        Ok(Err(interrupt)) => interrupt,
+        Err(_) => Interrupt::End(Err("the service panicked".into())),
+    };
+    let reason = match ending {
+        Interrupt::End(outcome) => {
+            let reason = monitor.reason(outcome);
+            linger(reason, &wire, &mut monitor).await
+        }
+        Interrupt::Cut(reason) => reason,
+    };
+    wire.close(&reason);
+    reason
+}
+
+/// Takes the connection through the stages in which it has work to do.
+async fn serve<Io: Stream + 'static>(
+    socket: Io,
+    service: impl Future<Output = Result<impl HttpService, BoxError>>,
+    settings: &Settings<Io>,
+    activity: &Arc<Activity>,
+    wire: &Arc<Wire>,
+    monitor: &mut Monitor<'_>,
+) -> Result<(), Interrupt> {
+    let service = finish(pin!(service), monitor).await?;
+    let stream = match &settings.handshake {
+        Some(handshake) => {
+            monitor.enter(Stage::Handshake);
+            finish(handshake(TimeoutStream::new(socket)).as_mut(), monitor).await?
+        }
+        None => Box::new(socket),
+    };
+
+    monitor.enter(Stage::Http);
+    {
+        let service = IdleService::new(TowerToHyperService::new(service), Arc::clone(activity));
+        let limit = settings.limits.body;
+        let service = service_fn(move |request| {
+            service.call(RequestBody::wrap(request, limit, activity, wire))
+        });
+        let stream = TokioIo::new(wire.open(stream));
+        let mut http = pin!(
+            settings
+                .http
+                .serve_connection_with_upgrades(stream, service)
+        );
+        loop {
+            match poll_fn(|cx| monitor.poll(cx, |cx| http.as_mut().poll(cx))).await {
+                Ok(Ok(())) => break,
+                Ok(Err(error)) => return Err(Interrupt::End(Err(error))),
+                Err(Order::Close) => http.as_mut().graceful_shutdown(),
+                Err(order) => return Err(order.into()),
+            }
+        }
+    }
+
+    // hyper has dropped the stream, unless it has passed it on to the app.
+    if wire.look().release == Some(Release::Dropped) {
+        return Ok(());
+    }
+    monitor.enter(Stage::Upgraded);
+    let outcome = poll_fn(|cx| monitor.poll_upgraded(cx)).await?;
+    outcome.map_err(|error| Interrupt::End(Err(error)))
+}
+
+/// Awaits `work` under the connection's limits.
+async fn finish<T>(
+    mut work: Pin<&mut (impl Future<Output = Result<T, impl Into<BoxError>>> + ?Sized)>,
+    monitor: &mut Monitor<'_>,
+) -> Result<T, Interrupt> {
+    let outcome = poll_fn(|cx| monitor.poll(cx, |cx| work.as_mut().poll(cx))).await?;
+    outcome.map_err(|error| Interrupt::End(Err(error.into())))
+}
+
+/// Lets the last response reach the peer. If it has to be cut off, a graceful end gets a new reason.
+async fn linger(reason: CloseReason, wire: &Wire, monitor: &mut Monitor<'_>) -> CloseReason {
+    use CloseReason::{BodyTimeout, DrainTimeout, Error, HeaderTimeout, WriteTimeout};
+
+    monitor.enter(Stage::Lingering(monitor.linger(&reason)));
+    let ending = poll_fn(|cx| monitor.poll(cx, |cx| wire.poll_hang_up(cx))).await;
+    match (reason, ending) {
+        (fault @ (HeaderTimeout | BodyTimeout | Error(_)), _) => fault,
+        (_, Err(Order::Cut(cut @ (WriteTimeout | DrainTimeout)))) => cut,
+        (reason, _) => reason,
+    }
 }

@@ -56,7 +56,7 @@ impl Server {
             let mut http = auto::Builder::new(TokioExecutor::new());
             http.http1().writev(is_vectored);
             let connection = http.serve_connection(TokioIo::new(socket), idle.track(service));
-            let mut connection = pin!(idle.watch(connection, |it| it.graceful_shutdown()));
+            let mut connection = pin!(idle.watch(connection, |http| http.graceful_shutdown()));
             if let Either::Right(_) = future::select(connection.as_mut(), stopped).await {
                 connection.as_mut().graceful_shutdown();
                 connection.as_mut().await.unwrap();
@@ -313,7 +313,7 @@ fn a_connect_that_was_refused_opens_no_tunnel() {
 }
 
 #[test]
-fn a_quiet_http2_tunnel_stays_open() {
+fn a_busy_http2_tunnel_is_not_idle_and_a_quiet_one_stays_open() {
     run(async {
         let (mut server, socket) = Server::start(LIMIT);
         let Client::Two(mut sender) = Client::two(socket).await else {
@@ -325,10 +325,19 @@ fn a_quiet_http2_tunnel_stays_open() {
         answer.send(Response::default()).unwrap();
         let near = hyper::upgrade::on(response.await.unwrap()).await.unwrap();
         let far = hyper::upgrade::on(request).await.unwrap();
+        let mut near = TokioIo::new(near);
+        let mut far = TokioIo::new(far);
+        for _ in 0..4 {
+            assert!(server.is_open_after(LIMIT - SECOND).await);
+            near.write_u8(1).await.unwrap();
+            far.read_u8().await.unwrap();
+        }
+        let response = Client::Two(sender).get();
+        server.answer("hello").await;
+        assert_eq!(response.await.unwrap(), "hello");
         for _ in 0..4 {
             assert!(server.is_open_after(LIMIT).await);
         }
-        let (mut near, mut far) = (TokioIo::new(near), TokioIo::new(far));
         near.write_u8(7).await.unwrap();
         assert_eq!(far.read_u8().await.unwrap(), 7);
     });
@@ -348,5 +357,71 @@ fn a_limit_of_zero_serves_the_request_that_is_there_and_the_longest_limit_means_
 
         let (mut server, _socket) = Server::start(Duration::MAX);
         assert!(server.is_open_after(1_000_000 * LIMIT).await);
+    });
+}
+
+#[test]
+fn an_http1_head_that_begins_just_before_the_limit_has_the_whole_limit() {
+    run(async {
+        let (mut server, mut socket) = Server::start(LIMIT);
+        let (start, rest) = crate::http1::REQUEST.split_at(5);
+        socket.write_all(crate::http1::REQUEST).await.unwrap();
+        server.answer("hello").await;
+        for part in [start, rest] {
+            assert!(server.is_open_after(LIMIT - SECOND).await);
+            socket.write_all(part).await.unwrap();
+        }
+        server.answer("hello").await;
+        assert!(server.is_open_after(LIMIT - SECOND).await);
+        socket.write_all(start).await.unwrap();
+        assert!(server.is_open_after(LIMIT / 2).await);
+        socket.write_all(&rest[..1]).await.unwrap();
+        server.assert_times_out_after(LIMIT / 2).await;
+    });
+}
+
+#[test]
+fn a_shutdown_that_was_asked_for_answers_an_http1_request_that_was_on_its_way() {
+    run(async {
+        for has_request in [false, true] {
+            let (mut server, mut socket) = Server::start(LIMIT);
+            socket.write_all(crate::http1::REQUEST).await.unwrap();
+            server.answer("hello").await;
+            assert!(server.is_open_after(SECOND).await);
+            server.stop = None;
+            assert!(server.is_open_after(SECOND - TICK).await);
+            if has_request {
+                socket.write_all(crate::http1::REQUEST).await.unwrap();
+                server.answer("hello").await;
+            }
+            assert!(!server.is_open_after(TICK).await);
+            let mut responses = String::new();
+            socket.read_to_string(&mut responses).await.unwrap();
+            assert_eq!(responses.contains("connection: close"), has_request);
+            assert!(!server.task.await.unwrap());
+        }
+    });
+}
+
+#[test]
+fn an_http2_upload_that_outlasts_its_response_is_kept_while_it_moves() {
+    run(async {
+        let (mut server, socket) = Server::start(LIMIT);
+        let Client::Two(mut sender) = Client::two(socket).await else {
+            unreachable!()
+        };
+        let (chunks, body) = mpsc::unbounded::<std::io::Result<&str>>();
+        let request = Request::post("http://test/").body(Body::from_stream(body));
+        let response = sender.send_request(request.unwrap());
+        let (request, answer) = server.calls.next().await.unwrap();
+        answer.send(Response::default()).unwrap();
+        let _response = response.await.unwrap();
+        let upload = tokio::spawn(request.collect());
+        for _ in 0..6 {
+            assert!(server.is_open_after(LIMIT - SECOND).await);
+            chunks.unbounded_send(Ok("x")).unwrap();
+        }
+        drop(chunks);
+        assert_eq!(upload.await.unwrap().unwrap().to_bytes(), "xxxxxx");
     });
 }

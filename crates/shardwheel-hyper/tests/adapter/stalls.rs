@@ -174,7 +174,7 @@ fn a_request_that_came_during_a_stall_keeps_an_idle_connection() {
             let idle = IdleShutdown::new(shardwheel::global(), LIMIT);
             let service = idle.track(service_fn(hello));
             let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
-            idle.watch(connection, |it| it.graceful_shutdown())
+            idle.watch(connection, |http| http.graceful_shutdown())
         };
         let (mut client, _) = server.connect(serve).await;
         let request = async { client.write_all(REQUEST).await.unwrap() };

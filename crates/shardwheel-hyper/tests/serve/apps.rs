@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::io;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use axum::routing::get;
 use bytes::{Buf, BufMut};
 use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt, stream};
+use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::ext::Protocol;
 use hyper_util::rt::TokioIo;
@@ -42,33 +44,50 @@ fn a_handler_sees_its_peers_address() {
 }
 
 #[test]
-fn a_panic_ends_only_its_own_connection_and_is_reported() {
+fn a_panic_ends_only_its_own_request_and_is_reported() {
+    let body = || {
+        Body::from_stream(stream::poll_fn(|_| -> Poll<Option<io::Result<Bytes>>> {
+            panic!("on purpose")
+        }))
+    };
     run(async {
-        let app = app().route("/panic", get(async || -> () { panic!("on purpose") }));
-        let mut server = Server::with(app, |it| it).await;
-        let mut client = server.client(Version::One).await;
-        assert!(client.begin("/panic").await.await.unwrap().is_err());
-        assert!(server.next_close().await.contains("panicked"));
+        let app = app()
+            .route("/handler", get(async || -> () { panic!("on purpose") }))
+            .route("/body", get(async move || body()));
+        let mut server = Server::with(app, |serve| serve).await;
+        for version in BOTH {
+            for path in ["/handler", "/body"] {
+                let mut client = server.client(version).await;
+                if let Ok(response) = client.begin(path).await.await.unwrap() {
+                    assert!(response.collect().await.is_err());
+                }
+                drop(client);
+                assert!(server.next_close().await.contains("panicked"));
+            }
+        }
         assert_eq!(server.client(Version::One).await.get("/").await, "hello");
     });
 }
 
 #[test]
-fn a_websocket_outlasts_every_limit_and_the_server() {
+fn a_websocket_outlasts_every_limit_but_the_drain_timeout() {
     run(async {
-        let mut server = Server::with(app(), |it| it.max_age(Duration::from_secs(20))).await;
+        let mut server = Server::with(app(), |serve| serve.max_age(Duration::from_secs(20))).await;
         let connecting = client_async("ws://localhost/ws", server.connect().await);
         let (mut socket, _) = connecting.await.unwrap();
-        assert_eq!(server.next_close().await, "Finished");
-        for _ in 0..3 {
-            pass(2 * IDLE).await;
+        for turn in 0..3 {
+            server.assert_open_after(2 * IDLE).await;
+            if turn == 2 {
+                server.stop().await;
+            }
             socket.send("hello".into()).await.unwrap();
             assert_eq!(
                 socket.next().await.unwrap().unwrap(),
                 Message::from("hello")
             );
-            server.running = None;
         }
+        server.assert_closes_after(DRAIN, "DrainTimeout").await;
+        assert!(socket.next().await.unwrap().is_err());
         server.task.await.unwrap().unwrap();
     });
 }
@@ -83,23 +102,21 @@ fn a_websocket_keeps_the_write_timeout() {
         };
         let app = app().route(
             "/flood",
-            get(async |it: WebSocketUpgrade| it.on_upgrade(flood)),
+            get(async |upgrade: WebSocketUpgrade| upgrade.on_upgrade(flood)),
         );
-        let server = Server::with(app, |it| it).await;
+        let mut server = Server::with(app, |serve| serve).await;
         let _unread = client_async("ws://localhost/flood", server.connect().await)
             .await
             .unwrap();
         fill_buffers().await;
-        pass(WRITE - 1).await;
-        assert!(failures.is_empty());
-        pass(1).await;
+        server.assert_closes_within(STALLED, "WriteTimeout").await;
         let error = failures.recv().await.unwrap().unwrap_err();
         assert!(error.to_string().contains("write timeout"), "{error}");
     });
 }
 
 #[test]
-fn a_quiet_websocket_over_http2_stays_open() {
+fn an_http2_connection_is_idle_only_once_its_websocket_has_ended() {
     run(async {
         let mut server = Server::start().await;
         let mut client = server.client(Version::Two).await;
@@ -122,6 +139,9 @@ fn a_quiet_websocket_over_http2_stays_open() {
                 Message::from("hello")
             );
         }
+        assert_eq!(client.get("/").await, "hello");
+        drop(socket);
+        server.assert_closes_after(IDLE, "IdleTimeout").await;
     });
 }
 
@@ -155,7 +175,7 @@ fn a_tls_client_that_stops_reading_is_closed_at_the_write_timeout() {
             let mut client = Client::new(version, stream).await;
             let _unread = client.body("/large").await;
             fill_buffers().await;
-            server.assert_closes_after(WRITE, "WriteTimeout").await;
+            server.assert_closes_within(STALLED, "WriteTimeout").await;
         }
     });
 }
@@ -247,7 +267,7 @@ impl tower::Service<Request<tonic::body::Body>> for Repeater {
 fn a_tonic_stream_outlasts_the_idle_timeout_and_ends_with_its_trailers() {
     run(async {
         let app = tonic::service::Routes::new(Repeater).into_axum_router();
-        let mut server = Server::with(app, |it| it).await;
+        let mut server = Server::with(app, |serve| serve).await;
         let Client::Two(mut sender) = server.client(Version::Two).await else {
             unreachable!()
         };

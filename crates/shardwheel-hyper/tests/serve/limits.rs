@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::routing::{get, post};
 use futures::channel::mpsc;
 use http_body_util::BodyExt;
@@ -11,8 +11,6 @@ use hyper::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
-
-const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
 
 #[test]
 fn a_first_head_that_never_comes_or_drips_is_closed_at_the_header_timeout() {
@@ -66,7 +64,9 @@ fn a_part_of_a_head_that_came_with_the_request_before_is_closed_at_the_idle_time
             .write_all(&[REQUEST, &REQUEST[..5]].concat())
             .await
             .unwrap();
-        server.assert_closes_after(IDLE, "IdleTimeout").await;
+        server
+            .assert_closes_within(IDLE..=IDLE + 1, "IdleTimeout")
+            .await;
         assert_eq!(until_closed(socket).await.matches("hello").count(), 1);
     });
 }
@@ -103,7 +103,9 @@ fn an_http2_client_that_is_silent_drips_or_only_pings_is_dropped_after_two_idle_
                 server.assert_open_after(IDLE / 5).await;
                 socket.write_all(drip).await.unwrap();
             }
-            server.assert_closes_after(IDLE / 5, "IdleTimeout").await;
+            server
+                .assert_closes_within(IDLE / 5..=IDLE / 5 + 1, "IdleTimeout")
+                .await;
             until_closed(socket).await;
         }
     });
@@ -119,7 +121,7 @@ fn a_slow_upload_and_a_slow_handler_are_left_alone() {
             let request = Request::post("http://localhost/echo").body(Body::from_stream(body));
             let response = client.send(request.unwrap()).await;
             for _ in 0..3 {
-                server.assert_open_after(2 * IDLE).await;
+                server.assert_open_after(BODY - 1).await;
                 chunks.unbounded_send(Ok("x")).unwrap();
             }
             drop(chunks);
@@ -142,12 +144,12 @@ fn an_upload_that_goes_on_after_its_response_is_not_taken_for_a_head() {
         let accept = async move |body: Body| {
             tokio::spawn(async move { done.send(body.collect().await.unwrap().to_bytes()) });
         };
-        let mut server = Server::with(app().route("/later", post(accept)), |it| it).await;
+        let mut server = Server::with(app().route("/later", post(accept)), |serve| serve).await;
         let mut socket = server.connect().await;
         let head = b"POST /later HTTP/1.1\r\nhost: test\r\ncontent-length: 4\r\n\r\n";
         socket.write_all(head).await.unwrap();
         for _ in 0..4 {
-            server.assert_open_after(IDLE).await;
+            server.assert_open_after(BODY - 1).await;
             socket.write_u8(b'x').await.unwrap();
         }
         assert_eq!(uploads.recv().await.unwrap(), "xxxx");
@@ -159,13 +161,13 @@ fn a_client_that_stops_reading_is_closed_at_the_write_timeout() {
     run(async {
         for (version, path) in BOTH
             .into_iter()
-            .flat_map(|it| [(it, "/large"), (it, "/endless")])
+            .flat_map(|version| [(version, "/large"), (version, "/endless")])
         {
             let mut server = Server::start().await;
             let mut client = server.client(version).await;
             let unread = client.body(path).await;
             fill_buffers().await;
-            server.assert_closes_after(WRITE, "WriteTimeout").await;
+            server.assert_closes_within(STALLED, "WriteTimeout").await;
             assert!(unread.collect().await.is_err());
         }
     });
@@ -223,7 +225,7 @@ fn a_slow_but_steady_reader_gets_all_of_a_large_response() {
             let mut bodies = futures::future::join_all(read)
                 .await
                 .into_iter()
-                .map(|it| (it, 0))
+                .map(|body| (body, 0))
                 .collect::<Vec<_>>();
             for goal in (1..=16).map(|step| step * LARGE / 16) {
                 pass(WRITE - 1).await;
@@ -278,7 +280,7 @@ fn a_body_that_times_out_by_itself_is_not_blamed_on_the_peer() {
         let failure =
             || futures::stream::iter([Err::<&str, io::Error>(io::ErrorKind::TimedOut.into())]);
         let app = app().route("/fails", get(async move || Body::from_stream(failure())));
-        let mut server = Server::with(app, |it| it).await;
+        let mut server = Server::with(app, |serve| serve).await;
         let mut client = server.client(Version::One).await;
         let _response = client.begin("/fails").await;
         assert!(server.next_close().await.starts_with("Error("));
@@ -289,17 +291,204 @@ fn a_body_that_times_out_by_itself_is_not_blamed_on_the_peer() {
 fn the_longest_limits_mean_never() {
     run(async {
         let never = Duration::MAX;
-        let no_limits = |it: AppServe| {
-            let it = it
+        let no_limits = |serve: AppServe| {
+            let serve = serve
                 .header_timeout(never)
+                .body_timeout(never)
                 .idle_timeout(never)
                 .write_timeout(never);
-            it.max_age(never).drain_timeout(never)
+            serve.max_age(never).drain_timeout(never)
         };
         let mut server = Server::with(app(), no_limits).await;
         let (_silent, mut client) = (server.connect().await, server.client(Version::Two).await);
         let unread = client.body("/large").await;
         server.assert_open_after(1_000_000).await;
         assert_eq!(unread.collect().await.unwrap().to_bytes().len(), LARGE);
+    });
+}
+
+fn post_of(
+    length: Option<usize>,
+    path: &str,
+) -> (mpsc::UnboundedSender<io::Result<Bytes>>, Request<Body>) {
+    let (chunks, body) = mpsc::unbounded();
+    let mut request = Request::post(format!("http://localhost{path}"));
+    if let Some(length) = length {
+        request = request.header("content-length", length);
+    }
+    (chunks, request.body(Body::from_stream(body)).unwrap())
+}
+
+#[test]
+fn a_stalled_upload_fails_at_the_body_timeout_unless_it_may_be_a_grpc_stream() {
+    run(async {
+        for (version, length) in [
+            (Version::One, Some(2)),
+            (Version::One, None),
+            (Version::Two, Some(2)),
+        ] {
+            let mut server = Server::start().await;
+            let mut client = server.client(version).await;
+            let (chunks, request) = post_of(length, "/echo");
+            chunks.unbounded_send(Ok("x".into())).unwrap();
+            let response = client.send(request).await;
+            server
+                .assert_closes_within(BODY..=BODY + 2, "BodyTimeout")
+                .await;
+            let text = response
+                .await
+                .unwrap()
+                .unwrap()
+                .collect()
+                .await
+                .unwrap()
+                .to_bytes();
+            assert!(String::from_utf8_lossy(&text).contains("body timeout"));
+        }
+
+        let mut server = Server::start().await;
+        let mut client = server.client(Version::Two).await;
+        let (chunks, request) = post_of(None, "/echo");
+        let response = client.send(request).await;
+        for _ in 0..3 {
+            server.assert_open_after(2 * IDLE).await;
+        }
+        drop(chunks);
+        assert_eq!(response.await.unwrap().unwrap().status(), 200);
+    });
+}
+
+#[test]
+fn the_body_timeout_does_not_run_until_the_app_waits_nor_while_its_neighbour_holds_the_window() {
+    let late = async |body: Body| {
+        tokio::time::sleep(Duration::from_secs(3 * BODY)).await;
+        body.collect().await.unwrap().to_bytes().len().to_string()
+    };
+    run(async {
+        for version in BOTH {
+            let mut server = Server::with(app().route("/late", post(late)), |serve| serve).await;
+            let mut client = server.client(version).await;
+            let (chunks, request) = post_of(Some(1), "/late");
+            let response = client.send(request).await;
+            server.assert_open_after(3 * BODY).await;
+            server.assert_open_after(BODY - 1).await;
+            chunks.unbounded_send(Ok("x".into())).unwrap();
+            drop(chunks);
+            assert_eq!(response.await.unwrap().unwrap().status(), 200);
+        }
+
+        let mut server = Server::with(app().route("/late", post(late)), |serve| serve).await;
+        let mut client = server.client(Version::Two).await;
+        let unread = Request::post("http://localhost/late").body(vec![0; LARGE].into());
+        let unread = client.send(unread.unwrap()).await;
+        fill_buffers().await;
+        let starved = Request::post("http://localhost/echo").body("starved".into());
+        let starved = client.send(starved.unwrap()).await;
+        for _ in 0..3 {
+            assert!(!starved.is_finished());
+            server.assert_open_after(BODY).await;
+        }
+        assert_eq!(starved.await.unwrap().unwrap().status(), 200);
+        assert_eq!(unread.await.unwrap().unwrap().status(), 200);
+    });
+}
+
+#[test]
+fn an_http2_upload_that_goes_on_after_its_response_is_not_idle() {
+    run(async {
+        let (done, mut uploads) = tokio::sync::mpsc::unbounded_channel();
+        let accept = async move |body: Body| {
+            tokio::spawn(async move { done.send(body.collect().await.unwrap().to_bytes()) });
+        };
+        let mut server = Server::with(app().route("/later", post(accept)), |serve| serve).await;
+        let mut client = server.client(Version::Two).await;
+        let (chunks, request) = post_of(None, "/later");
+        let _response = client.send(request).await.await;
+        for _ in 0..3 {
+            server.assert_open_after(2 * IDLE).await;
+            chunks.unbounded_send(Ok("x".into())).unwrap();
+        }
+        drop(chunks);
+        assert_eq!(uploads.recv().await.unwrap(), "xxx");
+        assert_eq!(client.get("/").await, "hello");
+        server.assert_closes_after(IDLE, "IdleTimeout").await;
+    });
+}
+
+#[test]
+fn a_head_that_begins_just_before_the_idle_timeout_has_the_whole_header_timeout() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        socket.write_all(REQUEST).await.unwrap();
+        server.assert_open_after(IDLE - 1).await;
+        socket.write_all(&REQUEST[..5]).await.unwrap();
+        server.assert_open_after(HEADER - 1).await;
+        socket.write_all(&REQUEST[5..]).await.unwrap();
+        server
+            .assert_closes_within(IDLE..=IDLE + 1, "IdleTimeout")
+            .await;
+        assert_eq!(until_closed(socket).await.matches("hello").count(), 2);
+    });
+}
+
+/// In each write timeout the reader takes far too little for Linux to wake a writer.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_reader_is_kept_while_it_takes_anything_at_all() {
+    run(async {
+        let mut server = Server::start().await;
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket2::SockRef::from(&socket).set_tcp_mss(1460).unwrap();
+        let mut socket = socket.connect(server.address).await.unwrap();
+        socket
+            .write_all(b"GET /large HTTP/1.1\r\nhost: test\r\n\r\n")
+            .await
+            .unwrap();
+        for _ in 0..6 {
+            socket.read_exact(&mut [0; 10_000]).await.unwrap();
+            server.assert_open_after(WRITE - 1).await;
+        }
+    });
+}
+
+#[test]
+fn a_refusal_reaches_a_client_that_sends_its_whole_upload_before_it_reads() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        let head = format!(
+            "POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n",
+            2 * LARGE
+        );
+        socket.write_all(head.as_bytes()).await.unwrap();
+        for _ in 0..8 {
+            socket.write_all(&vec![b'x'; LARGE / 4]).await.unwrap();
+            server.assert_open_after(1).await;
+        }
+        assert!(until_closed(socket).await.starts_with("HTTP/1.1 413"));
+        assert_eq!(server.next_close().await, "Finished");
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_last_response_keeps_its_end_when_requests_come_behind_it() {
+    const SIZE: usize = 300_000;
+    run(async {
+        let last = async || ([("connection", "close")], "#".repeat(SIZE));
+        let mut server = Server::with(app().route("/last", get(last)), |serve| serve).await;
+        let mut socket = server.connect().await;
+        socket
+            .write_all(b"GET /last HTTP/1.1\r\nhost: test\r\n\r\n")
+            .await
+            .unwrap();
+        fill_buffers().await;
+        for _ in 0..5 {
+            server.assert_open_after(5).await;
+            socket.write_all(REQUEST).await.unwrap();
+        }
+        assert_eq!(until_closed(socket).await.matches('#').count(), SIZE);
     });
 }

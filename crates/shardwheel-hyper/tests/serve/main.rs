@@ -2,5 +2,6 @@
 
 mod apps;
 mod limits;
+mod settings;
 mod shutdown;
 mod support;

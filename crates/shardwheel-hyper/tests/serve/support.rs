@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, thread};
@@ -32,9 +33,14 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 // The defaults, in seconds.
 pub const HEADER: u64 = 30;
+pub const BODY: u64 = 60;
 pub const IDLE: u64 = 75;
 pub const WRITE: u64 = 60;
 pub const DRAIN: u64 = 30;
+/// When a peer that takes nothing from a full socket is closed.
+pub const STALLED: RangeInclusive<u64> = WRITE..=WRITE + WRITE / 8 + 2;
+
+pub const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: test\r\n\r\n";
 
 /// The size of `/large`, which is one buffer, and more than the kernel or an HTTP/2 window holds.
 pub const LARGE: usize = 8 << 20;
@@ -56,8 +62,9 @@ pub fn run(test: impl Future<Output = ()>) {
             shardwheel_tokio::time::sleep(Duration::ZERO).await;
             let before = tasks();
             test.await;
+            // A server that has been dropped still drains.
             while tasks() > before {
-                yield_now().await;
+                pass(1).await;
             }
         };
         tokio::select! {
@@ -108,7 +115,7 @@ pub fn app() -> Router {
         .route("/sleep/{seconds}", get(sleep))
         .route(
             "/ws",
-            any(async move |it: WebSocketUpgrade| it.on_upgrade(echo)),
+            any(async move |upgrade: WebSocketUpgrade| upgrade.on_upgrade(echo)),
         )
 }
 
@@ -159,7 +166,9 @@ impl Server {
         let server = server.with_no_client_auth();
         let server = server.with_single_cert(vec![certificate], key.into());
         let tls = TlsAcceptor::from(Arc::new(server.unwrap()));
-        let server = Self::with(app(), |it| it.handshake(move |socket| tls.accept(socket)));
+        let server = Self::with(app(), |serve| {
+            serve.handshake(move |socket| tls.accept(socket))
+        });
         (server.await, TlsConnector::from(Arc::new(client)))
     }
 
@@ -184,6 +193,26 @@ impl Server {
     pub async fn assert_open_after(&mut self, seconds: u64) {
         pass(seconds).await;
         assert_eq!(self.closes.try_recv().ok(), None);
+    }
+
+    /// Begins the shutdown, and lets the moment pass in which the server takes its last clients.
+    pub async fn stop(&mut self) {
+        self.running = None;
+        settle().await;
+        time::advance(Duration::from_millis(1)).await;
+        settle().await;
+    }
+
+    /// For a close that takes a sample of the socket, or a linger, after the limit.
+    pub async fn assert_closes_within(&mut self, seconds: RangeInclusive<u64>, reason: &str) {
+        let open_for = seconds.start().saturating_sub(1);
+        for _ in 0..open_for {
+            self.assert_open_after(1).await;
+        }
+        for _ in open_for..*seconds.end() {
+            pass(1).await;
+        }
+        assert_eq!(self.next_close().await, reason);
     }
 
     pub async fn assert_closes_after(&mut self, seconds: u64, reason: &str) {

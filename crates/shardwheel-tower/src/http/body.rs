@@ -9,39 +9,7 @@ use shardwheel::TimeoutSleep;
 use tower::BoxError;
 
 use super::error::{Limit, TimeoutError};
-use crate::timer::TimerChoice;
-
-/// What both body layers are configured with.
-#[derive(Clone, Debug)]
-pub(super) struct Limits {
-    pub(super) frame: Duration,
-    pub(super) total: Option<Duration>,
-    pub(super) timer: TimerChoice,
-}
-
-impl Limits {
-    pub(super) const fn new(frame: Duration) -> Self {
-        Self {
-            frame,
-            total: None,
-            timer: TimerChoice::DEFAULT,
-        }
-    }
-
-    /// The deadlines of one body. They hold a sleep, since cloning a `Timer` for each body would
-    /// contend on its reference count.
-    pub(super) fn deadlines(&self) -> Deadlines {
-        Deadlines {
-            sleep: self.timer.sleep(Duration::MAX),
-            sleep_is_for: None,
-            frame: self.frame,
-            total: self.total,
-            end: None,
-            is_waiting: false,
-            must_yield: false,
-        }
-    }
-}
+use super::layers::Limits;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Deadline {
@@ -68,6 +36,19 @@ pub(super) struct Deadlines {
 }
 
 impl Deadlines {
+    /// They hold a sleep, since cloning a `Timer` for each body would contend on its reference count.
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            sleep: limits.timer.sleep(Duration::MAX),
+            sleep_is_for: None,
+            frame: limits.frame,
+            total: limits.total,
+            end: None,
+            is_waiting: false,
+            must_yield: false,
+        }
+    }
+
     /// `None` if it is too far off for an `Instant`, which means never.
     fn deadline(&self, after: Duration, limit: fn(Duration) -> Limit) -> Option<Deadline> {
         let at = self.sleep.now().checked_add(after)?;
@@ -90,7 +71,9 @@ impl Deadlines {
         } else {
             self.is_waiting = true;
             let both = [self.end, self.deadline(self.frame, Limit::Frame)];
-            both.into_iter().flatten().min_by_key(|it| it.at)
+            both.into_iter()
+                .flatten()
+                .min_by_key(|deadline| deadline.at)
         };
         self.poll_until(deadline, cx)
     }

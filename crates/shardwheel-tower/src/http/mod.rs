@@ -25,6 +25,7 @@
 
 mod body;
 mod error;
+mod layers;
 mod request_body;
 mod response_body;
 mod status;

@@ -9,47 +9,15 @@ use http_body::Body;
 use shardwheel::Timer;
 use tower::{Layer, Service};
 
-use super::body::{Deadlines, Limits, TimeoutBody};
+use super::body::{Deadlines, TimeoutBody};
+use super::layers::{Limits, body_layer};
 
-/// Makes each response's body a [`TimeoutBody`], in a server or a client. The [module](super) has
-/// an example.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ResponseBodyTimeoutLayer(Limits);
-
-impl ResponseBodyTimeoutLayer {
-    /// Lets the body's reader wait `timeout` for each frame. [`Duration::MAX`] means no limit.
-    pub const fn new(timeout: Duration) -> Self {
-        Self(Limits::new(timeout))
-    }
-
-    /// Also limits the whole body, from its first poll. That cuts off a long stream.
-    pub const fn total(mut self, timeout: Duration) -> Self {
-        self.0.total = Some(timeout);
-        self
-    }
-
-    /// Uses `timer`'s engine, and its manual clock if it has one. It does not keep it running.
-    pub fn timer(mut self, timer: Timer) -> Self {
-        self.0.timer = timer.into();
-        self
-    }
-}
-
-impl<S> Layer<S> for ResponseBodyTimeoutLayer {
-    type Service = ResponseBodyTimeout<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        let limits = self.0.clone();
-        ResponseBodyTimeout { inner, limits }
-    }
-}
-
-/// A service whose responses' bodies have time limits, from a [`ResponseBodyTimeoutLayer`].
-#[derive(Clone, Debug)]
-pub struct ResponseBodyTimeout<S> {
-    inner: S,
-    limits: Limits,
+body_layer! {
+    /// Makes each response's body a [`TimeoutBody`], in a server or a client. The [module](super) has
+    /// an example.
+    ResponseBodyTimeoutLayer,
+    /// A service whose responses' bodies have time limits, from a [`ResponseBodyTimeoutLayer`].
+    ResponseBodyTimeout
 }
 
 impl<S, Request, B> Service<Request> for ResponseBodyTimeout<S>
@@ -68,7 +36,7 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         ResponseBodyTimeoutFuture {
             response: self.inner.call(request),
-            deadlines: Some(self.limits.deadlines()),
+            deadlines: Some(Deadlines::new(&self.limits)),
         }
     }
 }

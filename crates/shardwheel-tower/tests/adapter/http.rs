@@ -38,7 +38,8 @@ fn channel() -> (UnboundedSender<&'static str>, AxumBody) {
 
 /// `body` as a service behind `layer` gets it.
 fn as_request(layer: RequestBodyTimeoutLayer, body: AxumBody) -> Limited {
-    let take = service_fn(|it: Request<Limited>| ready(Ok::<_, Infallible>(it.into_body())));
+    let take =
+        service_fn(|request: Request<Limited>| ready(Ok::<_, Infallible>(request.into_body())));
     block_on(layer.layer(take).oneshot(Request::new(body))).unwrap()
 }
 
@@ -122,7 +123,7 @@ fn the_total_counts_from_the_first_poll_whether_or_not_a_frame_is_ready_then() {
             assert_eq!(
                 body.frame()
                     .now_or_never()
-                    .is_some_and(|it| it.unwrap().is_ok()),
+                    .is_some_and(|frame| frame.unwrap().is_ok()),
                 is_ready
             );
             engine.advance(TOTAL - TICK);

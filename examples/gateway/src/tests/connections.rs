@@ -117,12 +117,21 @@ async fn draining_waits_for_a_request_in_flight_but_only_up_to_its_limit() {
         client.write_all(REQUEST).await.unwrap();
         sleep(seconds(1)).await;
         drop(stop);
-        taking(seconds(drained_after), server)
-            .await
-            .unwrap()
-            .unwrap();
-        let response = until_closed(client).await;
+        let response = taking(seconds(drained_after), until_closed(client)).await;
+        taking(Duration::ZERO, server).await.unwrap().unwrap();
+        assert_eq!(gateway.timeouts() == ["drain 1"], answer_after > 20);
         let is_answered = response.contains("connection: close") && response.ends_with("hello");
         assert_eq!(is_answered, answer_after < 20, "{response}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_connection_is_told_to_close_on_its_next_response() {
+    let mut gateway = Gateway::new(hello);
+    gateway.config.limits.age = Some(seconds(5));
+    let mut client = gateway.connect().await;
+    sleep(seconds(6)).await;
+    client.write_all(REQUEST).await.unwrap();
+    let response = taking(Duration::ZERO, until_closed(client)).await;
+    assert!(response.contains("connection: close") && response.ends_with("hello"));
 }

@@ -71,14 +71,19 @@ impl Gateway {
         std::mem::take(&mut self.sent.lock().unwrap())
     }
 
-    /// The timeouts that /metrics shows, each as its limit and its count.
+    /// The limits that /metrics shows to have run out, each with its count.
     fn timeouts(&self) -> Vec<String> {
         let page = self.metrics.render();
         let value = |line: &str| {
             let rest = line.strip_prefix("gateway_timeouts_total{limit=\"")?;
             Some(rest.replace("\"}", ""))
         };
-        page.lines().filter_map(value).collect()
+        let counts: Vec<_> = page.lines().filter_map(value).collect();
+        assert_eq!(counts.len(), 10, "every counter is shown from the start");
+        counts
+            .into_iter()
+            .filter(|count| !count.ends_with(" 0"))
+            .collect()
     }
 }
 

@@ -1,0 +1,82 @@
+//! Compares `shardwheel_hyper::serve`, with its default limits, with `axum::serve`. It needs Linux and wrk.
+//!
+//! ```text
+//! cargo run --release -p shardwheel-serve-bench [-- --quick]
+//! ```
+//!
+//! Each server is a fresh process with one worker, and answers `hello` over HTTP/1.1 on loopback. They
+//! take turns, and the table has the median and the range of the rounds. `--quick` only shows that it works.
+
+mod measure;
+mod server;
+
+use std::env;
+use std::error::Error;
+use std::process::ExitCode;
+
+use server::{Kind, Server};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const ROUNDS: usize = 11;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let outcome = match arguments[..] {
+        [] => compare(ROUNDS),
+        ["--quick"] => compare(1),
+        ["--serve", "shardwheel"] => server::run(Kind::Shardwheel),
+        ["--serve", "axum"] => server::run(Kind::Axum),
+        _ => Err("usage: shardwheel-serve-bench [--quick]".into()),
+    };
+    if let Err(error) = outcome {
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+struct Row {
+    kind: Kind,
+    micros_per_request: Vec<f64>,
+    kib_per_connection: Vec<f64>,
+}
+
+fn compare(rounds: usize) -> Result<()> {
+    let mut rows = [Kind::Shardwheel, Kind::Axum].map(|kind| Row {
+        kind,
+        micros_per_request: Vec::new(),
+        kib_per_connection: Vec::new(),
+    });
+    for _ in 0..rounds {
+        for row in &mut rows {
+            let server = Server::start(row.kind)?;
+            row.kib_per_connection
+                .push(measure::kib_per_idle_connection(&server)?);
+            row.micros_per_request
+                .push(measure::micros_per_request(&server)?);
+        }
+        // So that neither always goes first.
+        rows.reverse();
+    }
+    rows.sort_by_key(|row| row.kind);
+    println!("| server | CPU for a request, µs | memory for an idle connection, KiB |");
+    println!("|---|--:|--:|");
+    for row in rows {
+        let cpu = summary(row.micros_per_request);
+        let memory = summary(row.kib_per_connection);
+        println!("| {} | {cpu} | {memory} |", row.kind.name());
+    }
+    Ok(())
+}
+
+fn summary(mut figures: Vec<f64>) -> String {
+    figures.sort_by(f64::total_cmp);
+    let median = figures[figures.len() / 2];
+    format!(
+        "{median:.2} ({:.2}-{:.2})",
+        figures[0],
+        figures[figures.len() - 1]
+    )
+}

@@ -1,0 +1,363 @@
+//! Keeping a connection's state up to date, and taking the steps that fall due.
+
+use std::hash::{BuildHasher, RandomState};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{io, mem};
+
+use super::close::{BoxError, CloseReason};
+use super::delivery::{Delivery, Verdict};
+use super::socket::{Probe, Queue, Sample};
+use super::wire::{Failure, Release, Traffic, Wire};
+use crate::default_timer::with_default_timer;
+use crate::state::{Activity, Alarm, Limits, Linger, Requests, State, Step, Wait};
+
+/// The stages of a connection, in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    MakingService,
+    Handshake,
+    Http,
+    /// An HTTP/1 upgrade has given the stream to the app.
+    Upgraded,
+    Lingering(Linger),
+}
+
+/// What the connection's task must do.
+pub(super) enum Order {
+    /// Begin hyper's graceful shutdown, and go on.
+    Close,
+    /// Leave this stage. Responses that have been written must still reach the peer.
+    End,
+    /// Close the socket now.
+    Cut(CloseReason),
+}
+
+pub(super) struct Monitor<'a> {
+    activity: &'a Activity,
+    wire: &'a Arc<Wire>,
+    probe: Option<Probe>,
+    stop: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    alarm: Alarm,
+    stage: Stage,
+    state: State,
+    delivery: Delivery,
+    /// The requests and the traffic at the last look.
+    requests: Requests,
+    traffic: Traffic,
+    /// Why the server has begun to close the connection, if it has.
+    closing: Option<CloseReason>,
+}
+
+impl<'a> Monitor<'a> {
+    pub(super) fn new(
+        mut limits: Limits,
+        activity: &'a Activity,
+        wire: &'a Arc<Wire>,
+        probe: Option<Probe>,
+        stop: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    ) -> Self {
+        limits.age = jittered(limits.age);
+        let alarm = with_default_timer(Alarm::new);
+        let now = alarm.now();
+        Self {
+            activity,
+            wire,
+            probe,
+            stop,
+            alarm,
+            stage: Stage::MakingService,
+            state: State::new(limits, Wait::App, now),
+            delivery: Delivery::new(limits.write, now),
+            requests: Requests::default(),
+            traffic: Traffic::default(),
+            closing: None,
+        }
+    }
+
+    pub(super) fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        let wait = match stage {
+            Stage::MakingService | Stage::Upgraded => Wait::App,
+            Stage::Handshake | Stage::Http => Wait::Head,
+            Stage::Lingering(linger) => Wait::HangUp(linger),
+        };
+        self.state.begin(wait, self.alarm.now());
+    }
+
+    /// Polls `work`, and then the limits, so that what has come is seen before any limit is judged.
+    pub(super) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        work: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Order>> {
+        self.activity.begin_poll(cx.waker());
+        let output = work(cx);
+        self.look(cx);
+        match output {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => self.poll_order(cx).map(Err),
+        }
+    }
+
+    /// Ready once the app has dropped an upgraded stream, with how the upgrade went.
+    pub(super) fn poll_upgraded(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Result<(), BoxError>, Order>> {
+        loop {
+            let is_sampling = self.delivery.is_outstanding();
+            self.wire.watch(cx.waker(), !is_sampling);
+            self.look(cx);
+            let outcome = match (self.traffic.release, self.traffic.failure) {
+                (Some(Release::Panicked), _) => Err("the service panicked".into()),
+                (Some(Release::Dropped), Some(Failure::Other(kind))) => {
+                    Err(io::Error::from(kind).into())
+                }
+                (Some(Release::Dropped), _) => Ok(()),
+                (None, _) => match self.poll_order(cx) {
+                    Poll::Ready(order) => return Poll::Ready(Err(order)),
+                    // The last sample has been taken, so the next write must wake this task.
+                    Poll::Pending if is_sampling && !self.delivery.is_outstanding() => continue,
+                    Poll::Pending => return Poll::Pending,
+                },
+            };
+            return Poll::Ready(Ok(outcome));
+        }
+    }
+
+    /// Brings the state up to date with the requests, the traffic and the server.
+    fn look(&mut self, cx: &mut Context<'_>) {
+        let old_requests = mem::replace(&mut self.requests, self.activity.look());
+        let old = mem::replace(&mut self.traffic, self.wire.look());
+        let new = self.traffic;
+        let now = self.alarm.now();
+
+        let has_sent = new.sent != old.sent;
+        let has_received = new.received != old.received;
+        let has_read = new.bytes_read != old.bytes_read;
+        if new.bytes_written != old.bytes_written || new.is_blocked {
+            self.delivery.note_write(has_sent, now);
+        }
+        // What a lingering socket reads is thrown away, so it excuses nothing.
+        if has_received && self.stage != Stage::Lingering(Linger::Brief) {
+            self.delivery.note_upload(now);
+        }
+        if self.stage == Stage::Http {
+            let has_served = self.requests.ended != old_requests.ended || has_sent;
+            let has_head = !has_served && (has_read || self.state.wait == Wait::Head);
+            let wait = self.wait(has_head);
+            if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {
+                self.state.begin(wait, now);
+            }
+        }
+        if has_read {
+            self.state.heard = Some(now);
+        }
+        if self.state.stopped.is_none() && self.stop.as_mut().poll(cx).is_ready() {
+            self.state.stopped = Some(now);
+            self.state.hurried = Some(now);
+            self.closing.get_or_insert(CloseReason::Shutdown);
+            self.activity.announce_close(self.wire.end_of_pipeline());
+        }
+    }
+
+    /// Who HTTP is waiting for. `has_head` is whether bytes have come since the last response.
+    fn wait(&self, has_head: bool) -> Wait {
+        let streams = self.traffic.streams.unwrap_or_default();
+        let is_writing = self.traffic.is_blocked && self.delivery.owes_response();
+        if self.requests.handlers > 0 || streams.flowing > 0 {
+            Wait::App
+        } else if streams.stalled > 0 {
+            Wait::Window
+        } else if self.requests.in_flight > 0 || streams.open > 0 || is_writing {
+            Wait::App
+        } else if has_head && self.traffic.streams.is_none() {
+            Wait::Head
+        } else {
+            Wait::Request
+        }
+    }
+
+    fn poll_order(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
+        loop {
+            if let Some(order) = self.urgent_order() {
+                return Poll::Ready(order);
+            }
+            let due = self.state.next();
+            let sample_at = self.delivery.next_sample(self.state.wait == Wait::App);
+            let step = match (due, sample_at) {
+                (Some(due), _) if sample_at.is_none_or(|sample_at| due.at < sample_at) => {
+                    ready!(self.alarm.poll_until(due.at, cx));
+                    Some(due.step)
+                }
+                (_, Some(sample_at)) => {
+                    ready!(self.alarm.poll_until(sample_at, cx));
+                    None
+                }
+                (_, None) => return Poll::Pending,
+            };
+            // Each step depends on whether the peer has taken its bytes, so each begins with a sample.
+            let order = match (self.sample(), step) {
+                (Some(reason), _) => Some(Order::Cut(reason)),
+                (None, Some(step)) if self.state.next() == due => self.take(step),
+                (None, _) => None,
+            };
+            if let Some(order) = order {
+                return Poll::Ready(order);
+            }
+        }
+    }
+
+    /// An order that waits for no deadline.
+    fn urgent_order(&mut self) -> Option<Order> {
+        if self.traffic.failure == Some(Failure::Unreachable) {
+            return Some(Order::Cut(self.lost()));
+        }
+        if self.stage != Stage::Http || self.state.closed.is_some() {
+            return None;
+        }
+        if self.requests.has_stalled_body && self.state.wait == Wait::Request {
+            self.state.hurried.get_or_insert(self.alarm.now());
+            return Some(self.close(CloseReason::BodyTimeout));
+        }
+        // HTTP/2's graceful shutdown is an announcement, and loses no request, so it need not wait.
+        self.traffic.streams?;
+        if self.state.stopped.is_some() {
+            Some(self.close(CloseReason::Shutdown))
+        } else if self.state.born.is_none() {
+            Some(self.close(CloseReason::MaxAge))
+        } else {
+            None
+        }
+    }
+
+    fn close(&mut self, reason: CloseReason) -> Order {
+        let now = self.alarm.now();
+        self.closing.get_or_insert(reason);
+        self.state.closed = Some(now);
+        // The last chance to see that every response has arrived, before a farewell joins the queue.
+        let sample = self.read_socket();
+        if sample.queue == Queue::Empty {
+            self.delivery.judge(sample, false, now);
+        }
+        Order::Close
+    }
+
+    fn take(&mut self, step: Step) -> Option<Order> {
+        match step {
+            Step::Retire => {
+                self.state.born = None;
+                self.activity.announce_close(self.wire.end_of_pipeline());
+                None
+            }
+            Step::Close => Some(self.close(CloseReason::IdleTimeout)),
+            Step::GiveUp => Some(Order::End),
+            Step::Release if self.delivery.has_response_queued() => {
+                self.enter(Stage::Lingering(Linger::Brief));
+                None
+            }
+            Step::Release => Some(Order::End),
+            Step::HeaderTimeout => {
+                self.closing = Some(CloseReason::HeaderTimeout);
+                Some(Order::End)
+            }
+            Step::WriteTimeout => Some(Order::Cut(CloseReason::WriteTimeout)),
+            Step::DrainTimeout if self.is_busy() => Some(Order::Cut(CloseReason::DrainTimeout)),
+            Step::DrainTimeout => Some(Order::End),
+        }
+    }
+
+    /// Whether closing now would cut off a request or a response.
+    fn is_busy(&self) -> bool {
+        matches!(self.state.wait, Wait::App | Wait::Window) || self.delivery.has_response_queued()
+    }
+
+    fn read_socket(&self) -> Sample {
+        let writes = Sample::from_writes(self.traffic.bytes_written, self.traffic.is_blocked);
+        let refined = self.probe.as_ref().and_then(|probe| probe.refine(writes));
+        refined.unwrap_or(writes)
+    }
+
+    /// Samples the socket, and gives the reason to cut the connection if there is one.
+    fn sample(&mut self) -> Option<CloseReason> {
+        let sample = self.read_socket();
+        let now = self.alarm.now();
+        match sample.failure {
+            Some(Failure::Unreachable) => return Some(self.lost()),
+            Some(Failure::Other(kind)) => {
+                return Some(self.reason(Err(io::Error::from(kind).into())));
+            }
+            None => {}
+        }
+        match self.delivery.judge(sample, self.requests.handlers > 0, now) {
+            // A window cannot open until the peer has read what is queued.
+            Verdict::Moving if self.state.wait == Wait::Window => {
+                self.state.begin(Wait::Window, now);
+                None
+            }
+            // Only the farewell is stuck, and the peer was being closed already.
+            Verdict::Stalled if self.state.closed.is_some() && !self.is_busy() => {
+                Some(self.reason(Ok(())))
+            }
+            Verdict::Stalled => Some(CloseReason::WriteTimeout),
+            Verdict::Moving | Verdict::Neither => None,
+        }
+    }
+
+    /// The reason for a connection whose peer the kernel has given up on.
+    fn lost(&self) -> CloseReason {
+        let has_stalled_stream = self.traffic.streams.unwrap_or_default().stalled > 0;
+        if has_stalled_stream || self.read_socket().queue != Queue::Empty {
+            CloseReason::WriteTimeout
+        } else {
+            CloseReason::PeerLost
+        }
+    }
+
+    /// The reason for a connection whose work has ended with `outcome`.
+    pub(super) fn reason(&mut self, outcome: Result<(), BoxError>) -> CloseReason {
+        if self.traffic.failure == Some(Failure::Unreachable) {
+            return self.lost();
+        }
+        if let Some(refusal) = self.traffic.refusal {
+            return CloseReason::Error(refusal.into());
+        }
+        if self.requests.has_stalled_body {
+            return CloseReason::BodyTimeout;
+        }
+        if self.requests.has_announced {
+            self.closing.get_or_insert(CloseReason::MaxAge);
+        }
+        match CloseReason::new(outcome, self.closing.take()) {
+            CloseReason::Error(error) if self.requests.is_http1() => CloseReason::Error(error),
+            reason => match self.requests.failure {
+                Some(failure) => CloseReason::Error(failure.into()),
+                None => reason,
+            },
+        }
+    }
+
+    /// How long to linger on a connection that has ended for `reason`.
+    pub(super) fn linger(&self, reason: &CloseReason) -> Linger {
+        let is_malformed = match reason {
+            CloseReason::HeaderTimeout => return Linger::None,
+            CloseReason::BodyTimeout => return Linger::Brief,
+            CloseReason::Error(error) => error.downcast_ref().is_some_and(hyper::Error::is_parse),
+            _ => false,
+        };
+        if is_malformed || (self.requests.has_unread_body && self.requests.is_http1()) {
+            Linger::Upload
+        } else {
+            Linger::Brief
+        }
+    }
+}
+
+/// Up to a tenth longer, so that clients that connected together do not come back together.
+fn jittered(age: Duration) -> Duration {
+    let thousandths = (RandomState::new().hash_one(()) % 1000) as u32;
+    age.saturating_add(age / 10_000 * thousandths)
+}

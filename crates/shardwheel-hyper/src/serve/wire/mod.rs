@@ -1,0 +1,455 @@
+//! The stream that carries HTTP, shared between its user and the connection's task.
+//!
+//! hyper, and after an upgrade the app, holds only a [`WireHandle`]. So the task can see what passes,
+//! can close the stream under an app that is not polling it, and gets it back to linger on.
+
+mod frames;
+mod streams;
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop;
+
+use super::close::CloseReason;
+use streams::Http2;
+pub(super) use streams::{StreamCounts, Uploads};
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+/// A client that pipelines without a pause must not put a close off for good.
+const MAX_PIPELINE: usize = 1024;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// The versions of HTTP that the server speaks.
+#[derive(Clone, Copy)]
+pub(super) struct Versions {
+    pub(super) http1: bool,
+    pub(super) http2: bool,
+}
+
+/// What the connection's task sees of the wire. The counts only grow.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traffic {
+    pub(super) bytes_read: u64,
+    pub(super) bytes_written: u64,
+    /// Grows with requests' bodies, and on HTTP/1 with any byte read.
+    pub(super) received: u64,
+    /// Grows with responses, and not with HTTP/2's control frames.
+    pub(super) sent: u64,
+    /// `None` unless the connection speaks HTTP/2.
+    pub(super) streams: Option<StreamCounts>,
+    /// The last write or flush had to wait.
+    pub(super) is_blocked: bool,
+
+    /// How the socket first failed.
+    pub(super) failure: Option<Failure>,
+    /// Why the peer's version of HTTP was refused. hyper takes a failed first read for a hang-up.
+    pub(super) refusal: Option<&'static str>,
+    /// How the handle was dropped, if it has been.
+    pub(super) release: Option<Release>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Failure {
+    /// The kernel has given up on a peer that does not answer.
+    Unreachable,
+    Other(io::ErrorKind),
+}
+
+impl Failure {
+    pub(super) fn of(error: &io::Error) -> Self {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+
+        // A stream from a handshake may time out by itself, which says nothing of the peer's host.
+        let is_kernels = error.raw_os_error().is_some();
+        match error.kind() {
+            HostUnreachable | NetworkUnreachable | TimedOut if is_kernels => Self::Unreachable,
+            kind => Self::Other(kind),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Release {
+    Dropped,
+    Panicked,
+}
+
+enum Protocol {
+    /// So many bytes have come, and all match HTTP/2's preface.
+    Unknown(usize),
+    Http1,
+    Http2(Box<Http2>),
+}
+
+/// Only an upgrade lets two tasks take the lock, or an HTTP/2 body that has to wait.
+pub(super) struct Wire(Mutex<Shared>);
+
+struct Shared {
+    /// The stream, or else what to tell its user.
+    stream: Result<Box<dyn Stream>, Closed>,
+    versions: Versions,
+    protocol: Protocol,
+    traffic: Traffic,
+    is_write_blocked: bool,
+    is_flush_blocked: bool,
+    /// The last read had to wait, so hyper has no request buffered.
+    is_drained: bool,
+    /// How many reads have had to wait.
+    waits: u64,
+    is_shut_down: bool,
+    has_read_end: bool,
+    /// The tasks that last had to wait. Closing a socket wakes nobody.
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+    /// The connection's task, after an upgrade. A failure or the handle's drop wakes it.
+    watcher: Option<Waker>,
+    /// Whether the next write wakes the watcher too.
+    is_write_watched: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Closed {
+    kind: io::ErrorKind,
+    reason: &'static str,
+}
+
+impl Wire {
+    /// A wire with no stream yet.
+    pub(super) fn new(versions: Versions) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Shared {
+            stream: Err(Closed {
+                kind: io::ErrorKind::NotConnected,
+                reason: "unopened",
+            }),
+            versions,
+            protocol: Protocol::Unknown(0),
+            traffic: Traffic::default(),
+            is_write_blocked: false,
+            is_flush_blocked: false,
+            is_drained: false,
+            waits: 0,
+            is_shut_down: false,
+            has_read_end: false,
+            reader: None,
+            writer: None,
+            watcher: None,
+            is_write_watched: false,
+        })))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn open(self: &Arc<Self>, stream: Box<dyn Stream>) -> WireHandle {
+        let is_write_vectored = stream.is_write_vectored();
+        self.lock().stream = Ok(stream);
+        WireHandle {
+            wire: Arc::clone(self),
+            is_write_vectored,
+        }
+    }
+
+    pub(super) fn look(&self) -> Traffic {
+        let shared = self.lock();
+        let mut traffic = shared.traffic;
+        traffic.is_blocked = shared.is_write_blocked || shared.is_flush_blocked;
+        if let Protocol::Http2(http2) = &shared.protocol {
+            traffic.received = http2.streams.received;
+            traffic.sent = http2.streams.sent;
+            traffic.streams = Some(http2.streams.counts());
+        } else {
+            traffic.received = traffic.bytes_read;
+            traffic.sent = traffic.bytes_written;
+        }
+        traffic
+    }
+
+    pub(super) fn uploads(&self) -> Uploads {
+        match &self.lock().protocol {
+            Protocol::Http2(http2) => http2.streams.uploads(),
+            Protocol::Unknown(_) | Protocol::Http1 => Uploads {
+                progress: 0,
+                has_window: true,
+            },
+        }
+    }
+
+    /// Says, at each HTTP/1 response, whether that one may end the connection.
+    ///
+    /// hyper would drop the requests that are pipelined behind it. It reads during a request only if it
+    /// has none buffered, so a read that is waiting shows that there are none. hyper has other reasons
+    /// not to read, so a wait since a response that was passed over is enough too.
+    pub(super) fn end_of_pipeline(self: &Arc<Self>) -> impl FnMut() -> bool + use<> {
+        let wire = Arc::clone(self);
+        let mut responses = 0;
+        let mut waits_at_first = None;
+        move || {
+            let shared = wire.lock();
+            responses += 1;
+            let has_waited = *waits_at_first.get_or_insert(shared.waits) != shared.waits;
+            shared.is_drained || has_waited || responses > MAX_PIPELINE
+        }
+    }
+
+    /// Has `task` woken when the handle fails or is dropped, and if `writes`, at its next write too.
+    pub(super) fn watch(&self, task: &Waker, writes: bool) {
+        let mut shared = self.lock();
+        remember(&mut shared.watcher, task);
+        shared.is_write_watched = writes;
+    }
+
+    /// Ends the server's direction, and discards what comes until the peer has ended its own.
+    pub(super) fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut shared = self.lock();
+        shared.is_write_blocked = false;
+        let shut_down = shared.poll_shutdown(cx);
+        if let Poll::Ready(Err(_)) = shut_down {
+            return Poll::Ready(());
+        }
+        let mut space = [MaybeUninit::uninit(); 16 << 10];
+        while !shared.has_read_end {
+            // Not every stream spends tokio's budget, and a peer could keep this one ready.
+            let budget = ready!(coop::poll_proceed(cx));
+            if ready!(shared.poll_read(cx, &mut ReadBuf::uninit(&mut space))).is_err() {
+                return Poll::Ready(());
+            }
+            budget.made_progress();
+        }
+        shut_down.map(drop)
+    }
+
+    /// Closes the stream. If the app still has the handle, it fails from now on, and names `reason`.
+    pub(super) fn close(&self, reason: &CloseReason) {
+        let kind = match reason {
+            CloseReason::WriteTimeout | CloseReason::PeerLost => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::ConnectionAborted,
+        };
+        let reason = reason.as_str();
+        let mut shared = self.lock();
+        let stream = std::mem::replace(&mut shared.stream, Err(Closed { kind, reason }));
+        let waiting = [shared.reader.take(), shared.writer.take()];
+        let is_in_use = shared.traffic.release.is_none();
+        drop(shared);
+        drop(stream);
+        if is_in_use {
+            waiting.into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+}
+
+fn remember(slot: &mut Option<Waker>, task: &Waker) {
+    match slot {
+        Some(known) => known.clone_from(task),
+        None => *slot = Some(task.clone()),
+    }
+}
+
+impl Shared {
+    fn stream(&mut self) -> io::Result<Pin<&mut dyn Stream>> {
+        match &mut self.stream {
+            Ok(stream) => Ok(Pin::new(&mut **stream)),
+            Err(Closed { kind, reason }) => {
+                let reason = reason.replace('_', " ");
+                let message = format!("the server closed the connection: {reason}");
+                Err(io::Error::new(*kind, message))
+            }
+        }
+    }
+
+    fn wake_watcher(&mut self) {
+        if let Some(watcher) = self.watcher.take() {
+            watcher.wake();
+        }
+    }
+
+    fn note_failure(&mut self, error: &io::Error) {
+        self.traffic.failure.get_or_insert(Failure::of(error));
+        self.wake_watcher();
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let filled = buf.filled().len();
+        let read = self.stream()?.poll_read(cx, buf);
+        self.is_drained = read.is_pending();
+        self.waits += u64::from(self.is_drained);
+        match &read {
+            Poll::Pending => remember(&mut self.reader, cx.waker()),
+            Poll::Ready(Err(error)) => self.note_failure(error),
+            Poll::Ready(Ok(())) => {
+                let count = buf.filled().len() - filled;
+                self.traffic.bytes_read += count as u64;
+                self.has_read_end |= count == 0 && buf.remaining() > 0;
+            }
+        }
+        read
+    }
+
+    /// Learns the protocol from the first bytes, and follows HTTP/2's frames after them.
+    fn follow_read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if let Protocol::Unknown(matched) = &mut self.protocol {
+            let count = bytes.len().min(PREFACE.len() - *matched);
+            if !PREFACE[*matched..].starts_with(&bytes[..count]) {
+                self.protocol = Protocol::Http1;
+                return self.require(
+                    self.versions.http1,
+                    "the client speaks HTTP/1, which is turned off",
+                );
+            }
+            *matched += count;
+            if *matched == PREFACE.len() {
+                self.require(
+                    self.versions.http2,
+                    "the client speaks HTTP/2, which is turned off",
+                )?;
+                self.protocol = Protocol::Http2(Box::new(Http2::new()));
+                bytes = &bytes[count..];
+            }
+        }
+        if let Protocol::Http2(http2) = &mut self.protocol {
+            http2.note_read(bytes);
+        }
+        Ok(())
+    }
+
+    /// hyper-util ignores `http1_only` and `http2_only` on a connection that allows upgrades.
+    fn require(&mut self, is_spoken: bool, refusal: &'static str) -> io::Result<()> {
+        if is_spoken {
+            return Ok(());
+        }
+        self.traffic.refusal = Some(refusal);
+        Err(io::Error::new(io::ErrorKind::Unsupported, refusal))
+    }
+
+    /// Notes the outcome of a write from `slices`.
+    fn note_write(
+        &mut self,
+        cx: &Context<'_>,
+        write: &Poll<io::Result<usize>>,
+        slices: &[IoSlice],
+    ) {
+        self.is_write_blocked = write.is_pending();
+        match write {
+            Poll::Pending => remember(&mut self.writer, cx.waker()),
+            Poll::Ready(Err(error)) => self.note_failure(error),
+            Poll::Ready(Ok(count)) => {
+                self.traffic.bytes_written += *count as u64;
+                if let Protocol::Http2(http2) = &mut self.protocol {
+                    let mut left = *count;
+                    for slice in slices {
+                        let written = &slice[..left.min(slice.len())];
+                        http2.note_written(written);
+                        left -= written.len();
+                    }
+                }
+            }
+        }
+        if self.is_write_watched {
+            self.wake_watcher();
+        }
+    }
+
+    /// Notes the outcome of a flush or a shutdown. hyper flushes even while a write is stuck, so one
+    /// that is ready says nothing of that write.
+    fn note_flush(&mut self, cx: &Context<'_>, flush: &Poll<io::Result<()>>) {
+        self.is_flush_blocked = flush.is_pending();
+        if flush.is_pending() {
+            remember(&mut self.writer, cx.waker());
+            if self.is_write_watched {
+                self.wake_watcher();
+            }
+        }
+    }
+
+    fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.is_shut_down {
+            return Poll::Ready(Ok(()));
+        }
+        let shutdown = self.stream()?.poll_shutdown(cx);
+        self.note_flush(cx, &shutdown);
+        self.is_shut_down = matches!(shutdown, Poll::Ready(Ok(())));
+        shutdown
+    }
+}
+
+/// The stream as hyper and the app see it.
+pub(super) struct WireHandle {
+    wire: Arc<Wire>,
+    is_write_vectored: bool,
+}
+
+impl Drop for WireHandle {
+    fn drop(&mut self) {
+        let mut shared = self.wire.lock();
+        shared.traffic.release = Some(if std::thread::panicking() {
+            Release::Panicked
+        } else {
+            Release::Dropped
+        });
+        shared.wake_watcher();
+    }
+}
+
+impl AsyncRead for WireHandle {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut shared = self.wire.lock();
+        let filled = buf.filled().len();
+        ready!(shared.poll_read(cx, buf))?;
+        Poll::Ready(shared.follow_read(&buf.filled()[filled..]))
+    }
+}
+
+impl AsyncWrite for WireHandle {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut shared = self.wire.lock();
+        let write = shared.stream()?.poll_write(cx, buf);
+        shared.note_write(cx, &write, &[IoSlice::new(buf)]);
+        write
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut shared = self.wire.lock();
+        let write = shared.stream()?.poll_write_vectored(cx, bufs);
+        shared.note_write(cx, &write, bufs);
+        write
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.is_write_vectored
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut shared = self.wire.lock();
+        let flush = shared.stream()?.poll_flush(cx);
+        shared.note_flush(cx, &flush);
+        if let Poll::Ready(Err(error)) = &flush {
+            shared.note_failure(error);
+        }
+        flush
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.wire.lock().poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,192 @@
+//! What a connection's requests and its task tell each other.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Wake, Waker};
+
+use hyper::Version;
+
+/// One connection's requests. With HTTP/2 they run in tasks of their own, hence the mutex. No other
+/// connection takes it.
+#[derive(Default)]
+pub(crate) struct Activity(Mutex<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    requests: Requests,
+    /// Once the connection is to close, this is asked whether an HTTP/1 response may be the last.
+    may_be_last: Option<Box<dyn FnMut() -> bool + Send>>,
+    /// The connection's task.
+    task: Option<Waker>,
+    /// The task is polling the connection, and will look at `requests` next, so it needs no wake.
+    is_polling: bool,
+}
+
+/// What the connection's task sees of its requests.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Requests {
+    /// How many [`Guard`]s there are.
+    pub(crate) in_flight: usize,
+    /// How many requests have no response yet.
+    pub(crate) handlers: usize,
+    /// Grows whenever a guard is dropped, so that a request between two looks is noticed.
+    pub(crate) ended: u64,
+    /// How often this has been woken as a [`Waker`].
+    pub(crate) wakes: u64,
+    /// That of the latest request.
+    pub(crate) version: Option<Version>,
+    /// A response has said `Connection: close` on the task's behalf.
+    pub(crate) has_announced: bool,
+    /// An HTTP/2 request has had a body, which may outlast its response.
+    pub(crate) has_had_upload: bool,
+    /// A `CONNECT` has been accepted. hyper does not say when its tunnel ends.
+    pub(crate) has_had_tunnel: bool,
+    /// A body was dropped before its end, and no request has begun since.
+    pub(crate) has_unread_body: bool,
+    /// A body timed out, and no request has begun since.
+    pub(crate) has_stalled_body: bool,
+    /// How the service first failed. On HTTP/2, hyper only resets the stream.
+    pub(crate) failure: Option<&'static str>,
+}
+
+impl Requests {
+    pub(crate) fn is_http1(&self) -> bool {
+        self.version
+            .is_some_and(|version| version < Version::HTTP_2)
+    }
+}
+
+impl Activity {
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The connection's task calls this before it polls the connection.
+    pub(crate) fn begin_poll(&self, task: &Waker) {
+        let mut shared = self.lock();
+        shared.is_polling = true;
+        match &mut shared.task {
+            Some(known) => known.clone_from(task),
+            None => shared.task = Some(task.clone()),
+        }
+    }
+
+    /// The requests as they are now. From now on, the task is woken when the last of them ends.
+    pub(crate) fn look(&self) -> Requests {
+        let mut shared = self.lock();
+        shared.is_polling = false;
+        shared.requests
+    }
+
+    /// Makes the next HTTP/1 response that `may_be_last` allows say `Connection: close`, after which
+    /// hyper ends the connection.
+    pub(crate) fn announce_close(&self, may_be_last: impl FnMut() -> bool + Send + 'static) {
+        let mut shared = self.lock();
+        if shared.may_be_last.is_none() {
+            shared.may_be_last = Some(Box::new(may_be_last));
+        }
+    }
+
+    pub(crate) fn begin_request(self: &Arc<Self>, version: Version, has_body: bool) -> Guard {
+        let requests = &mut self.lock().requests;
+        requests.in_flight += 1;
+        requests.handlers += 1;
+        requests.version = Some(version);
+        requests.has_had_upload |= has_body && version >= Version::HTTP_2;
+        requests.has_unread_body = false;
+        requests.has_stalled_body = false;
+        Guard {
+            activity: Arc::clone(self),
+            is_handler: true,
+        }
+    }
+
+    /// A guard for a part of a request that has begun.
+    pub(crate) fn guard(self: &Arc<Self>) -> Guard {
+        self.lock().requests.in_flight += 1;
+        Guard {
+            activity: Arc::clone(self),
+            is_handler: false,
+        }
+    }
+}
+
+impl fmt::Debug for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requests = self.lock().requests;
+        requests.fmt(f)
+    }
+}
+
+/// Wakes the connection's task, once the lock is free.
+fn wake_task(shared: MutexGuard<'_, Shared>) {
+    let task = shared.task.clone();
+    drop(shared);
+    if let Some(task) = task {
+        task.wake();
+    }
+}
+
+/// For `IdleShutdown`, which cannot see the socket, a wake is the only sign that bytes have come.
+impl Wake for Activity {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let mut shared = self.lock();
+        shared.requests.wakes += 1;
+        wake_task(shared);
+    }
+}
+
+/// Keeps a request in flight. Its body, its handler, its response's body and each chunk of that
+/// have one.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    activity: Arc<Activity>,
+    /// Whether it is counted in [`Requests::handlers`].
+    is_handler: bool,
+}
+
+impl Guard {
+    pub(crate) fn for_chunk(&self) -> Self {
+        self.activity.guard()
+    }
+
+    /// Notes that the handler has answered, and says whether its response must announce the close.
+    #[must_use]
+    pub(crate) fn respond(&mut self, is_upgrade: bool) -> bool {
+        let mut shared = self.activity.lock();
+        self.is_handler = false;
+        shared.requests.handlers -= 1;
+        shared.requests.has_had_tunnel |= is_upgrade;
+        if is_upgrade || !shared.requests.is_http1() {
+            return false;
+        }
+        let is_last = shared
+            .may_be_last
+            .as_mut()
+            .is_some_and(|may_be_last| may_be_last());
+        shared.requests.has_announced |= is_last;
+        is_last
+    }
+
+    pub(crate) fn note(&self, change: impl FnOnce(&mut Requests)) {
+        change(&mut self.activity.lock().requests);
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let mut shared = self.activity.lock();
+        let requests = &mut shared.requests;
+        requests.ended += 1;
+        requests.in_flight -= 1;
+        requests.handlers -= usize::from(self.is_handler);
+        let was_last = requests.in_flight == 0 || (self.is_handler && requests.handlers == 0);
+        if was_last && !shared.is_polling {
+            wake_task(shared);
+        }
+    }
+}
