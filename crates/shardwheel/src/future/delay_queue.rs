@@ -118,6 +118,7 @@ impl<T> DelayQueue<T> {
 
     /// Moves a value's deadline to `delay` from now. False if the key is stale.
     pub fn reset(&mut self, key: Key, delay: Duration) -> bool {
+        self.wheel.prefetch(key);
         let deadline = self.deadline_after(delay);
         self.wake_by(deadline);
         self.wheel.reset_deadline(key, deadline)
@@ -125,6 +126,7 @@ impl<T> DelayQueue<T> {
 
     /// Moves a value's deadline to `deadline`. False if the key is stale.
     pub fn reset_at(&mut self, key: Key, deadline: Instant) -> bool {
+        self.wheel.prefetch(key);
         let deadline = self.deadline_at(deadline);
         self.wake_by(deadline);
         self.wheel.reset_deadline(key, deadline)

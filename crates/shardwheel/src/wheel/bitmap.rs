@@ -37,13 +37,21 @@ impl Bitmap {
     }
 
     /// The first member at or after `from`, wrapping round at the end.
+    #[inline]
     pub(super) fn next_from(&self, from: usize) -> Option<usize> {
         let rest = self.words[from / 64] >> (from % 64);
         if rest != 0 {
             return Some(from + rest.trailing_zeros() as usize);
         }
-        let word =
-            first_set(&self.summary, from / 64 + 1).or_else(|| first_set(&self.summary, 0))?;
+        let word = match *self.summary {
+            // A ring of up to 4,096 slots needs no loop.
+            [0] => return None,
+            [only] => {
+                let after = (from / 64 + 1) as u32;
+                (after + only.rotate_right(after).trailing_zeros()) as usize % 64
+            }
+            _ => first_set(&self.summary, from / 64 + 1).or_else(|| first_set(&self.summary, 0))?,
+        };
         Some(word * 64 + self.words[word].trailing_zeros() as usize)
     }
 }

@@ -1,7 +1,7 @@
-//! Prefetching along a slot's list.
+//! Prefetching along a slot's list, and along the list of vacant nodes.
 //!
 //! In a large wheel, following links is one cache miss after another. So each node also names the
-//! node that should leave its slot [`DISTANCE`] places later, and that one is prefetched, which
+//! node that should leave its list [`DISTANCE`] places later, and that one is prefetched, which
 //! makes the misses overlap. Removals do not repair hints: a wrong hint only wastes a prefetch.
 
 use std::mem;
@@ -29,28 +29,34 @@ impl Hint {
     }
 }
 
-/// The last few nodes that were added to each slot. A small wheel records none, and so has no table.
-#[derive(Default)]
-pub(super) struct Arrivals(Vec<Recent>);
-
+/// The last few nodes that joined a list.
 #[derive(Clone, Copy, Default)]
-struct Recent {
+pub(super) struct Recent {
     indices: [u32; DISTANCE],
     count: u8,
 }
 
+impl Recent {
+    /// Records that the node at `index` has joined. Returns the node that joined [`DISTANCE`]
+    /// arrivals before it, which may have left since.
+    #[inline(always)]
+    pub(super) fn record(&mut self, index: u32) -> u32 {
+        self.count = self.count.wrapping_add(1);
+        mem::replace(&mut self.indices[usize::from(self.count) % DISTANCE], index)
+    }
+}
+
+/// A [`Recent`] for each slot. A small wheel records nothing, and so has no table.
+#[derive(Default)]
+pub(super) struct Arrivals(Vec<Recent>);
+
 impl Arrivals {
-    /// Records that the node at `index` has joined `slot`. Returns the node that joined
-    /// [`DISTANCE`] arrivals before it, which may have left since.
     #[inline(always)]
     pub(super) fn record(&mut self, slot: SlotId, index: u32) -> u32 {
         if slot.index() >= self.0.len() {
             self.grow_to(slot);
         }
-        let recent = &mut self.0[slot.index()];
-        recent.count = recent.count.wrapping_add(1);
-        let oldest = &mut recent.indices[usize::from(recent.count) % DISTANCE];
-        mem::replace(oldest, index)
+        self.0[slot.index()].record(index)
     }
 
     #[cold]

@@ -56,6 +56,9 @@ pub struct Wheel<T> {
     due: Option<SlotId>,
     /// The last tick whose share of cascading has been done.
     cascaded: u64,
+    /// The `now` of the last search for an expired value, and its tick. A loop passes the same `now`
+    /// for every value, and converting it would cost more than taking the value out.
+    last_now: (Instant, Tick),
 }
 
 /// An end of a slot's list.
@@ -95,6 +98,7 @@ impl<T> Wheel<T> {
             peeked: Gauge::new(0),
             due: None,
             cascaded: Tick::NEVER.0,
+            last_now: (origin, Tick(0)),
         }
     }
 
@@ -118,6 +122,7 @@ impl<T> Wheel<T> {
     /// Moves a value's deadline to `at`. False if the key is stale.
     #[inline]
     pub fn reset_at(&mut self, key: Key, at: Instant) -> bool {
+        self.prefetch(key);
         self.reset_deadline(key, Deadline::at(self.ticks.time_of(at)))
     }
 
@@ -126,7 +131,8 @@ impl<T> Wheel<T> {
     /// Call it until it returns `None`. After that, [`Self::next_wakeup`] is later than `now`.
     #[inline]
     pub fn pop_expired(&mut self, now: Instant) -> Option<T> {
-        self.pop_tick(self.tick_in_progress(now)?)
+        let now = self.tick_in_progress(now)?;
+        self.pop_tick(now)
     }
 
     /// The key of the value that [`Self::pop_expired`] would take, after a bounded amount of work.
@@ -136,7 +142,8 @@ impl<T> Wheel<T> {
     /// thousand and returns `None`, so call it again while `next_wakeup` is not after `now`.
     #[inline]
     pub fn peek_expired(&mut self, now: Instant) -> Option<Key> {
-        self.peek_tick(self.tick_in_progress(now)?)
+        let now = self.tick_in_progress(now)?;
+        self.peek_tick(now)
     }
 
     /// When to call [`Self::pop_expired`] next, or `None` if nothing will ever expire.
@@ -230,15 +237,29 @@ impl<T> Wheel<T> {
         self.nodes.shrink_to_fit();
     }
 
+    /// Starts loading the node of `key`, so that the miss overlaps with working out a deadline.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, key: Key) {
+        if self.nodes.is_large() {
+            self.nodes.prefetch_node(key.index());
+        }
+    }
+
     #[inline]
     pub(crate) fn ticks(&self) -> &Ticks {
         &self.ticks
     }
 
     #[inline]
-    fn tick_in_progress(&self, now: Instant) -> Option<Tick> {
-        let now = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
-        Some(self.ticks.floor(now.min(Nanos::HORIZON)))
+    fn tick_in_progress(&mut self, now: Instant) -> Option<Tick> {
+        let (last_now, last_tick) = self.last_now;
+        if now == last_now {
+            return Some(last_tick);
+        }
+        let time = Nanos::of(now.checked_duration_since(self.ticks.origin())?);
+        let tick = self.ticks.floor(time.min(Nanos::HORIZON));
+        self.last_now = (now, tick);
+        Some(tick)
     }
 
     #[inline(always)]
@@ -328,18 +349,22 @@ impl<T> Wheel<T> {
     /// stops short once it has moved `moves` values down.
     #[inline(never)]
     fn advance(&mut self, now: u64, mut moves: u32) -> Option<Due> {
-        self.due = None;
-        while let Some(slot) = self.rings.advance(now) {
-            if slot.level() == 0 {
-                self.due = Some(slot);
-                return self.first_due();
+        // If the slot of the cursor's tick has just been emptied, nothing else is due on that tick.
+        if self.due.is_none() || now > self.rings.cursor() {
+            self.due = None;
+            while let Some(slot) = self.rings.advance(now) {
+                if slot.level() == 0 {
+                    self.due = Some(slot);
+                    return self.first_due();
+                }
+                if moves == 0 {
+                    return None;
+                }
+                moves -= self.move_down(slot, moves);
             }
-            if moves == 0 {
-                return None;
-            }
-            moves -= self.move_down(slot, moves);
         }
-        if self.cascaded != self.rings.cursor() {
+        let may_have_long_slot = self.len() > CASCADE_STEP as usize;
+        if may_have_long_slot && self.cascaded != self.rings.cursor() {
             let (slot, share) = self.rings.cascade()?;
             self.cascaded = self.rings.cursor();
             self.move_down(slot, share.min(moves));

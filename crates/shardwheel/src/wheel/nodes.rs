@@ -15,7 +15,7 @@ use std::ops::{Index, IndexMut};
 use std::panic::UnwindSafe;
 
 use super::deadline::Deadline;
-use super::hints::Hint;
+use super::hints::{Hint, Recent};
 use super::rings::SlotId;
 use crate::os;
 
@@ -99,6 +99,7 @@ pub(super) struct Held<T> {
 pub(super) struct Node<T> {
     /// `None` in a vacant node.
     pub(super) held: Option<Held<T>>,
+    /// Of a vacant node's, only the hint means anything.
     pub(super) place: Place,
     pub(super) links: Links,
 }
@@ -130,6 +131,7 @@ pub(super) struct Nodes<T> {
     strays: BTreeMap<u32, Node<T>>,
     /// The first vacant node of the array. Its `prev` means nothing.
     vacant: u32,
+    recently_vacated: Recent,
     len: usize,
     next_serial: NonZeroU64,
     /// The array shrinks by itself only as far as this length.
@@ -146,6 +148,7 @@ impl<T> Nodes<T> {
             end: 0,
             strays: BTreeMap::new(),
             vacant: NONE,
+            recently_vacated: Recent::default(),
             len: 0,
             next_serial: NonZeroU64::MIN,
             keep,
@@ -202,7 +205,13 @@ impl<T> Nodes<T> {
     #[inline(always)]
     pub(super) fn prefetch(&self, place: Place) {
         let Place::Slot(_, hint) = place else { return };
-        let index = hint.index() as usize;
+        self.prefetch_node(hint.index());
+    }
+
+    /// Starts loading the node at `index`, which need not exist.
+    #[inline(always)]
+    pub(super) fn prefetch_node(&self, index: u32) {
+        let index = index as usize;
         if let Some(chunk) = self.chunks.get(index / CHUNK) {
             // A node may straddle cache lines, so ask for its first byte and its last.
             let node = chunk.as_ptr().wrapping_add(index % CHUNK);
@@ -212,7 +221,7 @@ impl<T> Nodes<T> {
     }
 
     /// Changes the hint of the node at `index`, if there is such a node and it has a hint.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_hint(&mut self, index: u32, hint: Hint) {
         let Some(node) = self.at_mut(index) else {
             return;
@@ -257,9 +266,12 @@ impl<T> Nodes<T> {
             deadline,
             value,
         });
-        node.place = place;
+        let vacant_place = mem::replace(&mut node.place, place);
         node.links = links;
         self.vacant = next_vacant;
+        if self.is_large() {
+            self.prefetch(vacant_place);
+        }
         Key { index, serial }
     }
 
@@ -267,10 +279,15 @@ impl<T> Nodes<T> {
     #[inline(always)]
     pub(super) fn remove(&mut self, index: u32) -> Option<Removed<T>> {
         let first_vacant = self.vacant;
+        let hint = if self.is_large() {
+            Hint::new(self.recently_vacated.record(index))
+        } else {
+            Hint::default()
+        };
         let node = self.at_mut(index)?;
         let removed = Removed {
             value: node.held.take()?.value,
-            place: node.place,
+            place: mem::replace(&mut node.place, Place::Slot(SlotId::default(), hint)),
             links: node.links,
         };
         node.links.next = first_vacant;
