@@ -23,7 +23,7 @@ final class CheckLatency {
     private static final double NANOS_PER_MILLI = 1e6;
     private static final double[] PERCENTILES = {50, 90, 99, 99.9, 99.99, 100};
     private static final Set<String> WORKLOADS =
-            Set.of("sparse", "sparse-fine", "heartbeats", "expiry", "slow-task");
+            Set.of("sparse", "sparse-fine", "heartbeats", "expiry", "slow-task", "leases");
 
     public static void main(String[] arguments) throws IOException {
         Locale.setDefault(Locale.ROOT);

@@ -36,7 +36,8 @@ pub struct Job {
     pub warm_up: Duration,
     #[arg(long, value_parser = nanoseconds)]
     pub span: Duration,
-    /// The time allowed for arming a plan's timers, before its clock reads zero.
+    /// The time allowed for arming a plan's timers, before its clock reads zero. In sessions, the time
+    /// to live.
     #[arg(long, value_parser = nanoseconds)]
     pub lead: Duration,
     /// The folder of the plan and its outcome.

@@ -22,6 +22,8 @@ pub enum Subject {
     Wheel,
     /// shardwheel's DelayQueue, on the global engine
     CoreQueue,
+    /// shardwheel-map's ExpiryMap, on the global engine
+    ExpiryMap,
     /// tokio's Sleep and Timeout
     Tokio,
     /// The same on tokio's per-worker timer, in a second build with --cfg tokio_unstable
@@ -35,6 +37,10 @@ pub enum Subject {
     TokioUtil,
     /// nexus-timer's Wheel
     NexusTimer,
+    /// A HashMap and tokio-util's DelayQueue under one Mutex
+    LockedQueue,
+    /// moka's sync::Cache, pumped every 10 ms
+    Moka,
     /// pingora-timeout's sleep
     Pingora,
     /// async-io's Timer
@@ -50,7 +56,7 @@ impl Subject {
         use Subject::*;
         matches!(
             self,
-            Closures | Sleep | ShardwheelTokio | Port | Wheel | CoreQueue
+            Closures | Sleep | ShardwheelTokio | Port | Wheel | CoreQueue | ExpiryMap
         )
     }
 
@@ -98,6 +104,9 @@ impl fmt::Display for Subject {
             Self::Compio => "compio",
             Self::TokioUtil => "tokio-util",
             Self::NexusTimer => "nexus-timer",
+            Self::ExpiryMap => "ExpiryMap",
+            Self::LockedQueue => "locked queue",
+            Self::Moka => "moka",
             Self::Pingora => "pingora",
             Self::AsyncIo => "async-io",
             Self::Netty => "Netty",

@@ -70,6 +70,17 @@ pub enum Workload {
     /// The same with 1,000,000 values
     #[value(name = "queue-1m")]
     Queue1m,
+    /// Insert 1,000,000 keys into a map, read and renew 2,000,000 times, and let all expire
+    Sessions,
+    /// Sessions, with String keys
+    SessionsString,
+    /// Sessions, with 10,000,000 keys
+    #[value(name = "sessions-10m")]
+    Sessions10m,
+    /// 10,000 keys in a map: insert a new one, and remove the oldest
+    Calls,
+    /// 100,000 keys of a map expire in a second, at random instants
+    Leases,
     /// Fire 2,000 timers a second, at random instants
     Sparse,
     /// Sparse, with a 10 µs tick
@@ -91,6 +102,8 @@ pub enum Kind {
     Loop,
     /// The figures that the measured process takes itself, one for each phase of its work.
     Collection,
+    /// The CPU time of a map's calls and of its expiries.
+    Map,
     /// The CPU time and the lateness of timers that all fire.
     Firing,
     /// Lateness alone, since too few timers fire to show their cost.
@@ -108,7 +121,8 @@ impl Workload {
             | Fill | FillWarm | Shutdown => Kind::Loop,
             Wheel100 | Wheel1m | Queue100 | Queue1m => Kind::Collection,
             Heartbeats10k | Heartbeats100k | CompioHeartbeats | Outage | Expiry => Kind::Firing,
-            Sparse | SparseFine | SlowTask => Kind::Lateness,
+            Sessions | SessionsString | Sessions10m | Calls => Kind::Map,
+            Sparse | SparseFine | SlowTask | Leases => Kind::Lateness,
             Idle => Kind::Idle,
         }
     }
@@ -124,6 +138,10 @@ impl Workload {
         self.is_heartbeats() || self == Self::Outage
     }
 
+    pub fn is_on_a_map(self) -> bool {
+        self.kind() == Kind::Map || self == Self::Leases
+    }
+
     pub fn is_on_compio(self) -> bool {
         matches!(self, Self::CompioRpc | Self::CompioHeartbeats)
     }
@@ -132,7 +150,8 @@ impl Workload {
     pub fn threads(self) -> &'static [usize] {
         use Workload::*;
         match self {
-            Pipelined | Rpc | Requests | Churn | Window => &[1, 2],
+            Pipelined | Rpc | Requests | Churn | Window | Calls => &[1, 2],
+            Sessions | SessionsString | Sessions10m => &[2],
             Heartbeats10k | Heartbeats100k | Handoff => &[2],
             _ => &[1],
         }
@@ -145,7 +164,15 @@ impl Workload {
             && self.kind() != Kind::Collection
             && !matches!(
                 self,
-                Paced | Handoff | Shutdown | Expiry | Sparse | SparseFine | SlowTask | Idle
+                Paced
+                    | Handoff
+                    | Shutdown
+                    | Expiry
+                    | Sparse
+                    | SparseFine
+                    | SlowTask
+                    | Leases
+                    | Idle
             )
     }
 
@@ -160,6 +187,9 @@ impl Workload {
             CompioHeartbeats => matches!(subject, Port | Compio),
             Wheel100 | Wheel1m => matches!(subject, Wheel | NexusTimer),
             Queue100 | Queue1m => matches!(subject, CoreQueue | ShardwheelTokio | TokioUtil),
+            Sessions | SessionsString | Sessions10m | Calls | Leases => {
+                matches!(subject, ExpiryMap | LockedQueue | Moka)
+            }
             Server | Pipelined | Rpc | Requests => has_timeouts || subject.is_baseline(),
             Paced => is_future || subject.is_baseline() || matches!(subject, Closures | TokioUtil),
             Outage | Touch => has_timeouts,
@@ -189,6 +219,9 @@ impl Case {
         let is_program = matches!(workload.kind(), Kind::Server | Kind::Program);
         match subject {
             _ if workload.kind() == Kind::Collection => true,
+            ExpiryMap => true,
+            LockedQueue => workload != Sessions10m,
+            Moka => matches!(workload, Sessions | Calls),
             _ if workload == SparseFine => matches!(subject, Sleep | ShardwheelTokio | AsyncIo),
             NoTimer | ShardwheelTokio | Tokio | Port | Compio => true,
             TokioAlt | NoTimerAlt => threads > 1,

@@ -1,11 +1,12 @@
 //! The measured process of a Rust subject.
 //!
-//! Outside compio's workloads every subject is called from tasks of a tokio runtime, so all pay the
+//! Outside compio's workloads and the maps', every subject is called from tasks of a tokio runtime, so all pay the
 //! same for yielding and for cloning a waker.
 
 mod collections;
 mod cost;
 mod crew;
+mod maps;
 mod programs;
 mod replay;
 mod ring;
@@ -35,6 +36,8 @@ pub fn run(job: &Job) -> Result<()> {
         on_compio::run(job)?
     } else if job.workload.kind() == Kind::Collection {
         collections::run(job)?
+    } else if job.workload.is_on_a_map() {
+        maps::run(job, tokio_runtime(job)?)?
     } else if job.workload == Workload::Shutdown {
         cost::shutdown(job)?
     } else {

@@ -26,6 +26,8 @@ pub enum Scenario {
     Expiry,
     /// Sparse, while one task blocks for 500 ms
     SlowTask,
+    /// 100,000 keys of a map expire in a second
+    Leases,
 }
 
 impl Scenario {
@@ -36,6 +38,7 @@ impl Scenario {
             Self::Heartbeats => Workload::Heartbeats100k,
             Self::Expiry => Workload::Expiry,
             Self::SlowTask => Workload::SlowTask,
+            Self::Leases => Workload::Leases,
         };
         let threads = workload.threads()[0];
         Case { workload, threads }

@@ -103,13 +103,13 @@ fn anchored(side: HPos) -> TextStyle<'static> {
 /// A subject looks the same in every plot. Ours are thick and warm, and the peers thin and cool.
 fn pen(subject: Subject) -> ShapeStyle {
     let colour = match subject {
-        Subject::Closures => RGBColor(215, 50, 40),
+        Subject::Closures | Subject::ExpiryMap => RGBColor(215, 50, 40),
         Subject::Sleep => RGBColor(245, 195, 50),
         ours if ours.is_ours() => RGBColor(240, 135, 40),
         Subject::Tokio => RGBColor(20, 70, 190),
         Subject::TokioAlt => RGBColor(100, 175, 245),
-        Subject::TokioUtil => RGBColor(0, 150, 150),
-        Subject::Pingora => RGBColor(140, 70, 190),
+        Subject::TokioUtil | Subject::LockedQueue => RGBColor(0, 150, 150),
+        Subject::Pingora | Subject::Moka => RGBColor(140, 70, 190),
         Subject::AsyncIo => RGBColor(80, 180, 50),
         Subject::Netty => BLACK,
         _ => RGBColor(140, 140, 140),

@@ -68,6 +68,7 @@ pub fn pieces(results: &Results, latency: &latency::Report) -> Result<Vec<Piece>
         Piece::Text("programs", tables::programs(results)),
         Piece::Text("loops", tables::loops(results)),
         Piece::Text("collections", tables::collections(results)),
+        Piece::Text("maps", tables::maps(results)),
         Piece::Text("lateness", tables::lateness(results)),
         Piece::Text("percentiles", percentiles),
         Piece::Text("losses", losses(results)),

@@ -158,11 +158,23 @@ pub fn collections(results: &Results) -> String {
     table(&header, lines)
 }
 
+pub fn maps(results: &Results) -> String {
+    let rows = rows(results, |workload, _| workload.is_on_a_map());
+    let lines = rows.map(|row @ (case, metric)| {
+        let mut line = vec![format!("{case}, {}", metric.label())];
+        for subject in [ExpiryMap, LockedQueue, Moka] {
+            line.push(cell(results.figure(row, subject)));
+        }
+        line
+    });
+    table(&["workload", "ExpiryMap", "locked queue", "moka"], lines)
+}
+
 pub fn lateness(results: &Results) -> String {
     by_subject(
         results,
-        rows(results, |_, metric| {
-            matches!(metric, Metric::P99 | Metric::Switches)
+        rows(results, |workload, metric| {
+            matches!(metric, Metric::P99 | Metric::Switches) && !workload.is_on_a_map()
         }),
     )
 }

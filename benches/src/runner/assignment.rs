@@ -46,6 +46,9 @@ impl Assignment {
             Workload::Fill | Workload::FillWarm | Workload::Shutdown => 10 * scale.live / threads,
             Workload::Wheel100 | Workload::Queue100 => 100,
             Workload::Wheel1m | Workload::Queue1m => 10 * scale.live,
+            Workload::Sessions | Workload::SessionsString => 10 * scale.live / threads,
+            Workload::Sessions10m => 100 * scale.live / threads,
+            Workload::Calls => scale.live / 10 / threads,
             _ if workload.is_heartbeats() => 0,
             _ if self.plan.is_some() => scale.load.live.unwrap_or(0),
             _ => scale.live,
@@ -53,10 +56,16 @@ impl Assignment {
         // A guess at how long arming takes. A run for which it proves too short is done again.
         let arming = Duration::from_nanos(match subject {
             _ if workload.has_a_task_for_each_timer() => 2_000,
+            Subject::ExpiryMap => 800,
+            Subject::LockedQueue | Subject::Moka => 3_000,
             Subject::Pingora | Subject::AsyncIo | Subject::Netty | Subject::Jdk => 1_000,
             _ => 500,
         });
-        let armed = self.plan.as_ref().map_or(0, |plan| plan.armed.len() + live);
+        let armed = match &self.plan {
+            Some(plan) => plan.armed.len() + live,
+            None if workload.is_on_a_map() => live * threads,
+            None => 0,
+        };
         let tick = match workload {
             Workload::SparseFine => FINE_TICK,
             _ => USUAL_TICK,
@@ -92,6 +101,7 @@ fn plan(workload: Workload, scale: &Scale, rng: &mut Rng) -> Result<Option<Plan>
             }
         }
         Workload::Expiry => at_random(10 * scale.live, scale.firing_span, scale, rng)?,
+        Workload::Leases => at_random(scale.live, scale.firing_span, scale, rng)?,
         Workload::Heartbeats10k => heartbeats(scale.live / 10, scale, rng)?,
         Workload::Heartbeats100k | Workload::CompioHeartbeats => {
             heartbeats(scale.live, scale, rng)?

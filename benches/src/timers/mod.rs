@@ -3,6 +3,7 @@
 mod closures;
 mod collections;
 mod delay_queue;
+mod maps;
 mod no_timer;
 mod on_tokio;
 mod peers;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 pub use closures::{Closures, Ids, Repeats, schedule};
 pub use collections::{Collection, CoreQueue, NexusWheel, OurWheel};
 pub use delay_queue::Queue;
+pub use maps::{Lifetimes, LockedQueue, Map, MapKey, Moka, Session};
 pub use no_timer::NoTimer;
 pub use on_tokio::{ShardwheelTokio, Tokio};
 pub use peers::{AsyncIo, pingora};
