@@ -7,7 +7,6 @@
 use std::mem;
 
 use hashbrown::HashTable;
-use shardwheel::Key;
 
 /// A table is added when the tables have more than this many keys on average.
 const SPLIT_ABOVE: usize = if cfg!(test) { 16 } else { 1024 };
@@ -18,11 +17,15 @@ const MERGE_BELOW: usize = SPLIT_ABOVE / 8;
 /// The last table left keeps room for this many keys, so that small bursts allocate nothing.
 const KEEP: usize = 32;
 
+/// How many slots [`Index::remove_later`] gathers.
+const REMOVAL_BATCH: usize = 16;
+
 /// The hash is kept here so that resizing reads no entry, and runs no code of the user's.
 #[derive(Clone, Copy)]
 struct Slot {
     hash: u32,
-    key: Key,
+    /// The entry's index in the wheel.
+    place: u32,
 }
 
 impl Slot {
@@ -49,6 +52,8 @@ pub(crate) struct Index {
     /// There is always at least one.
     tables: Vec<HashTable<Slot>>,
     len: usize,
+    /// Slots that are still in the tables, though their entries have gone.
+    stale: Vec<Slot>,
 }
 
 impl Index {
@@ -56,6 +61,7 @@ impl Index {
         Self {
             tables: vec![HashTable::new()],
             len: 0,
+            stale: Vec::new(),
         }
     }
 
@@ -72,20 +78,23 @@ impl Index {
         }
     }
 
-    /// The wheel's key that is filed under `hash`, and that `matches`.
+    /// The place that is filed under `hash`, and that `matches`. It may be asked about a place that
+    /// has no entry.
     #[inline]
-    pub(crate) fn find(&self, hash: u32, matches: impl Fn(Key) -> bool) -> Option<Key> {
+    pub(crate) fn find(&self, hash: u32, matches: impl Fn(u32) -> bool) -> Option<u32> {
         let table = &self.tables[self.table_of(hash)];
-        let slot = table.find(table_hash(hash), |slot| {
-            slot.hash == hash && matches(slot.key)
-        })?;
-        Some(slot.key)
+        let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.place);
+        Some(table.find(table_hash(hash), is_wanted)?.place)
     }
 
     #[inline]
-    pub(crate) fn insert(&mut self, hash: u32, key: Key) {
+    pub(crate) fn insert(&mut self, hash: u32, place: u32) {
+        // The new entry may have the place of one that has gone.
+        if !self.stale.is_empty() {
+            self.remove_stale();
+        }
         let number = self.table_of(hash);
-        add(&mut self.tables[number], Slot { hash, key });
+        add(&mut self.tables[number], Slot { hash, place });
         self.len += 1;
         if self.len > self.tables.len() * SPLIT_ABOVE {
             self.split();
@@ -94,9 +103,9 @@ impl Index {
 
     /// Takes out what [`Self::find`] would give.
     #[inline]
-    pub(crate) fn remove(&mut self, hash: u32, matches: impl Fn(Key) -> bool) -> Option<Key> {
+    pub(crate) fn remove(&mut self, hash: u32, matches: impl Fn(u32) -> bool) -> Option<u32> {
         let number = self.table_of(hash);
-        let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.key);
+        let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.place);
         let found = self.tables[number].find_entry(table_hash(hash), is_wanted);
         let (slot, _) = found.ok()?.remove();
         self.len -= 1;
@@ -107,7 +116,24 @@ impl Index {
         } else if self.len < self.tables.len() * MERGE_BELOW {
             self.merge();
         }
-        Some(slot.key)
+        Some(slot.place)
+    }
+
+    /// Takes out the slot, if there is one, of an entry that has left the wheel.
+    ///
+    /// Finding a slot takes two cache misses. Those of a batch overlap, which they cannot do with an
+    /// unlock and a callback between them.
+    pub(crate) fn remove_later(&mut self, hash: u32, place: u32) {
+        self.stale.push(Slot { hash, place });
+        if self.stale.len() == REMOVAL_BATCH {
+            self.remove_stale();
+        }
+    }
+
+    fn remove_stale(&mut self) {
+        while let Some(Slot { hash, place }) = self.stale.pop() {
+            self.remove(hash, |found| found == place);
+        }
     }
 
     #[cold]
@@ -148,16 +174,10 @@ fn add(table: &mut HashTable<Slot>, slot: Slot) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, Instant};
-
-    use shardwheel::Wheel;
-
     use super::*;
 
     #[test]
     fn every_key_is_found_and_no_table_is_long_as_the_index_grows_and_shrinks() {
-        let start = Instant::now();
-        let mut wheel = Wheel::new(start, Duration::from_millis(1));
         let mut random = fastrand::Rng::with_seed(1);
         let mut index = Index::new();
         let mut filed = Vec::new();
@@ -165,9 +185,9 @@ mod tests {
             // Each hash is shared by two keys.
             let hash = random.u32(..);
             for _ in 0..2 {
-                let key = wheel.insert_at((), start);
-                index.insert(hash, key);
-                filed.push(Slot { hash, key });
+                let place = filed.len() as u32;
+                index.insert(hash, place);
+                filed.push(Slot { hash, place });
             }
             assert!(
                 index
@@ -175,13 +195,13 @@ mod tests {
                     .iter()
                     .all(|table| table.len() < 5 * SPLIT_ABOVE)
             );
-            let Slot { hash, key } = filed[random.usize(..filed.len())];
-            assert_eq!(index.find(hash, |found| found == key), Some(key));
+            let Slot { hash, place } = filed[random.usize(..filed.len())];
+            assert_eq!(index.find(hash, |found| found == place), Some(place));
         }
         random.shuffle(&mut filed);
-        for Slot { hash, key } in filed {
-            assert_eq!(index.remove(hash, |found| found == key), Some(key));
-            assert_eq!(index.find(hash, |found| found == key), None);
+        for Slot { hash, place } in filed {
+            assert_eq!(index.remove(hash, |found| found == place), Some(place));
+            assert_eq!(index.find(hash, |found| found == place), None);
         }
         assert_eq!((index.len, index.tables.len()), (0, 1));
     }

@@ -74,7 +74,8 @@ impl<K, V> Shard<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let place = self.index.find(hash, holds(&self.wheel, key))?;
+        let found = self.index.find(hash, holds(&self.wheel, key))?;
+        let place = self.wheel.key_at(found)?;
         let entry = self.wheel.get_mut(place)?;
         (now < entry.deadline).then_some(Live { place, entry })
     }
@@ -85,12 +86,13 @@ impl<K, V> Shard<K, V> {
     where
         K: Eq,
     {
-        let place = self.index.find(hash, holds(&self.wheel, key))?;
+        let found = self.index.find(hash, holds(&self.wheel, key))?;
+        let place = self.wheel.key_at(found)?;
         let entry = self.wheel.get_mut(place)?;
         if now < entry.deadline {
             return Some(Live { place, entry });
         }
-        self.index.remove(hash, |found| found == place);
+        self.index.remove(hash, |other| other == found);
         None
     }
 
@@ -104,7 +106,7 @@ impl<K, V> Shard<K, V> {
             hash,
         };
         let place = self.wheel.insert_at(entry, clock.instant(expiry.sweep_at));
-        self.index.insert(hash, place);
+        self.index.insert(hash, place.index());
         self.note_filing(expiry.sweep_at);
     }
 
@@ -126,8 +128,8 @@ impl<K, V> Shard<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let place = self.index.remove(hash, holds(&self.wheel, key))?;
-        self.wheel.remove(place)
+        let found = self.index.remove(hash, holds(&self.wheel, key))?;
+        self.wheel.remove(self.wheel.key_at(found)?)
     }
 
     #[inline]
@@ -166,7 +168,7 @@ impl<K, V> Shard<K, V> {
             let Some(place) = next else { break };
             let entry = self.wheel.get(place).expect("the wheel gave this key");
             if entry.deadline <= time {
-                self.index.remove(entry.hash, |found| found == place);
+                self.index.remove_later(entry.hash, place.index());
                 expired = self.wheel.remove(place);
             } else {
                 self.wheel.reset_at(place, clock.instant(entry.deadline));
@@ -200,14 +202,13 @@ pub(crate) struct Step<K, V> {
 
 /// Tells whether a place in `wheel` holds the entry of `key`.
 #[inline]
-fn holds<K, V, Q>(wheel: &Wheel<Entry<K, V>>, key: &Q) -> impl Fn(Key) -> bool
+fn holds<K, V, Q>(wheel: &Wheel<Entry<K, V>>, key: &Q) -> impl Fn(u32) -> bool
 where
     K: Borrow<Q>,
     Q: Eq + ?Sized,
 {
-    move |place| {
-        wheel
-            .get(place)
-            .is_some_and(|entry| entry.key.borrow() == key)
+    move |found| {
+        let entry = wheel.key_at(found).and_then(|place| wheel.get(place));
+        entry.is_some_and(|entry| entry.key.borrow() == key)
     }
 }

@@ -26,7 +26,7 @@ fn memory_comes_back_after_a_spike_however_it_ends() {
                 map.insert(key.into(), [key; 4], ttl);
             }
         });
-        assert!(filled.bytes_current < SPIKE as i64 * 160 + FIXED_BYTES);
+        assert!(filled.bytes_current < SPIKE as i64 * 125 + FIXED_BYTES);
         let emptied = measure(|| match ending {
             "expiry" => engine.advance(ms(2_000)),
             "remove" => {

@@ -197,6 +197,13 @@ impl<T> Wheel<T> {
         Some(&mut self.nodes.get_mut(key)?.held.as_mut()?.value)
     }
 
+    /// The key of whichever value now has this [`Key::index`].
+    #[must_use]
+    #[inline]
+    pub fn key_at(&self, index: u32) -> Option<Key> {
+        self.nodes.key(index)
+    }
+
     /// A value's deadline, not rounded to a tick. `None` if the key is stale.
     ///
     /// One before the origin reads as the origin, and one that means never as an instant just over

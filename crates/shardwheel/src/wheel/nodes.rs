@@ -54,9 +54,13 @@ pub struct Key {
 struct Serial(NonZeroU64);
 
 impl Key {
-    /// The part of the key that is enough for an owner who knows that the value is still there.
+    /// A third of the key, which is enough for an owner who knows that the value is still there.
+    ///
+    /// No two values in a wheel share an index, but a later value may reuse one.
+    /// [`Wheel::key_at`](crate::Wheel::key_at) gives the whole key back.
+    #[must_use]
     #[inline]
-    pub(crate) fn index(self) -> u32 {
+    pub fn index(self) -> u32 {
         self.index
     }
 }

@@ -72,6 +72,20 @@ fn a_wheel_for_a_timer_has_that_timers_ticks() {
 }
 
 #[test]
+fn an_index_names_whichever_value_has_it_now() {
+    let (mut wheel, start) = wheel();
+    let first = wheel.insert_at(1, start);
+    assert_eq!(wheel.key_at(first.index()), Some(first));
+    wheel.remove(first);
+    assert_eq!(
+        (wheel.key_at(first.index()), wheel.key_at(u32::MAX)),
+        (None, None)
+    );
+    let second = wheel.insert_at(2, start);
+    assert_eq!(wheel.key_at(first.index()), Some(second));
+}
+
+#[test]
 fn a_zero_tick_panics() {
     let message = panic_of(|| Wheel::<()>::new(Instant::now(), ZERO));
     assert_mentions(message, &["tick", "zero"]);
