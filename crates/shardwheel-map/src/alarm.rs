@@ -4,7 +4,7 @@
 //! lock held. So changes can overtake one another, and each has a serial: only the newest counts.
 //!
 //! While `set_for` is not never, the newest change has a task that is about to be scheduled, is
-//! pending, or has started and is about to call [`Alarm::begin_sweep`]. Or else a full timer refused
+//! pending, or has started and is about to call [`Alarm::clear`]. Or else a full timer refused
 //! the task, and a sleep is waiting to try again.
 
 use std::pin::Pin;
@@ -20,6 +20,10 @@ use crate::sweep;
 
 /// How often a timer that is full is offered the task again, once a visit is due.
 const RETRY_PERIOD: Duration = Duration::from_millis(10);
+
+/// The most sweeps that run at once. Callbacks that queue for one lock can look blocked to the timer's
+/// pool, which would then give them hundreds of threads.
+const MAX_SWEEPS: usize = 64;
 
 pub(crate) struct Alarm {
     /// When each shard next needs a visit.
@@ -88,13 +92,21 @@ impl Alarm {
 
     pub(crate) fn clear_if_idle(&mut self) -> Option<Change> {
         let is_idle = self.first_visit().time == Time::NEVER;
-        is_idle.then(|| self.move_to(Time::NEVER))
+        is_idle.then(|| self.clear())
     }
 
-    /// Clears the alarm, which the sweep must set again.
-    pub(crate) fn begin_sweep(&mut self) -> Change {
-        self.sweeps += 1;
+    /// Clears the alarm, whose task has started. It is set again by the end of any sweep.
+    pub(crate) fn clear(&mut self) -> Change {
         self.move_to(Time::NEVER)
+    }
+
+    /// Counts a new sweep. False if too many are running.
+    pub(crate) fn begin_sweep(&mut self) -> bool {
+        if self.sweeps == MAX_SWEEPS {
+            return false;
+        }
+        self.sweeps += 1;
+        true
     }
 
     /// Moves the alarm to the first visit, sooner or later.

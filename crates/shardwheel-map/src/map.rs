@@ -95,8 +95,8 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
     /// An empty map on `timer`, which calls `on_expire` with each entry whose time is up.
     ///
     /// `on_expire` runs where the timer runs its tasks, with no lock held. Entries are taken in tick
-    /// order. While a call is slow, the later ones go to other threads if the timer has any, so calls
-    /// may overlap. A panic is a task's panic to the timer, and loses no other value.
+    /// order. While a call is slow, the later ones go to other threads if the timer has any, so up to
+    /// 64 calls may overlap. A panic is a task's panic to the timer, and loses no other value.
     ///
     /// `on_expire` may use the map. If it held a clone, the map would never be dropped, so let it
     /// hold the map's owner by a `Weak`:

@@ -19,12 +19,19 @@ use crate::shared::Shared;
 /// The limit is a time and not a count, so that one `advance` of a manual clock expires everything.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
-/// A reading of the clock costs a good part of a step, so it is taken once in this many.
+/// A reading of the clock costs a good part of a step, so it is taken once in this many. It is also
+/// taken after each of a sweep's first steps, to notice at once that `on_expire` is slow.
 const STEPS_PER_READING: u32 = 8;
 
 pub(crate) fn run<K: Send + 'static, V: Send + 'static>(shared: &Arc<Shared<K, V>>) {
-    let cleared = shared.alarm().begin_sweep();
+    let mut alarm = shared.alarm();
+    let cleared = alarm.clear();
+    let has_begun = alarm.begin_sweep();
+    drop(alarm);
     drop(cleared);
+    if !has_begun {
+        return;
+    }
     let now = shared.clock.now();
     let mut sweep = Sweep {
         shared,
@@ -98,7 +105,7 @@ impl<K: Send + 'static, V: Send + 'static> Sweep<'_, K, V> {
 
     fn count_step(&mut self) {
         self.steps = self.steps.wrapping_add(1);
-        if self.steps % STEPS_PER_READING == 0 {
+        if self.steps < STEPS_PER_READING || self.steps % STEPS_PER_READING == 0 {
             self.now = self.shared.clock.now();
         }
     }

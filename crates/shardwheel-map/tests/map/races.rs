@@ -1,7 +1,7 @@
 //! Threads against expiry, on the real clock.
 
 use std::sync::mpsc;
-use std::sync::{Barrier, Mutex};
+use std::sync::{Barrier, Mutex, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -185,4 +185,21 @@ fn an_on_expire_that_blocks_holds_up_no_other_key() {
     assert!(sorted(others).into_iter().eq(1..1_000));
     drop(open);
     assert_eq!(expired.recv_timeout(PATIENCE), Ok(0));
+}
+
+#[test]
+fn callbacks_that_all_block_take_a_bounded_number_of_threads() {
+    static GATE: RwLock<()> = RwLock::new(());
+    let closed = GATE.write().unwrap();
+    // Every task gets a thread at once.
+    let executor = |job: shardwheel::Job| _ = thread::spawn(move || job.run());
+    let engine = Engine::builder().executor(executor).build().unwrap();
+    let map = ExpiryMap::new(engine.timer(), |_: u64, ()| drop(GATE.read()));
+    for key in 0..1_000 {
+        map.insert(key, (), ms(1));
+    }
+    eventually(|| map.len() <= 1_000 - 64 && engine.timer().pending() == 0);
+    assert_eq!(map.len(), 1_000 - 64);
+    drop(closed);
+    eventually(|| map.is_empty());
 }

@@ -26,7 +26,7 @@ fn on_a_port_a_long_sweep_gives_way_to_the_loop() {
     eventually(|| {
         let before = map.len();
         port.run_due(1);
-        assert!(before - map.len() <= 8);
+        assert!(before - map.len() <= 1);
         map.is_empty()
     });
     assert_eq!(engine.timer().stats().panicked, 0);
