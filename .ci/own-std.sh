@@ -49,10 +49,3 @@ own_std() {
     RUSTFLAGS="${FLAGS:-} --cap-lints allow" cargo "$1" --quiet -Zbuild-std --target "$TARGET" \
         --target-dir "target/$(basename "$0")" "${@:2}"
 }
-
-# The tests that run under a sanitizer, which has its own signals, allocator and rules for `fork`.
-sanitized() {
-    TARGET=$(rustc --print host-tuple) FLAGS=-Zsanitizer=$1
-    own_std test --package shardwheel --lib --test promises -- --skip simulation:: --skip wheel::
-    own_std run --package shardwheel-soak -- --seconds 5 --no-rss-check
-}

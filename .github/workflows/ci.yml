@@ -17,7 +17,7 @@ jobs:
         with:
           # The package check clones this checkout, which a shallow one does not allow.
           fetch-depth: 0
-      - run: rustup toolchain install && rustup toolchain install nightly --profile minimal
+      - run: rustup toolchain install
       - run: .ci/run
 
   minimum-versions:
@@ -39,6 +39,18 @@ jobs:
       - run: rustup toolchain install
       # The benchmarks need Linux.
       - run: cargo test --workspace --exclude shardwheel-benches --exclude shardwheel-soak --all-features
+
+  cross-built:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [arm, i686, musl, windows]
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install
+      - run: .ci/check-system ${{ matrix.system }}
 
   miri:
     runs-on: ubuntu-latest

@@ -51,7 +51,11 @@ fn a_results_file_is_added_to_and_replaced_by_workload() {
     assert_eq!((runs(Workload::Repeat), runs(Workload::CancelById)), (2, 1));
 
     succeed(folder, "--quick -w repeat");
-    assert_refused(folder, "--replace -w repeat", "another setting");
+    assert_refused(
+        folder,
+        "--quick -d 20ms --replace -w repeat",
+        "another setting",
+    );
     assert_eq!((runs(Workload::Repeat), runs(Workload::CancelById)), (2, 1));
 }
 

@@ -17,6 +17,7 @@ trap finish EXIT
 
 # expect WHAT ACTUAL PATTERN
 expect() {
+    # shellcheck disable=SC2053 # What is expected is a pattern.
     [[ $2 == $3 ]] || { echo "$1: expected '$3', got '$2'" >&2; exit 1; }
     echo "ok: $1"
 }

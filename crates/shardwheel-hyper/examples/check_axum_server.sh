@@ -6,6 +6,7 @@ set -euo pipefail
 [[ $# -gt 0 ]] || { echo "usage: $0 COMMAND..." >&2; exit 2; }
 
 expect() {
+    # shellcheck disable=SC2053 # What is expected is a pattern.
     [[ $2 == $3 ]] || { echo "$1: expected '$3', got '$2'" >&2; exit 1; }
     echo "ok: $1"
 }

@@ -80,7 +80,7 @@ fn a_workers_pass_races_a_thread_going_idle() {
 
 #[test]
 fn two_workers_call_one_thread() {
-    check(1, &[()], || {
+    check(2, &[()], || {
         let ((world, [mut crank, other]), latch) = (World::with_pool(1..=1), Latch::default());
         let [first, second] = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
         let thread = runner(&world);

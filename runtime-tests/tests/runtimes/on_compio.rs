@@ -37,10 +37,11 @@ fn a_port_runs_on_the_epoll_driver() {
 }
 
 #[test]
-fn a_port_runs_on_io_uring_where_the_system_allows_it() {
+#[ignore = "needs io_uring"]
+fn a_port_runs_on_io_uring() {
     bounded(|| {
         let runtime = compio::runtime::Runtime::new().unwrap();
-        println!("the driver is {:?}", runtime.driver_type());
+        assert_eq!(runtime.driver_type(), DriverType::IoUring);
         runtime.block_on(port::check(Compio));
     });
 }

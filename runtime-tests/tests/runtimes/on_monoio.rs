@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use monoio::io::AsyncReadRent;
-use monoio::{FusionDriver, LegacyDriver, RuntimeBuilder};
+use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 use shardwheel::Port;
 
 use crate::{bounded, port};
@@ -92,10 +92,10 @@ fn a_port_runs_on_the_epoll_driver() {
 }
 
 #[test]
-fn a_port_runs_on_io_uring_where_the_system_allows_it() {
-    println!("io_uring is allowed: {}", monoio::utils::detect_uring());
+#[ignore = "needs io_uring"]
+fn a_port_runs_on_io_uring() {
     bounded(|| {
-        let builder = RuntimeBuilder::<FusionDriver>::new().enable_timer();
+        let builder = RuntimeBuilder::<IoUringDriver>::new().enable_timer();
         builder.build().unwrap().block_on(use_ports());
     });
 }

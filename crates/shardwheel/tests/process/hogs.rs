@@ -25,12 +25,22 @@ fn set_real_time(is_on: bool) -> bool {
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &i32::from(is_on)) == 0 }
 }
 
-/// Calls `case` in a process of its own, with a core that it may hog, if there is another.
+/// Calls `case` in a process of its own, with a core that it may hog.
 fn with_spare_core(case: impl FnOnce(usize)) {
-    isolated(|| match automatic()[..] {
-        [Some(core), Some(_), ..] if on_thread(|| set_real_time(true)) => case(core),
-        _ => eprintln!("skipped, since it needs two cores and the right to be real-time"),
+    isolated(|| {
+        assert!(
+            on_thread(|| set_real_time(true)),
+            "this needs the right to be real-time"
+        );
+        case(first_of_two_cores());
     });
+}
+
+fn first_of_two_cores() -> usize {
+    let [Some(core), Some(_), ..] = automatic()[..] else {
+        panic!("this needs two cores, and no CPU quota");
+    };
+    core
 }
 
 /// Takes this thread's core from every ordinary thread, calls `begin`, and spins until `is_done`.
@@ -55,6 +65,7 @@ fn note_core(cores: &Log<usize>) -> (impl Fn() + Send + Sync + use<>, impl Fn() 
 }
 
 #[test]
+#[ignore = "needs two cores and the right to be real-time"]
 fn a_worker_that_sleeps_until_a_deadline_leaves_a_hogged_core_and_later_returns() {
     with_spare_core(|core| {
         let (placement, engine, cores) = (automatic(), Engine::new().unwrap(), Log::new());
@@ -74,6 +85,7 @@ fn a_worker_that_sleeps_until_a_deadline_leaves_a_hogged_core_and_later_returns(
 }
 
 #[test]
+#[ignore = "needs two cores and the right to be real-time"]
 fn a_hog_that_arms_a_timer_on_an_idle_engine_has_it_fired() {
     with_spare_core(|core| {
         let (engine, cores) = (Engine::new().unwrap(), Log::new());
@@ -87,6 +99,7 @@ fn a_hog_that_arms_a_timer_on_an_idle_engine_has_it_fired() {
 
 /// In a fork, the calling thread is the main one.
 #[test]
+#[ignore = "needs two cores and the right to be real-time"]
 fn an_engine_starts_and_fires_while_the_main_thread_hogs_its_one_core() {
     with_spare_core(|core| {
         forked(|| {
@@ -109,11 +122,10 @@ fn an_engine_starts_and_fires_while_the_main_thread_hogs_its_one_core() {
 
 /// A worker that is stuck in a waker is as overdue as one that is kept off its core.
 #[test]
+#[ignore = "needs two cores"]
 fn only_a_worker_that_the_engine_placed_is_moved() {
     isolated(|| {
-        let [Some(core), Some(_), ..] = automatic()[..] else {
-            return eprintln!("skipped, since it needs two cores");
-        };
+        let core = first_of_two_cores();
         let (gate, pinnings) = (Gate::new(), [Pinning::Cores(vec![core]), Pinning::Auto]);
         let engines = pinnings.map(|it| Engine::builder().shards(1).pinning(it).build().unwrap());
         let _stuck = [0, 1].map(|index| {

@@ -170,6 +170,7 @@ fn where_pinning_is_refused_auto_runs_unpinned_and_listed_cores_are_an_error() {
 }
 
 #[test]
+#[ignore = "needs the right to chroot"]
 fn under_a_cpu_quota_auto_runs_fewer_workers_unpinned() {
     // The quota is a mock: a fork takes as its root a directory that describes such a cgroup.
     let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("quota-of-one-core");
@@ -183,9 +184,7 @@ fn under_a_cpu_quota_auto_runs_fewer_workers_unpinned() {
             fs::write(root.join(file), text).unwrap();
         }
         forked(|| {
-            if let Err(error) = std::os::unix::fs::chroot(&root) {
-                return eprintln!("skipped, since it needs the right to chroot: {error}");
-            }
+            std::os::unix::fs::chroot(&root).expect("this needs the right to chroot");
             let (engine, cores) = (Engine::new().unwrap(), affinity(main_thread()));
             assert_eq!(pins(&engine), [(cores.len() == 1).then_some(cores[0])]);
             round_trip(engine.timer());

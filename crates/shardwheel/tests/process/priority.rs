@@ -84,12 +84,12 @@ fn workers_have_a_short_slice_and_what_a_closure_starts_does_not() {
 }
 
 #[test]
+#[ignore = "needs the right to raise a priority"]
 fn the_global_engine_takes_the_priority_of_the_process() {
     isolated(|| {
         let process = priority(main_thread());
-        if !on_thread(move || set_nice(19) && set_nice(process.1)) {
-            return eprintln!("skipped, since it needs the right to raise a priority");
-        }
+        let may_raise = on_thread(move || set_nice(19) && set_nice(process.1));
+        assert!(may_raise, "this needs the right to raise a priority");
         let warnings = warnings();
         round_trip(in_the_background(global));
         assert_all_have(process);
@@ -98,11 +98,13 @@ fn the_global_engine_takes_the_priority_of_the_process() {
 }
 
 #[test]
+#[ignore = "needs a niceness below 19"]
 fn where_that_is_refused_it_works_and_warns_once() {
     isolated(|| {
-        if priority(main_thread()).1 == 19 {
-            return eprintln!("skipped, since the process has the lowest priority already");
-        }
+        assert!(
+            priority(main_thread()).1 < 19,
+            "this needs a niceness below 19"
+        );
         set_soft_limit(libc::RLIMIT_NICE as _, Some(0));
         // SAFETY: neither call is given memory. Any user but root lacks the right.
         assert!(unsafe { libc::getuid() != 0 || libc::setuid(65_534) == 0 });
