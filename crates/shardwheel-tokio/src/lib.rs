@@ -12,8 +12,8 @@
 //! ```
 //!
 //! Each runtime keeps and runs its own timers, so they start no thread. They come due just after it
-//! has read its sockets, so a stall never turns a reply that came in time into a timeout. The
-//! runtime needs its time driver, as it does for tokio's own timers.
+//! has read its sockets, and after a stall a timeout waits 4 ms more for a reply that lay unread.
+//! The runtime needs its time driver, as it does for tokio's own timers.
 //!
 //! | to | use |
 //! |---|---|
@@ -37,8 +37,9 @@ pub mod time;
 /// The current tokio runtime's timer. Its statistics and limit are the global engine's.
 ///
 /// Its closures run in a task of that runtime, so they can call `tokio::spawn`, and must not block.
-/// It follows the runtime's clock, paused or not. When the runtime shuts down its repeats end, and
-/// other timers go on as those of [`shardwheel::global`] do.
+/// It follows the runtime's clock, paused or not. When the runtime shuts down, its pending closures
+/// are cancelled and later ones are refused. For a closure that must outlive the runtime, use
+/// [`shardwheel::global`].
 ///
 /// Each call writes a cache line that the runtime's workers share, so keep the timer.
 ///
@@ -65,8 +66,9 @@ pub fn timer() -> shardwheel::Timer {
 /// Lends `make` a timer to make a sleep on, or gives `None` outside a tokio runtime.
 ///
 /// It is for libraries that make a sleep for each request, and is far cheaper than [`timer`]. That
-/// is because it may lend the timer of the runtime that this thread served last. A sleep finds the
-/// right one when it is first polled. A closure does not, so schedule that on [`timer`].
+/// is because it may lend the timer of the multi-thread runtime that this thread served last. A
+/// sleep still completes there, and moves if need be. A closure does not, so schedule that on
+/// [`timer`].
 ///
 /// # Panics
 /// In a runtime that has no time driver.

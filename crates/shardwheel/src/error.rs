@@ -1,6 +1,8 @@
 //! The errors that belong to no one layer.
 
 use std::error::Error;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 use std::{fmt, io};
 
 use sync_wrapper::SyncWrapper;
@@ -31,6 +33,26 @@ impl BuildError {
     }
 }
 
+/// Checks that the setting `name` is in `range`, which `text` describes.
+pub(crate) fn within<T: PartialOrd + fmt::Debug>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+    text: &str,
+) -> Result<(), BuildError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let valid = format!("it must be from {text}");
+    Err(BuildError::setting(name, value, valid))
+}
+
+/// An entry has room for a hundred years of ticks only if they are a microsecond or longer.
+pub(crate) fn check_tick(tick: Duration) -> Result<(), BuildError> {
+    let ticks = Duration::from_micros(1)..=Duration::from_secs(3600);
+    within("tick", tick, ticks, "1µs to 1h")
+}
+
 impl fmt::Display for BuildError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -47,7 +69,8 @@ impl Error for BuildError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScheduleErrorKind {
-    /// The engine has shut down, or its threads stayed in the parent of a `fork`.
+    /// The engine or the timer's async runtime has shut down, or the engine's threads stayed in the
+    /// parent of a `fork`.
     ShutDown,
     /// The engine holds `max_pending` tasks already.
     Full,
@@ -172,7 +195,7 @@ impl fmt::Display for ShutDown {
                 f.write_str("the timer engine has shut down, and no timer fires after shutdown")
             }
             Cause::Runtime => {
-                f.write_str("the timer's runtime has shut down, and a repeat ends with it")
+                f.write_str("the timer's runtime has shut down, and its tasks end with it")
             }
             Cause::Fork => f.write_str(
                 "the timer engine is shut down in this process: its threads did not survive a \

@@ -18,8 +18,9 @@
 //! - **Exactly one ending.** A task runs once, is cancelled, or is returned by shutdown. Cancel and
 //!   reset win until it starts.
 //! - **No waiting.** Schedule, cancel, reset and poll take no lock, and in steady state do not
-//!   allocate. On a [`HostedPort`], a call now and then moves the runtime's alarm.
-//! - **No false timeout.** A result that came in time wins, even if the executor stalled.
+//!   allocate. On tokio, a call now and then moves the runtime's alarm.
+//! - **Every deadline is enforced.** After a stall a timeout waits once more, for about 4 ms, so
+//!   that a reply which lay unread still wins.
 //! - **A slow task delays no tick.** Tasks run on a pool that grows, and panics are contained.
 //! - **Memory follows live timers**, and an idle engine wakes no thread.
 //! - **Any duration is safe.** More than 100 years means never.
@@ -55,7 +56,7 @@ mod engine;
 mod error;
 mod executor;
 mod future;
-mod host;
+pub mod host;
 mod metrics;
 #[allow(unsafe_code)]
 mod os;
@@ -82,7 +83,6 @@ pub use engine::{
 pub use error::{BuildError, Elapsed, ScheduleError, ScheduleErrorKind, ShutDown};
 pub use executor::Job;
 pub use future::{DelayQueue, Expired, IdleTimeout, Interval, Sleep, Timeout, TimeoutSleep};
-pub use host::{Alarm, Host, HostSettings, HostedPort};
 pub use raw::{TimerId, Unfired};
 pub use repeat::{MissedTickBehavior, Repeat};
 #[cfg(feature = "hdrhistogram")]

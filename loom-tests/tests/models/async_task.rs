@@ -1,11 +1,12 @@
 //! A stand-in for the task that polls a sleep.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicUsize;
+use loom::thread::{self, ThreadId};
 use shardwheel::{ShutDown, Sleep};
 
 /// A task whose waker counts its wakes and its live clones.
@@ -14,6 +15,7 @@ pub struct Task {
     clones: AtomicUsize,
     /// A wake reads it and the last drop writes it, so loom checks that they are ordered.
     memory: UnsafeCell<()>,
+    woken_by: Mutex<Vec<ThreadId>>,
 }
 
 // SAFETY: loom checks every use of the cell.
@@ -29,18 +31,12 @@ pub static TABLE: RawWakerVTable = RawWakerVTable::new(
         task(data).clones.fetch_add(1, AcqRel);
         RawWaker::new(data, &TABLE)
     },
-    |_| unreachable!("the engine wakes by reference"),
     |data| {
-        _ = task(data)
-            .memory
-            .with(|_| task(data).wakes.fetch_add(1, SeqCst))
+        task(data).wake();
+        task(data).drop_clone();
     },
-    |data| {
-        if task(data).clones.load(SeqCst) == 1 {
-            task(data).memory.with_mut(|_| ());
-        }
-        task(data).clones.fetch_sub(1, AcqRel);
-    },
+    |data| task(data).wake(),
+    |data| task(data).drop_clone(),
 );
 
 impl Task {
@@ -49,7 +45,33 @@ impl Task {
             wakes: 0.into(),
             clones: 0.into(),
             memory: UnsafeCell::new(()),
+            woken_by: Mutex::default(),
         })
+    }
+
+    fn wake(&self) {
+        let thread = thread::current().id();
+        self.woken_by.lock().unwrap().push(thread);
+        self.memory.with(|_| self.wakes.fetch_add(1, SeqCst));
+    }
+
+    fn drop_clone(&self) {
+        if self.clones.load(SeqCst) == 1 {
+            self.memory.with_mut(|_| ());
+        }
+        self.clones.fetch_sub(1, AcqRel);
+    }
+
+    /// A clone of its waker. While that lives, no other is the last.
+    pub fn waker(&self) -> Waker {
+        self.clones.fetch_add(1, AcqRel);
+        // SAFETY: the table's functions are sound while `self` lives, and the clone is counted.
+        unsafe { Waker::new(std::ptr::from_ref(self).cast(), &TABLE) }
+    }
+
+    pub fn was_woken_by_this_thread(&self) -> bool {
+        let thread = thread::current().id();
+        self.woken_by.lock().unwrap().contains(&thread)
     }
 
     pub fn poll(&self, sleep: &mut Sleep) -> Poll<Result<(), ShutDown>> {

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use loom::cell::UnsafeCell;
-use shardwheel::model::{Crank, Wards};
-use shardwheel::{HostedPort, Sleep};
+use shardwheel::Sleep;
+use shardwheel::host::HostedPort;
+use shardwheel::model::Crank;
 
 use crate::async_task::Task;
 use crate::runtime::Runtime;
 use crate::support::{Thread, World, check, ms, schedule, spawn, spawn_on};
 
-fn open() -> (World, Crank, Runtime, HostedPort) {
+fn open() -> (World, Crank, Runtime, Arc<HostedPort>) {
     let (world, crank) = World::new();
     let (runtime, port) = Runtime::open(&world, 1);
-    (world, crank, runtime, port)
+    (world, crank, runtime, Arc::new(port))
 }
 
 /// Calls `act` on a thread of the runtime's.
@@ -23,7 +24,12 @@ fn on_runtime(runtime: &Runtime, port: &HostedPort, act: fn(&Runtime)) -> Thread
     spawn_on(port.timer(), move |_| act(&runtime))
 }
 
-fn finish(world: &World, crank: Crank, port: HostedPort) {
+fn shut_down(runtime: &Runtime, port: &Arc<HostedPort>) -> Thread<()> {
+    let (runtime, stopped) = (runtime.clone(), Arc::clone(port));
+    spawn_on(port.timer(), move |_| runtime.shut_down(&stopped))
+}
+
+fn finish(world: &World, crank: Crank, port: impl Into<Arc<HostedPort>>) {
     drop(port);
     world.finish([crank]);
 }
@@ -119,23 +125,46 @@ fn a_workers_ring_races_a_producer() {
     });
 }
 
+/// The runtime passes both ticks while the producer is moving the alarm from one to the other, so
+/// the alarm may ring on the producer's own thread.
 #[test]
-fn a_producer_races_the_runtimes_shutdown() {
+fn a_producer_fires_no_timer_however_it_races_a_ring() {
     check(2, &[()], || {
-        let (world, crank, runtime, port) = open();
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let early = world.timer.now() + ms(1);
+        let mut sleep = port.timer().sleep(ms(2));
+        assert!(task.poll(&mut sleep).is_pending());
         let (handle, probe) = schedule(port.timer(), 9);
-        let stop = on_runtime(&runtime, &port, Runtime::shut_down);
-        assert!(handle.reset(ms(2)));
-        stop.join();
-        assert!(runtime.is_closed() && port.has_stopped());
-        world.tend(&mut Wards::default(), 2);
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
+        assert!(handle.reset_at(early));
+        ring.join();
+        assert!(!task.was_woken_by_this_thread());
+        runtime.run_tasks();
+        assert_eq!(task.wakes(), 1);
         probe.assert_ended(true);
-        drop(handle);
+        drop((sleep, handle));
         finish(&world, crank, port);
     });
 }
 
-/// A closure that is due goes to the runtime's task or to the adopter, and never to both.
+#[test]
+fn a_producer_races_the_runtimes_shutdown() {
+    check(2, &[false, true], || {
+        let (world, crank, runtime, port) = open();
+        let (handle, probe) = schedule(port.timer(), 9);
+        let stop = shut_down(&runtime, &port);
+        let was_pending = handle.reset(ms(2));
+        stop.join();
+        assert!(runtime.is_closed() && port.has_stopped());
+        probe.assert_ended(false);
+        drop(handle);
+        finish(&world, crank, port);
+        was_pending
+    });
+}
+
+/// A closure that is due runs in the runtime's task or is cancelled, and never both.
 #[test]
 fn a_ring_and_its_closure_race_the_ports_stop() {
     check(2, &[0, 1], || {
@@ -149,12 +178,10 @@ fn a_ring_and_its_closure_race_the_ports_stop() {
         port.stop();
         ring.join();
         assert!(runtime.is_closed());
-        runtime.run_tasks();
-        let on_runtime = probe.runs();
-        world.tend(&mut Wards::default(), 0);
-        probe.assert_ended(true);
+        probe.assert_ended(probe.runs() != 0);
+        assert_eq!(port.timer().stats().pool_backlog, 0);
         finish(&world, crank, port);
-        on_runtime
+        probe.runs()
     });
 }
 
@@ -181,7 +208,7 @@ fn a_poll_races_the_runtime_reaching_its_deadline() {
             socket.0.with(|_| ());
         }
         ring.join();
-        assert_eq!(task.wakes(), 1);
+        assert!(is_ready || task.wakes() == 1, "left hanging");
         drop(sleep);
         finish(&world, crank, port);
         (wakes, is_ready)
@@ -198,12 +225,36 @@ fn a_first_poll_races_the_runtime_reaching_its_deadline() {
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
         let is_ready = task.poll(&mut sleep).is_ready();
         ring.join();
+        runtime.run_tasks();
         assert!(is_ready || task.wakes() == 1, "left hanging");
         assert!(task.poll(&mut sleep).is_ready());
-        runtime.run_tasks();
         drop(sleep);
         finish(&world, crank, port);
         is_ready
+    });
+}
+
+/// The second reset may come while the runtime is still in the wake that the task has just used up.
+#[test]
+fn a_later_reset_and_then_one_to_a_time_that_has_come_race_firing() {
+    check(2, &[()], || {
+        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let _executor = task.waker();
+        let start = world.timer.now();
+        let mut sleep = port.timer().sleep(ms(2));
+        assert!(task.poll(&mut sleep).is_pending());
+        world.advance(ms(2));
+        let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
+        sleep.reset(start + ms(50));
+        let seen = task.wakes();
+        assert!(task.poll(&mut sleep).is_pending());
+        sleep.reset(start);
+        ring.join();
+        runtime.run_tasks();
+        assert!(task.wakes() > seen, "left hanging");
+        assert!(task.poll(&mut sleep).is_ready());
+        drop(sleep);
+        finish(&world, crank, port);
     });
 }
 
@@ -242,7 +293,7 @@ fn a_take_over_races_the_runtimes_shutdown() {
     check(2, &[false, true], || {
         let ((world, mut crank, runtime, port), task) = (open(), Task::new());
         let mut sleep = park_a_sleep(&port, &task);
-        let stop = on_runtime(&runtime, &port, Runtime::shut_down);
+        let stop = shut_down(&runtime, &port);
         let seen = task.wakes();
         assert_eq!(task.poll(&mut sleep), Poll::Pending);
         stop.join();

@@ -20,6 +20,8 @@ mod ids;
 #[cfg(shardwheel_loom)]
 mod limit;
 #[cfg(shardwheel_loom)]
+mod loans;
+#[cfg(shardwheel_loom)]
 mod pool;
 #[cfg(shardwheel_loom)]
 mod ports;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicUsize;
-use shardwheel::{Alarm, Host, HostSettings, HostedPort, Timer};
+use shardwheel::host::{Alarm, Host, HostSettings, HostedPort};
 
 use crate::async_task::TABLE;
 use crate::support::{World, ms};
@@ -24,8 +24,6 @@ pub struct Runtime(Arc<Inner>);
 struct Inner {
     origin: Instant,
     state: Mutex<State>,
-    /// As in tokio, whether the alarm has rung can be read without the lock.
-    rings: AtomicUsize,
     /// Written before each use of `state`, so that loom tries those in every order.
     steps: AtomicUsize,
     /// Loom checks that the port's calls are ordered.
@@ -38,8 +36,8 @@ unsafe impl Sync for Inner {}
 #[derive(Default)]
 struct State {
     reached: Duration,
-    /// When the alarm is for, and how many rings there had been when it was set.
-    alarm: Option<(Option<Instant>, usize)>,
+    alarm: Option<Instant>,
+    /// As in tokio, a ring takes it, and only `set_alarm` puts it back.
     waker: Option<Waker>,
     tasks: Vec<Spawned>,
     has_stopped: bool,
@@ -53,18 +51,17 @@ impl Runtime {
         let runtime = Self(Arc::new(Inner {
             origin,
             state: Mutex::default(),
-            rings: 0.into(),
             steps: 0.into(),
             exclusive: UnsafeCell::new(()),
         }));
-        let settings = HostSettings {
-            origin,
-            tick: ms(tick),
-            threads: 0,
-            can_pause: false,
-            task_waker: Some(&TABLE),
-        };
-        (runtime.clone(), world.hosted(runtime, settings))
+        let mut settings = HostSettings::new(origin, ms(tick));
+        settings.threads = 0;
+        settings.task_waker = Some(&TABLE);
+        let port = world.hosted(runtime.clone(), settings);
+        // The first timer needs a task to give the alarm its waker. The models begin after that.
+        port.timer().schedule(ms(1000), || ()).unwrap().cancel();
+        runtime.run_tasks();
+        (runtime, port)
     }
 
     /// `act` must use nothing of loom's, which could switch to another user of the lock.
@@ -73,20 +70,24 @@ impl Runtime {
         act(&mut self.0.state.lock().unwrap())
     }
 
-    fn ring(&self, waker: Option<Waker>) {
+    /// Takes its timer to `millis` after the start, where the clock must be already.
+    pub fn reach(&self, millis: u64) {
+        let waker = self.with(|state| {
+            state.reached = ms(millis);
+            self.take_waker_if_due(state)
+        });
         if let Some(waker) = waker {
-            self.0.rings.fetch_add(1, Relaxed);
             waker.wake();
         }
     }
 
-    /// Takes its timer to `millis` after the start, where the clock must be already.
-    pub fn reach(&self, millis: u64) {
-        self.ring(self.with(|state| {
-            state.reached = ms(millis);
-            let at = state.alarm?.0?;
-            state.waker.take_if(|_| at <= self.0.origin + ms(millis))
-        }));
+    fn is_due(&self, state: &State) -> bool {
+        (state.alarm).is_some_and(|at| at <= self.0.origin + state.reached)
+    }
+
+    fn take_waker_if_due(&self, state: &mut State) -> Option<Waker> {
+        let is_due = self.is_due(state);
+        state.waker.take_if(|_| is_due)
     }
 
     /// Takes the clock and its timer to `millis` after the start, and runs its tasks.
@@ -103,14 +104,14 @@ impl Runtime {
         }
     }
 
-    /// Drops its tasks, and rings the alarm.
-    pub fn shut_down(&self) {
-        let (tasks, waker) = self.with(|state| {
+    /// Drops its tasks, and stops its port.
+    pub fn shut_down(&self, port: &HostedPort) {
+        let tasks = self.with(|state| {
             state.has_stopped = true;
-            (std::mem::take(&mut state.tasks), state.waker.take())
+            std::mem::take(&mut state.tasks)
         });
         drop(tasks);
-        self.ring(waker);
+        port.stop();
     }
 
     pub fn reached(&self) -> Duration {
@@ -125,45 +126,46 @@ impl Runtime {
 impl Host for Runtime {
     fn set_alarm(&self, at: Option<Instant>, waker: &Waker) -> Alarm {
         self.0.exclusive.with_mut(|_| ());
-        let alarm = Some((at, self.0.rings.load(Relaxed)));
         self.with(|state| {
             assert!(!state.is_closed);
-            if state.alarm == alarm {
-                return Alarm::Set;
+            state.alarm = at;
+            if self.is_due(state) {
+                state.waker = None;
+                return Alarm::Rung;
             }
-            (state.alarm, state.waker) = (None, None);
-            if state.has_stopped {
-                Alarm::Stopped
-            } else if at.is_some_and(|at| at <= self.0.origin + state.reached) {
-                Alarm::Rung
-            } else {
-                (state.alarm, state.waker) = (alarm, Some(waker.clone()));
-                Alarm::Set
-            }
+            state.waker = Some(waker.clone());
+            Alarm::Set
         })
+    }
+
+    fn move_alarm(&self, at: Option<Instant>, _: &Waker) -> Alarm {
+        self.0.exclusive.with_mut(|_| ());
+        let (rung, will_ring) = self.with(|state| {
+            assert!(!state.is_closed);
+            state.alarm = at;
+            (self.take_waker_if_due(state), state.waker.is_some())
+        });
+        if let Some(waker) = rung {
+            waker.wake();
+        }
+        if will_ring || at.is_none() {
+            Alarm::Set
+        } else {
+            Alarm::Rung
+        }
+    }
+
+    /// The answer orders nothing here, so it is always "in doubt".
+    fn has_reached(&self, _: Instant) -> bool {
+        false
     }
 
     fn spawn(&self, task: Spawned) {
         let mut task = Some(task);
-        self.with(|state| {
-            assert!(!state.is_closed);
-            state.tasks.extend(task.take_if(|_| !state.has_stopped));
-        });
+        self.with(|state| state.tasks.extend(task.take_if(|_| !state.has_stopped)));
     }
 
-    fn now(&self) -> Instant {
-        unreachable!("it cannot pause")
-    }
-
-    fn is_current(&self) -> bool {
-        true
-    }
-
-    fn other(&self, _: &Waker) -> Option<Timer> {
-        None
-    }
-
-    fn has_budget(&self) -> bool {
+    fn is_worker(&self) -> bool {
         true
     }
 
@@ -171,7 +173,8 @@ impl Host for Runtime {
         self.0.exclusive.with_mut(|_| ());
         self.with(|state| {
             assert!(!state.is_closed);
-            (state.is_closed, state.waker) = (true, None);
+            state.is_closed = true;
+            state.waker = None;
         });
     }
 }

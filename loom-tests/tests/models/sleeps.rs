@@ -33,10 +33,8 @@ fn a_poll_races_firing() {
     check(3, &[false, true], || {
         let (world, crank, task, mut sleep) = armed();
         let (crank, ready) = against_firing(&world, crank, || task.poll(&mut sleep).is_ready());
-        assert_eq!(
-            (task.wakes(), task.poll(&mut sleep)),
-            (1, Poll::Ready(Ok(())))
-        );
+        assert!(ready || task.wakes() == 1, "left hanging");
+        assert_eq!(task.poll(&mut sleep), Poll::Ready(Ok(())));
         drop(sleep);
         world.finish([crank]);
         ready
@@ -53,7 +51,8 @@ fn a_poll_races_firing_on_the_second_shard() {
         let mut sleep = arm.join().unwrap();
         world.pump(&mut crank, 0);
         let (crank, ready) = against_firing(&world, crank, || task.poll(&mut sleep).is_ready());
-        assert!(task.wakes() == 1 && task.poll(&mut sleep).is_ready());
+        assert!(ready || task.wakes() == 1, "left hanging");
+        assert!(task.poll(&mut sleep).is_ready());
         drop(sleep);
         world.finish([first, crank]);
         ready
@@ -98,6 +97,21 @@ fn a_reset_races_firing() {
 }
 
 #[test]
+fn a_reset_to_a_time_that_has_come_races_firing() {
+    check(3, &[()], || {
+        let (world, crank, task, mut sleep) = armed();
+        let now = world.timer.now();
+        let (mut crank, ()) = against_firing(&world, crank, || sleep.reset(now));
+        assert!(sleep.is_elapsed());
+        world.pump(&mut crank, 0);
+        assert!(task.wakes() != 0, "left hanging");
+        assert_eq!(task.clones(), 0);
+        drop(sleep);
+        world.finish([crank]);
+    });
+}
+
+#[test]
 fn a_drop_and_the_entrys_reuse_race_firing() {
     check(2, &[0, 1], || {
         let (world, crank, task, sleep) = armed();
@@ -117,6 +131,7 @@ fn a_drop_and_the_entrys_reuse_race_firing() {
 fn a_reset_and_then_shutdown_race_firing() {
     check(2, &[()], || {
         let (world, crank, task, mut sleep) = armed();
+        let executor = task.waker();
         let later = world.timer.now() + ms(20);
         let (crank, (waiting, pages)) = against_firing(&world, crank, || {
             sleep.reset(later);
@@ -125,6 +140,7 @@ fn a_reset_and_then_shutdown_race_firing() {
         });
         assert!(task.wakes() > waiting, "left hanging");
         assert!(matches!(task.poll(&mut sleep), Poll::Ready(Err(_))));
+        drop(executor);
         assert_eq!(task.clones(), 0);
         crank.close();
         pages.release();

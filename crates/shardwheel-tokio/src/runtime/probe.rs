@@ -1,14 +1,16 @@
-//! What tokio has no call for, found out from how it behaves.
+//! What tokio has no call for, found out from how it behaves. No probe relies on a panic.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{OnceLock, mpsc};
 use std::task::{Context, Poll, RawWakerVTable, Waker};
+use std::thread;
 use std::time::Duration;
 
-use tokio::task::LocalSet;
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, sleep_until};
+use tokio::runtime::{Handle, Id, RuntimeFlavor};
+use tokio::task::coop::{self, unconstrained};
+use tokio::task::{self, LocalSet};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 /// The step of tokio's timer.
 pub(super) const TICK: Duration = Duration::from_millis(1);
@@ -21,7 +23,7 @@ pub(super) const TICK: Duration = Duration::from_millis(1);
     non_upper_case_globals,
     reason = "one of the two is always hidden"
 )]
-pub(super) const CAN_PAUSE: bool = {
+pub(super) const HAS_TEST_UTIL: bool = {
     const pause: u8 = 0;
     {
         use tokio::time::*;
@@ -29,51 +31,181 @@ pub(super) const CAN_PAUSE: bool = {
     }
 };
 
-/// The tick that the current runtime's wheel stands at: the latest deadline that it has reached.
+/// Whether the runtime has tokio's usual timer, with one wheel for all of its workers. If in doubt,
+/// false.
 ///
-/// A port's ticks count from there. If they did not line up with tokio's, each deadline would be
-/// rounded up twice. That is the only harm if a busy runtime moves on during every search.
-pub(super) fn last_tick() -> Instant {
-    let next = |tick| tick + Duration::from_nanos(1);
-    let mut searches = std::iter::repeat_with(search).take(3);
-    (searches.find(|&tick| !has_reached(next(tick)))).unwrap_or_else(search)
+/// The other timer, from `enable_alt_timer`, has a wheel for each worker. Its sleeps wait for the one
+/// worker that has them, and a reset of one can panic, so none of them can be a port's alarm.
+pub(super) fn has_shared_wheel(handle: &Handle) -> bool {
+    if !cfg!(tokio_unstable) || !is_multi_thread(handle) {
+        return true;
+    }
+    // A reset on the other timer panics after shutdown, and inside another runtime's scheduler,
+    // which a new thread is sure not to be. Only a sleep's `Debug` tells the two timers apart.
+    let ask = || {
+        let _entered = handle.enter();
+        let mut probe = pin!(sleep_until(Instant::now()));
+        if has_shut_down(handle) {
+            return false;
+        }
+        probe.as_mut().reset(Instant::now());
+        format!("{probe:?}").contains("Traditional")
+    };
+    thread::scope(
+        |scope| match thread::Builder::new().spawn_scoped(scope, ask) {
+            Ok(asker) => asker.join().unwrap_or(false),
+            Err(_) => false,
+        },
+    )
 }
 
-fn search() -> Instant {
-    let (now, nanosecond) = (Instant::now(), Duration::from_nanos(1));
-    let (mut reached, mut unreached) = (now, now + nanosecond);
-    while !has_reached(reached) {
-        let Some(earlier) = reached.checked_sub(2 * (now - reached) + TICK) else {
-            return reached;
+/// The start of the last tick that the current runtime's wheel has reached, or else the present.
+///
+/// A port's ticks count from there. If they do not line up with tokio's, the only harm is that each
+/// deadline is rounded up twice.
+pub(super) fn last_tick() -> Instant {
+    const TRIES: usize = 4;
+    let mut probe = pin!(sleep_until(Instant::now()));
+    let mut is_reached = |deadline| has_reached(probe.as_mut(), deadline);
+    for _ in 0..TRIES {
+        let Some(tick) = search(&mut is_reached) else {
+            break;
         };
-        (reached, unreached) = (earlier, reached);
+        // A busy runtime may move on during a search, which then ends between two ticks.
+        if !is_reached(tick + Duration::from_nanos(1)) {
+            return tick;
+        }
+    }
+    Instant::now()
+}
+
+/// Steps back from now, ever further, to an instant that `is_reached`, and then bisects.
+fn search(mut is_reached: impl FnMut(Instant) -> bool) -> Option<Instant> {
+    let now = Instant::now();
+    let mut reached = now;
+    let mut unreached = now + Duration::from_nanos(1);
+    while !is_reached(reached) {
+        unreached = reached;
+        reached = reached.checked_sub((now - reached).checked_add(TICK)?)?;
     }
     loop {
-        match reached + (unreached - reached) / 2 {
-            middle if middle == reached => return reached,
-            middle if has_reached(middle) => reached = middle,
-            middle => unreached = middle,
+        let middle = reached + (unreached - reached) / 2;
+        if middle == reached {
+            return Some(reached);
+        }
+        if is_reached(middle) {
+            reached = middle;
+        } else {
+            unreached = middle;
         }
     }
 }
 
+/// Whether the wheel of `probe`'s runtime has reached `deadline`.
+///
 /// A reset registers a sleep, which elapses at once only if the wheel has reached its deadline.
-/// Unlike a poll, it does not panic after the runtime's shutdown.
-fn has_reached(deadline: Instant) -> bool {
-    let mut sleep = pin!(sleep_until(deadline));
-    sleep.as_mut().reset(deadline);
-    sleep.is_elapsed()
+/// Unlike a poll, a reset does not panic after the runtime's shutdown.
+pub(super) fn has_reached(mut probe: Pin<&mut Sleep>, deadline: Instant) -> bool {
+    probe.as_mut().reset(deadline);
+    probe.is_elapsed()
 }
 
-/// The table of functions in the wakers of tokio's tasks, from a task that is run on the spot.
+/// A runtime that has shut down cancels a new task at once.
+fn has_shut_down(handle: &Handle) -> bool {
+    let task = pin!(unconstrained(handle.spawn(async {})));
+    let outcome = task.poll(&mut Context::from_waker(Waker::noop()));
+    matches!(outcome, Poll::Ready(Err(_)))
+}
+
+pub(super) fn is_multi_thread(handle: &Handle) -> bool {
+    handle.runtime_flavor() != RuntimeFlavor::CurrentThread
+}
+
+/// Whether this thread is running the async code of the runtime `id`, and that runtime needs it.
+///
+/// Threads of the blocking pool have the runtime's handle too, but tokio gives them no budget. The
+/// thread in a multi-thread runtime's `block_on` has a budget, but is in no task.
+pub(super) fn is_worker_of(id: Id) -> bool {
+    let Ok(current) = Handle::try_current() else {
+        return false;
+    };
+    let is_in_scheduler = task::try_id().is_some() || !is_multi_thread(&current);
+    current.id() == id && is_in_scheduler && budget_is_limited()
+}
+
+/// Spends all of the budget, if that can be done, and then restores it.
+fn budget_is_limited() -> bool {
+    if !coop::has_budget_remaining() {
+        return true;
+    }
+    let mut cx = Context::from_waker(Waker::noop());
+    // Dropping this puts the budget back to what it was.
+    let _restore = coop::poll_proceed(&mut cx);
+    // tokio keeps a budget in one byte.
+    for _ in 0..u8::MAX {
+        if !coop::has_budget_remaining() {
+            return true;
+        }
+        if let Poll::Ready(spent) = coop::poll_proceed(&mut cx) {
+            spent.made_progress();
+        }
+    }
+    false
+}
+
+/// The vtable of the wakers of tokio's tasks, from a task that is run on the spot.
 pub(super) fn task_waker() -> Option<&'static RawWakerVTable> {
     static FOUND: OnceLock<Option<&RawWakerVTable>> = OnceLock::new();
     *FOUND.get_or_init(|| {
-        let (tasks, (tell, told)) = (LocalSet::new(), mpsc::channel());
+        let tasks = LocalSet::new();
+        let (sender, vtable) = mpsc::channel();
         tasks.spawn_local(poll_fn(move |cx| {
-            Poll::Ready(tell.send(cx.waker().vtable()))
+            Poll::Ready(sender.send(cx.waker().vtable()))
         }));
         let _ = pin!(unconstrained(tasks)).poll(&mut Context::from_waker(Waker::noop()));
-        told.try_recv().ok()
+        vtable.try_recv().ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::runtime::Builder;
+
+    use super::*;
+
+    #[test]
+    fn a_search_finds_the_last_instant_that_is_reached() {
+        let last = Instant::now() - Duration::from_nanos(7_654_321);
+        assert_eq!(search(|instant| instant <= last), Some(last));
+    }
+
+    #[test]
+    fn a_search_that_nothing_satisfies_ends() {
+        assert_eq!(search(|_| false), None);
+    }
+
+    #[test]
+    fn only_a_task_of_a_multi_thread_runtime_is_on_its_worker() {
+        let runtime = Builder::new_multi_thread().build().unwrap();
+        let id = runtime.handle().id();
+        runtime.block_on(async move {
+            assert!(!is_worker_of(id));
+            assert!(tokio::spawn(async move { is_worker_of(id) }).await.unwrap());
+            assert!(
+                !task::spawn_blocking(move || is_worker_of(id))
+                    .await
+                    .unwrap()
+            );
+        });
+    }
+
+    #[test]
+    fn asking_about_the_budget_spends_none_of_it() {
+        let runtime = Builder::new_current_thread().build().unwrap();
+        runtime.block_on(async {
+            for _ in 0..1000 {
+                assert!(budget_is_limited() && coop::has_budget_remaining());
+            }
+        });
+    }
 }

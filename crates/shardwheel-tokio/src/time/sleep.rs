@@ -1,12 +1,10 @@
 //! A future that completes at a deadline.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-
-use tokio::task::coop;
+use std::task::{Context, Poll};
 
 use super::{Duration, FAR_FUTURE, Instant};
-use crate::runtime::with_timer;
+use crate::runtime::{deadline_after, deadline_at};
 
 /// Waits until `duration` has passed. More than 30 years counts as 30.
 ///
@@ -22,21 +20,20 @@ use crate::runtime::with_timer;
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn sleep(duration: Duration) -> Sleep {
-    let duration = duration.min(FAR_FUTURE);
-    Sleep(with_timer(|timer| timer.sleep(duration)))
+    Sleep(deadline_after(duration.min(FAR_FUTURE)).into_sleep())
 }
 
 /// Waits until `deadline`.
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep(with_timer(|timer| timer.sleep_until(deadline.into_std())))
+    Sleep(deadline_at(deadline.into_std()).into_sleep())
 }
 
 /// A future that completes once its deadline has come, from [`sleep`] or [`sleep_until`].
@@ -57,7 +54,8 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 pub struct Sleep(shardwheel::Sleep);
 
 impl Sleep {
-    /// When it will complete. From [`sleep`], this may be up to 11 µs later than was asked.
+    /// When it will complete. From [`sleep`], this may be up to 11 µs later than was asked, or a
+    /// quarter of a tick for a delay of a second or more.
     #[must_use]
     pub fn deadline(&self) -> Instant {
         self.0.deadline().into()
@@ -85,9 +83,7 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        ready!(Pin::new(&mut self.0).poll(cx));
-        ready!(coop::poll_proceed(cx)).made_progress();
-        Poll::Ready(())
+        Pin::new(&mut self.0).poll(cx)
     }
 }
 

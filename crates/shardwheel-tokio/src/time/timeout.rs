@@ -3,12 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use shardwheel::TimeoutSleep;
-use tokio::task::coop;
-
 use super::error::Elapsed;
 use super::{Duration, Instant};
-use crate::runtime::with_timer;
+use crate::runtime::{deadline_after, deadline_at};
 
 /// Gives `future` until `duration` from now to finish. More than 100 years means no limit.
 ///
@@ -24,10 +21,10 @@ use crate::runtime::with_timer;
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
-    let sleep = with_timer(|timer| TimeoutSleep::after(timer, duration));
+    let sleep = deadline_after(duration).into_timeout_sleep(duration.is_zero());
     Timeout {
         timeout: shardwheel::Timeout::new(sleep, future),
     }
@@ -37,10 +34,12 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
-    let sleep = with_timer(|timer| TimeoutSleep::at(timer, deadline.into_std()));
+    let deadline = deadline_at(deadline.into_std());
+    let has_come = deadline.has_come();
+    let sleep = deadline.into_timeout_sleep(has_come);
     Timeout {
         timeout: shardwheel::Timeout::new(sleep, future),
     }
@@ -50,7 +49,8 @@ pin_project_lite::pin_project! {
     /// A future with a deadline, from [`timeout`] or [`timeout_at`].
     ///
     /// The inner future is polled first, so one that is ready wins even after the deadline, and one
-    /// that is ready at once arms no timer. If the runtime has stalled, it gets a few more turns.
+    /// that is ready at once arms no timer. If the runtime has stalled past the deadline, the
+    /// timeout waits once more, for about 4 ms, so that a reply which lay unread still wins.
     ///
     /// # Errors
     /// Its output is [`Elapsed`] if the deadline comes first.
@@ -84,13 +84,8 @@ impl<T: Future> Future for Timeout<T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(ready!(self.project().timeout.poll(cx)).map_err(|_| {
-            // A loop of timeouts that have all elapsed must come to the end of its budget.
-            if let Poll::Ready(budget) = coop::poll_proceed(cx) {
-                budget.made_progress();
-            }
-            Elapsed(())
-        }))
+        let outcome = ready!(self.project().timeout.poll(cx));
+        Poll::Ready(outcome.map_err(|_| Elapsed(())))
     }
 }
 

@@ -22,6 +22,9 @@ use crate::os::COUNTER_IS_COARSE;
 const HOISTING: u64 = 1_000;
 /// How long one precise reading serves.
 const WINDOW: u64 = 44_000;
+/// For a long delay a reading may serve for several windows, but for no longer than this or a tick.
+/// The bound is then within a quarter of a tick.
+const LONG_WINDOW: u64 = 1_000_000;
 /// A precise reading slower than `WINDOW / SLOWEST_READING` is discarded. The thread was preempted,
 /// so there is no telling which value of the counter goes with it.
 const SLOWEST_READING: u32 = 64;
@@ -52,10 +55,37 @@ pub(crate) struct Extrapolation<const COARSE: bool> {
     rate: u32,
     /// [`WINDOW`], in cycles.
     window: u32,
+    /// How many more windows a reading serves for a long delay.
+    extra_windows: u32,
+    /// The latest bound that was used for a long delay.
+    last_long_bound: Nanos,
     calibration: Calibration,
 }
 
 impl<const COARSE: bool> Extrapolation<COARSE> {
+    pub(crate) fn for_tick(Nanos(tick): Nanos) -> Self {
+        let windows = tick.min(LONG_WINDOW) / WINDOW;
+        Self {
+            extra_windows: windows.saturating_sub(1) as u32,
+            ..Self::default()
+        }
+    }
+
+    /// [`Self::tight_bound`], or a looser bound for a delay that `is_long`.
+    #[inline(always)]
+    pub(super) fn bound(&mut self, cycles: impl FnOnce() -> u64, is_long: bool) -> Option<Nanos> {
+        let extra_windows = if is_long { self.extra_windows } else { 0 };
+        self.extrapolate(cycles, self.window.saturating_mul(1 + extra_windows))
+    }
+
+    /// `bound`, or the last bound for a long delay if that is later. The bound drops at each precise
+    /// reading, which would otherwise let two equal delays end out of order.
+    #[inline(always)]
+    pub(super) fn keep_rising(&mut self, bound: Nanos) -> Nanos {
+        self.last_long_bound = self.last_long_bound.max(bound);
+        self.last_long_bound
+    }
+
     /// A time that is not before the true one, and at most 11 µs after it. `None` if that needs
     /// a precise reading.
     #[inline(always)]
@@ -127,7 +157,7 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
     #[cold]
     fn calibrate(&mut self, cycles: impl Fn() -> u64, unslewed: impl FnOnce() -> Option<Nanos>) {
         if self.rate != 0 {
-            *self = Self::default();
+            (self.rate, self.calibration) = (0, Calibration::default());
         }
         let (before, time, after) = (cycles(), unslewed(), cycles());
         if let Some(rate) = time.and_then(|time| self.calibration.measure(before, time, after)) {
@@ -233,6 +263,38 @@ mod tests {
         let mut bench = Bench::warm();
         bench.run(900, 20_000, 60_000);
         assert_eq!(bench.cheap_readings, 600);
+    }
+
+    #[test]
+    fn a_long_delays_bound_is_never_low_never_falls_and_is_within_a_quarter_of_a_tick() {
+        for (tick, slew) in [10_000, 88_000, 1_000_000, 50_000_000]
+            .into_iter()
+            .flat_map(|tick| [(tick, -10), (tick, 10)])
+        {
+            let mut bench = Bench {
+                estimate: Extrapolation::for_tick(Nanos(tick)),
+                slew,
+                ..Bench::default()
+            };
+            bench.run(20_000, 100, 300);
+            let (mut last, mut precise_readings) = (0, 0);
+            for _ in 0..50_000 {
+                bench.time += 100;
+                bench.slewed += slew;
+                bench.counter += 300;
+                let now = bench.time.wrapping_add_signed(bench.slewed);
+                let cheap = bench.estimate.bound(|| bench.counter, true);
+                let bound = cheap.unwrap_or_else(|| {
+                    precise_readings += 1;
+                    let unslewed = || Some(Nanos(bench.time));
+                    (bench.estimate).refresh(|| bench.counter, || Nanos(now), unslewed)
+                });
+                let Nanos(bound) = bench.estimate.keep_rising(bound);
+                assert!(bound >= now.max(last) && bound <= now + (tick / 4).max(11_000));
+                last = bound;
+            }
+            assert!(tick < 1_000_000 || precise_readings <= 6);
+        }
     }
 
     #[test]

@@ -132,6 +132,19 @@ impl Clock {
         bound.unwrap_or_else(|| self.refresh(estimate))
     }
 
+    /// A time that is not before `delay` from now. It is at most 11 µs after that, or for a delay of
+    /// a second or more, a quarter of a tick if that is longer.
+    #[inline(always)]
+    pub(crate) fn time_after(&self, delay: Duration, estimate: &mut Estimate) -> Nanos {
+        let is_long = delay.as_secs() != 0;
+        let bound = estimate.bound(os::cycles, is_long);
+        let mut now = bound.unwrap_or_else(|| self.refresh(estimate));
+        if is_long {
+            now = estimate.keep_rising(now);
+        }
+        now + Nanos::of(delay)
+    }
+
     /// Whether time `at` has come. The answer is exact, and cheap unless `at` is close.
     #[inline(always)]
     pub(crate) fn has_come(&self, at: Nanos, estimate: &mut Estimate) -> bool {

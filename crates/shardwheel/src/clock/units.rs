@@ -13,6 +13,9 @@ impl Nanos {
     /// A hundred years. Deadlines later than this mean never.
     pub(crate) const HORIZON: Self = Self(36_525 * 86_400 * 1_000_000_000);
 
+    /// The one time that stands for all deadlines beyond the horizon.
+    pub(crate) const NEVER: Self = Self(Self::HORIZON.0 + 1);
+
     /// `duration`, cut to 136 years. That is past the horizon, and yet a sum of up to four such
     /// lengths cannot overflow.
     #[inline]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::placement::Pinning;
 use super::{Engine, ManualEngine};
-use crate::error::BuildError;
+use crate::error::{BuildError, check_tick, within};
 use crate::executor::{Executor, Job, OnPanic, OnStart};
 use crate::raw::MAX_SHARDS;
 
@@ -198,8 +198,7 @@ impl Builder {
     }
 
     fn checked(&self) -> Result<&Self, BuildError> {
-        let ticks = Duration::from_micros(1)..=Duration::from_secs(3600);
-        within("tick", self.tick, ticks, "1µs to 1h")?;
+        check_tick(self.tick)?;
         within("wheel_size", self.wheel_size, 2..=65_536, "2 to 65536")?;
         within(
             "shards",
@@ -218,17 +217,6 @@ impl Builder {
         }
         self.pinning.check().map(|()| self)
     }
-}
-
-fn within<T>(name: &str, value: T, range: RangeInclusive<T>, text: &str) -> Result<(), BuildError>
-where
-    T: PartialOrd + Debug,
-{
-    if range.contains(&value) {
-        return Ok(());
-    }
-    let valid = format!("it must be from {text}");
-    Err(BuildError::setting(name, value, valid))
 }
 
 impl Debug for Builder {

@@ -74,7 +74,7 @@ impl Crew {
         let can_move = may_schedule && self.placement.usable > 1;
         // Only Linux can move another thread, and listed cores are the user's own choice.
         if cfg!(target_os = "linux") && pinned && can_move && !is_vouched {
-            shared.watch.include_workers();
+            shared.services().watch.include_workers();
         }
         if self.threads.is_empty() {
             let spawned = self.spawn_supervisor(&spawner, &warn, pool);
@@ -154,7 +154,10 @@ impl Crew {
             if let Some(core) = core {
                 // The core may be hogged already, and then pinning returns only once it is freed.
                 pinned.map(|it| it.send(PinnedWorker::new(index, core)));
-                shared.watch.worker_ran(index, shared.clock.now());
+                shared
+                    .services()
+                    .watch
+                    .worker_ran(index, shared.clock.now());
                 let gauge = &shared.gauges(index).core;
                 gauge.store(core as u64 + 1, Relaxed);
                 if !os::pin(core) {

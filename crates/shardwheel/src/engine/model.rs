@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::worker::Worker;
 use crate::clock::{Clock, Nanos};
 use crate::executor::{Job, Pool, PoolThread, Supervisor};
+use crate::host::{Host, HostSettings, HostedPort};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
@@ -82,12 +83,8 @@ impl Rig {
     }
 
     /// A port that `host` runs.
-    pub fn hosted(
-        &self,
-        host: impl crate::Host,
-        settings: crate::HostSettings,
-    ) -> crate::HostedPort {
-        crate::HostedPort::open_on(&self.timer, std::sync::Arc::new(host), settings)
+    pub fn hosted(&self, host: impl Host, settings: HostSettings) -> HostedPort {
+        HostedPort::open_on(&self.timer, std::sync::Arc::new(host), settings)
     }
 
     pub fn advance(&self, by: Duration) {
@@ -147,7 +144,7 @@ impl Rig {
             Supervisor::new(&self.pool, 1),
         );
         let (token, until) = supervisor.prepare_sleep().expect("the pool is open");
-        move || until.is_some() || shared.watch.parker.is_unparked(token)
+        move || until.is_some() || shared.services().watch.parker.is_unparked(token)
     }
 
     /// Adds a pool thread, which is to call the result.
@@ -163,13 +160,13 @@ impl Rig {
 
     /// Makes the supervisor watch the workers, as it does pinned ones.
     pub fn watch_workers(&self) {
-        self.timer.shared.watch.include_workers();
+        self.timer.shared.services().watch.include_workers();
     }
 
     /// Whether the watchdog would find a shard's worker overdue, if it did not run for `wait`.
     pub fn is_overdue_after(&self, shard: usize, wait: Duration) -> bool {
         let shared = &self.timer.shared;
-        (shared.watch).take_overdue(shard, shared.clock.now() + Nanos::of(wait))
+        (shared.services().watch).take_overdue(shard, shared.clock.now() + Nanos::of(wait))
     }
 
     pub fn worker(&self, Crank(driver): Crank) -> Stepper {

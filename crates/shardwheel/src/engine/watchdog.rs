@@ -65,7 +65,7 @@ pub(super) fn watchdog(pinned: Receiver<PinnedWorker>) -> impl FnMut(&Shared) {
     move |shared| {
         workers.extend(pinned.try_iter());
         let now = shared.clock.now();
-        let is_overdue = |shard: &usize| shared.watch.take_overdue(*shard, now);
+        let is_overdue = |shard: &usize| shared.services().watch.take_overdue(*shard, now);
         let overdue = Vec::from_iter((0..shared.shard_count()).filter(is_overdue));
         for worker in &mut workers {
             let is_overdue = overdue.contains(&worker.shard);

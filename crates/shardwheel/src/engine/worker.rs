@@ -56,7 +56,10 @@ impl Worker {
         }
         let more = more || self.driver.cascade();
         let now = self.shared.clock.now();
-        self.shared.watch.worker_ran(self.driver.index(), now);
+        self.shared
+            .services()
+            .watch
+            .worker_ran(self.driver.index(), now);
         self.driver.maintain(now) || more || !self.panics.is_empty()
     }
 
@@ -72,6 +75,7 @@ impl Worker {
         let park = self.driver.plan_park(self.adopted.next_pass())?;
         (self
             .shared
+            .services()
             .watch
             .worker_parks(self.driver.index(), park.until))
         .then_some(park)

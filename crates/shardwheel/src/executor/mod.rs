@@ -96,7 +96,9 @@ impl Pool {
         let queue = |index| Queue::new(shared, index).into();
         Self {
             shared: Arc::clone(shared),
-            queues: (0..shared.pool.backlog.len()).map(queue).collect(),
+            queues: (0..shared.services().pool.backlog.len())
+                .map(queue)
+                .collect(),
             ready: CachePadded::default(),
             idle: CachePadded::default(),
             last_call: CachePadded::default(),
@@ -140,7 +142,7 @@ impl Pool {
             // Shards that fire on the same tick often find the pool busy for a moment.
             let is_urgent = now.since(Nanos(self.last_call.load(Relaxed))).duration() >= PATIENCE;
             let wait = if is_urgent { PATIENCE } else { LONGEST_DOZE };
-            self.shared.watch.request(now + Nanos::of(wait));
+            self.shared.services().watch.request(now + Nanos::of(wait));
         }
     }
 
@@ -187,7 +189,11 @@ impl Pool {
         roster.resize_with(roster.len().max(index + 1), || None);
         roster[index] = member;
         let count = roster.iter().flatten().count();
-        self.shared.pool.threads.store(count as u64, Relaxed);
+        self.shared
+            .services()
+            .pool
+            .threads
+            .store(count as u64, Relaxed);
     }
 
     /// Runs a job on this thread.
@@ -214,7 +220,7 @@ impl Pool {
         // Loom cannot tell it from the fence with which the sweep has just alerted the workers.
         fence(SeqCst);
         self.slots.iter().for_each(|slot| slot.parker.unpark());
-        self.shared.watch.parker.unpark();
+        self.shared.services().watch.parker.unpark();
     }
 
     /// Waits for a closed pool's tasks, and returns how many are still running at `deadline`. The
@@ -224,7 +230,7 @@ impl Pool {
         let jobs = || (lock(&self.running_jobs).iter().filter(|&&it| it != me)).count();
         spawn::poll_until(deadline, || jobs() == 0);
         let members = mem::take(&mut *lock(&self.roster)).into_iter().enumerate();
-        self.shared.pool.threads.store(0, Relaxed);
+        self.shared.services().pool.threads.store(0, Relaxed);
         let (slots, threads): (Vec<_>, Vec<_>) = members
             .filter_map(|(index, member)| Some((self.slots.ensure(index), member?.thread?)))
             .chain(supervisor.map(|thread| (&self.stand_in, thread)))

@@ -56,7 +56,7 @@ impl Queue {
     }
 
     fn backlog(&self) -> &AtomicU64 {
-        &self.shared.pool.backlog[self.index]
+        &self.shared.services().pool.backlog[self.index]
     }
 
     /// How many tasks and panics wait, at most.

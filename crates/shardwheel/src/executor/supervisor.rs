@@ -70,15 +70,16 @@ impl Supervisor {
         mut watchdog: impl FnMut(&Shared),
     ) {
         let pool = Arc::clone(&self.pool);
-        let (shared, has_no_thread) =
-            (&pool.shared, || pool.shared.pool.threads.load(Relaxed) == 0);
+        let (shared, has_no_thread) = (&pool.shared, || {
+            pool.shared.services().pool.threads.load(Relaxed) == 0
+        });
         while let Some((token, until)) = self.prepare_sleep() {
             // Loom has no timed wait, so a model goes on at once to a look that can start a thread.
             if MODEL && until.is_some() && has_no_thread() {
                 yield_now();
             } else {
                 let until = until.map(|it| shared.clock.ticks.instant(it));
-                shared.watch.parker.park(token, until);
+                shared.services().watch.parker.park(token, until);
             }
             watchdog(shared);
             while let Err(error) = self.look(&mut spawn) {
@@ -99,7 +100,7 @@ impl Supervisor {
 
     /// Announces a sleep. Returns its token and its end, unless the pool is closed.
     pub(crate) fn prepare_sleep(&self) -> Option<(ParkToken, Option<Nanos>)> {
-        let (pool, watch) = (&self.pool, &self.pool.shared.watch);
+        let (pool, watch) = (&self.pool, &self.pool.shared.services().watch);
         // While tasks wait the policy sets the pace, so a time of zero keeps others from waking it.
         let plan = || match pool.queues.iter().any(|it| it.len() != 0) {
             true => Nanos::ZERO,

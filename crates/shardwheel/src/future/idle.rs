@@ -1,7 +1,7 @@
 //! A timeout that activity postpones.
 //!
 //! Activity is far more common than expiry, so a touch only notes the time and leaves the sleep
-//! where it is. When the sleep completes, the poll compares it with the real deadline and sets it
+//! where it is. When the sleep fires, the poll compares it with the real deadline and sets it
 //! again if that has moved on. The sleep is thus never later than the deadline, and is moved at
 //! most once per limit.
 
@@ -10,7 +10,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::TimeoutSleep;
+use super::timeout_sleep::BeforePoll;
+use super::{Sleep, TimeoutSleep};
 use crate::clock::Nanos;
 use crate::error::ShutDown;
 use crate::raw::{SetRef, ThreadContext};
@@ -21,8 +22,8 @@ use crate::timer::Timer;
 /// It is the cheapest way to time out a connection that has gone quiet: [`Self::touch`] writes
 /// only this value's own memory. In exchange, the task may be woken once per limit for nothing.
 ///
-/// On a real clock it lets a stalled executor catch up before it completes, as a
-/// [`Timeout`](crate::Timeout) does, so bytes that came in time are read first.
+/// After a stall it waits once more, as a [`Timeout`](crate::Timeout) does, so that bytes which
+/// came in time are read first.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,7 +42,7 @@ use crate::timer::Timer;
 /// ```
 ///
 /// # Panics
-/// As [`Sleep`](crate::Sleep) does.
+/// As [`Sleep`] does.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 // Keeps the two fields that a touch uses side by side, on one cache line.
 #[repr(C, align(16))]
@@ -60,14 +61,12 @@ impl Timer {
     /// A future that completes once `limit` has passed since it was made or last touched.
     pub fn idle_timeout(&self, limit: Duration) -> IdleTimeout {
         let mut context = ThreadContext::enter(&self.shared);
-        let (set, touched) = (context.set_ref(), context.upper_bound());
-        drop(context);
+        let set = context.set_ref();
+        let touched = context.upper_bound();
         let limit = Nanos::of(limit);
         let alarm = deadline(touched, limit);
-        let mut sleep = TimeoutSleep::at(self, self.shared.clock.ticks.instant(alarm));
-        if limit == Nanos::ZERO {
-            sleep.skip_checks();
-        }
+        let sleep = Sleep::new(context.set_ref(), alarm.0 as i64);
+        let sleep = TimeoutSleep::new(sleep, limit == Nanos::ZERO);
         IdleTimeout {
             set,
             touched,
@@ -80,7 +79,7 @@ impl Timer {
 
 /// All deadlines that mean never are the same one, as they are for a `Sleep`.
 fn deadline(touched: Nanos, limit: Nanos) -> Nanos {
-    (touched + limit).min(Nanos::HORIZON + Nanos(1))
+    (touched + limit).min(Nanos::NEVER)
 }
 
 impl IdleTimeout {
@@ -99,11 +98,9 @@ impl IdleTimeout {
         self.limit = Nanos::of(limit);
         let deadline = deadline(self.touched, self.limit);
         if deadline < self.alarm {
-            self.alarm = deadline;
-            self.sleep.hasten(self.deadline());
-        }
-        if limit.is_zero() {
-            self.sleep.skip_checks();
+            self.move_sleep_to(deadline);
+        } else if limit.is_zero() {
+            self.sleep.restart(true);
         }
     }
 
@@ -113,7 +110,7 @@ impl IdleTimeout {
         self.limit.duration()
     }
 
-    /// When it will complete unless it is touched, rounded as [`Sleep::deadline`](crate::Sleep::deadline) is.
+    /// When it will complete unless it is touched, rounded as [`Sleep::deadline`] is.
     #[must_use]
     pub fn deadline(&self) -> Instant {
         let ticks = &self.set.shared().clock.ticks;
@@ -126,25 +123,33 @@ impl IdleTimeout {
     /// If the engine shut down before the timeout completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let mut outcome = ready!(self.sleep.sleep.poll_elapsed(cx));
-        if self.catch_up() {
-            outcome = ready!(self.sleep.sleep.poll_elapsed(cx));
+        // A sleep that no task waits for may be set for a time long past, and must not be armed for it.
+        if !self.sleep.sleep.is_waiting() {
+            self.catch_up();
         }
-        self.sleep.check(outcome, cx)
+        if self.sleep.sleep.waits_as_it_is(cx.waker()) {
+            return Poll::Pending;
+        }
+        self.catch_up();
+        self.sleep.poll_in_full(BeforePoll::Unknown, cx)
     }
 
-    /// Moves a sleep that has completed to the real deadline. False if it was there already.
-    fn catch_up(&mut self) -> bool {
+    /// Moves the sleep to the real deadline, if a touch has made that later.
+    #[inline]
+    fn catch_up(&mut self) {
         let deadline = deadline(self.touched, self.limit);
-        let has_moved = deadline > self.alarm;
-        if has_moved {
-            self.alarm = deadline;
-            self.sleep.reset(self.deadline());
-            if self.limit == Nanos::ZERO {
-                self.sleep.skip_checks();
-            }
+        if deadline > self.alarm {
+            self.move_sleep_to(deadline);
         }
-        has_moved
+    }
+
+    #[inline(never)]
+    fn move_sleep_to(&mut self, deadline: Nanos) {
+        self.alarm = deadline;
+        let instant = self.deadline();
+        self.sleep.sleep.reset(instant);
+        // This deadline may have come during a stall, so it keeps the right to an extension.
+        self.sleep.restart(self.limit == Nanos::ZERO);
     }
 }
 
@@ -154,7 +159,7 @@ impl Future for IdleTimeout {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         while let Err(cause) = ready!(self.poll_elapsed(cx)) {
-            self.sleep.sleep.go_global(cause);
+            self.sleep.sleep.move_to_global(cause);
         }
         Poll::Ready(())
     }

@@ -1,53 +1,135 @@
 //! A future that completes at a deadline.
 //!
-//! A sleep is in its task, and so in the cache. Among many connections its entry is not, and
-//! fetching that costs more than all the rest. So the usual calls leave the entry alone:
+//! # When a sleep completes
 //!
-//! - **A poll** is pending if the entry has this task's waker and its time has not *passed*.
-//! - **A reset** to a little later only notes the *postponement*. If the entry fires, the poll that
-//!   it causes arms it for the later time. All that can come of this is one needless wake.
-//! - **A drop**, on a runtime's port, *keeps* the entry in the thread's context, still armed. If
-//!   the same task's next sleep is for a little later, that takes it over as a postponement.
+//! That depends on the [`Kind`] of its timer, and on whether a task is already waiting for it. A
+//! deadline's *tick* is the first tick at or after it.
+//!
+//! | timer | at a poll, with no task waiting yet | while a task waits |
+//! |---|---|---|
+//! | an engine | if the clock has reached the deadline | when the worker fires its tick |
+//! | a [`Port`](crate::Port) | if the clock has reached the deadline | when the port's owner runs its tick |
+//! | an async runtime's port | if the runtime's own timer has reached its tick | when the runtime's own timer reaches its tick |
+//!
+//! A reset to a deadline that has come, by the middle column, completes a waiting sleep at once and
+//! wakes its task. Only on a `Port` does it wait for the owner's next turn, whatever tick that is on.
+//! If the timer stops, the sleep moves: from a port to its engine, and from there to the global one.
+//!
+//! # Stages
+//!
+//! | [`Stage`] | means | a poll | a reset |
+//! |---|---|---|---|
+//! | `Fresh`, `Reset` | no task is waiting | completes it or arms it | notes the deadline |
+//! | `Waiting`, `Overdue` | its entry will wake a task | completes it, or is pending | moves the entry |
+//! | `Complete` | it has completed | is ready | notes the deadline |
+//!
+//! Each question has one function: [`State::is_due`], [`State::arm`], [`State::reset`],
+//! [`State::move_to`] and `drop_by_value`.
+//!
+//! # Why the usual calls leave the entry alone
+//!
+//! A sleep lies in its task, which is in the cache. Among many connections its entry is not, and
+//! fetching the entry costs more than all the rest. So:
+//!
+//! - **A poll** is pending if the entry has this task's waker, and the shard has not been run up to
+//!   the entry's time.
+//! - **A reset** to a little later only notes a *postponement*. If the entry fires, the poll that it
+//!   causes arms it for the later time. All that can come of this is one needless wake.
+//! - **A drop**, on a runtime's port, leaves the entry armed in the thread's context. If the same
+//!   task's next sleep is for a little later, it *takes over* that entry as a postponement.
 
-use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
+use super::Deadline;
 use crate::clock::{Nanos, Tick};
 use crate::engine::global;
 use crate::error::ShutDown;
 use crate::metrics::Event;
 use crate::raw::{
-    GiveUp, Owner, Passed, PortState, SetRef, Shared, SleepRef, Status, ThreadContext,
+    ContextGuard, Drive, DropByValue, FiredUpTo, Hosting, KeptSleep, Owner, SetRef, Shared,
+    SleepRef, Status, ThreadContext, WakerKind,
 };
-use crate::sync::{Arc, MODEL};
+use crate::sync::{Arc, MODEL, Relaxed};
 use crate::timer::Timer;
 
 /// How many sleeps in a row may be ready at their first poll, before one yields.
-const MOST_IN_A_ROW: u8 = 128;
+const MAX_READY_IN_A_ROW: u8 = 128;
 
-/// All delays that mean never give this deadline.
-const NEVER: Nanos = Nanos(Nanos::HORIZON.0 + 1);
+/// Who runs a sleep's timer.
+#[derive(Clone, Copy)]
+enum Kind<'a> {
+    Engine,
+    Port,
+    Hosted(&'a Hosting),
+}
+
+impl<'a> Kind<'a> {
+    #[inline]
+    fn of(shared: &'a Shared) -> Self {
+        match (shared.port(), shared.hosting()) {
+            (None, _) => Self::Engine,
+            (Some(_), None) => Self::Port,
+            (Some(_), Some(hosting)) => Self::Hosted(hosting),
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// No task is waiting for it. Any entry is left from an earlier deadline.
+    /// It has been neither polled nor reset, or a poll has found its set stopped.
     Fresh,
-    /// Fresh, and taken to be far off, so that arming it need not read the clock.
-    Far,
+    /// It has not been polled since a reset. Any entry is left from an earlier deadline.
+    Reset,
     Waiting,
-    /// Waiting for a port's next turn, since its deadline has come.
+    /// It is waiting for a `Port`'s next turn, since its deadline had come when it was last armed.
     Overdue,
     Complete,
+}
+
+impl Stage {
+    #[inline(always)]
+    fn is_waiting(self) -> bool {
+        matches!(self, Self::Waiting | Self::Overdue)
+    }
+}
+
+/// Two facts in two bytes, which keeps a sleep at five words.
+#[derive(Clone, Copy)]
+struct Place(u16);
+
+impl Place {
+    const FIRST: Self = Self(0);
+    const MOVED: Self = Self(1 << 15);
+
+    /// The shard whose [`FiredUpTo`] applies: the entry's on an engine, and shard 0 on a port.
+    #[inline(always)]
+    fn shard(self) -> usize {
+        usize::from(self.0 & !Self::MOVED.0)
+    }
+
+    /// Whether the sleep has left the port that it was made on. On an engine it may be forgotten.
+    fn has_moved(self) -> bool {
+        self.0 & Self::MOVED.0 != 0
+    }
+}
+
+/// What came of a poll on one set of shards.
+enum Polled {
+    Pending,
+    Ready,
+    /// The set has stopped.
+    Stopped,
+    /// The sleep belongs on this other timer.
+    Elsewhere(Timer),
 }
 
 /// A future that completes once its deadline has come, from [`Timer::sleep`].
 ///
 /// The deadline is fixed when it is made, and the first poll arms it, unless that deadline has come.
 /// In steady state it does not allocate. It is `Unpin`, and dropping it cancels it.
-///
-/// Once armed it keeps its task's waker until it is dropped, so that a reset can wake that task.
 ///
 /// A loop of sleeps that are all ready at once yields now and then, unless a test moves the clock.
 /// If its engine shuts down first, awaiting it goes on waiting on the [`global`] engine.
@@ -62,108 +144,83 @@ enum Stage {
 ///
 /// # Panics
 /// Polling it panics if it can never complete: its [`ManualEngine`](crate::ManualEngine) has shut
-/// down, a task of the pool waits for it during shutdown, or the system refuses the global engine
-/// every thread. [`Self::poll_elapsed`] returns an error instead.
+/// down, or the system refuses the global engine every thread. [`Self::poll_elapsed`] returns an
+/// error instead.
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Sleep(Owner<State>);
 
 struct State {
     set: SetRef,
     entry: Option<SleepRef>,
-    /// What the entry is armed for, as an offset on the set's clock.
+    /// The deadline less any postponement, as an offset on the set's clock. While the sleep is
+    /// waiting, its entry is armed for this time.
     time: i64,
-    /// How many nanoseconds after that the deadline is.
+    /// How many nanoseconds after `time` the deadline is.
     postponed: u32,
-    /// The shard whose [`Passed`] it goes by: its entry's on an engine, and the first on a port.
-    shard: u16,
+    place: Place,
     stage: Stage,
+    /// The kind of the entry's waker.
+    waker_kind: WakerKind,
 }
 
 impl Timer {
     /// A future that completes `delay` from now.
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        /// Long enough that it is seldom over by the first poll. If it is, it fires at once.
-        const LONG: Duration = Duration::from_secs(1);
-
-        let is_far = delay >= LONG && self.shared.clock.is_system();
-        let stage = if is_far { Stage::Far } else { Stage::Fresh };
-        Sleep::new(self.start_after(delay), stage)
+        Deadline::after(self, delay).into_sleep()
     }
 
     /// A future that completes at `deadline`.
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        Sleep::new(self.start_at(deadline), Stage::Fresh)
-    }
-
-    // These two return in registers, so that the caller builds the sleep in its final place.
-    // Copying one that has just been written stalls the processor for longer than making it takes.
-
-    fn start_after(&self, delay: Duration) -> (SetRef, i64) {
-        let mut context = ThreadContext::enter(&self.shared);
-        let time = context.time_after(delay).min(NEVER).0 as i64;
-        (context.set_ref(), time)
-    }
-
-    fn start_at(&self, deadline: Instant) -> (SetRef, i64) {
-        let time = self.shared.clock.ticks.offset_of(deadline);
-        (ThreadContext::enter(&self.shared).set_ref(), time)
+        Deadline::at(self, deadline).into_sleep()
     }
 }
 
 impl Sleep {
-    #[inline]
-    fn new((set, time): (SetRef, i64), stage: Stage) -> Self {
+    #[inline(always)]
+    pub(super) fn new(set: SetRef, time: i64) -> Self {
         Self(Owner::new(State {
             set,
             entry: None,
             time,
             postponed: 0,
-            shard: 0,
-            stage,
+            place: Place::FIRST,
+            stage: Stage::Fresh,
+            waker_kind: WakerKind::UNKNOWN,
         }))
     }
 
-    #[inline]
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        self.0.set.shared()
-    }
-
-    /// The deadline, not rounded. From a delay it may be up to 11 µs later than asked, and one
-    /// that means never reads as an instant from 100 to 136 years after the engine's start.
+    /// The deadline, not rounded to a tick.
+    ///
+    /// From a delay it may be [a little later](Timer::schedule) than asked. A delay that means never
+    /// reads as an instant from 100 to 136 years after the engine's start.
     #[must_use]
     pub fn deadline(&self) -> Instant {
-        self.shared()
-            .clock
-            .ticks
-            .instant_of_offset(self.0.deadline())
+        let ticks = &self.shared().clock.ticks;
+        ticks.instant_of_offset(self.0.deadline())
     }
 
-    /// Whether it has completed. It is false until the sleep has been polled, or, on the timer of an
-    /// async runtime, reset.
+    /// Whether it has completed. It is false until the sleep has been polled or reset.
     #[must_use]
     pub fn is_elapsed(&self) -> bool {
-        match self.0.stage {
-            Stage::Fresh | Stage::Far => false,
-            Stage::Waiting | Stage::Overdue => self.0.has_fired(),
-            Stage::Complete => true,
-        }
+        self.0.is_elapsed()
     }
 
-    /// Moves the deadline, in any state. An earlier expiry no longer counts, and the task that
-    /// last found the sleep pending is woken by the new deadline.
+    /// Moves the deadline, in any state. An earlier expiry no longer counts.
     ///
-    /// After a move to later, that task may be woken once, up to 4 s early. It then finds the sleep
-    /// pending, and as with any future must poll it to be woken again.
+    /// A task that is waiting for the sleep is woken by the new deadline. Once the sleep has woken
+    /// its task, it must be polled again to wake it again. After a move to later, the task may be
+    /// woken once up to 4 s early, and then finds the sleep pending.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        let time = self.shared().clock.ticks.offset_of(deadline);
-        // A port's sleeps wait for its next turn whatever the clock says.
-        let has_come =
-            |set: &Arc<Shared>, at| set.port().is_none() && ThreadContext::enter(set).has_come(at);
-        if !self.0.postpone(time, has_come) {
-            self.0.retime(time, None);
+        let deadline = self.shared().clock.ticks.offset_of(deadline);
+        // A quiet shard of an engine lags far behind the clock, so the clock is asked too.
+        let has_come = |shared: &Arc<Shared>, time| {
+            shared.port().is_none() && ThreadContext::enter(shared).has_come(time)
+        };
+        if !self.0.postpone(deadline, has_come) {
+            self.0.reset(deadline, None);
         }
     }
 
@@ -171,9 +228,10 @@ impl Sleep {
     #[inline]
     pub fn reset_after(&mut self, delay: Duration) {
         let time = ThreadContext::enter(self.shared()).time_after(delay);
-        let (now, time) = (time.since(Nanos::of(delay)), time.min(NEVER).0 as i64);
-        if !self.0.postpone(time, |_, at| at <= now) {
-            self.0.retime(time, Some(delay.is_zero()));
+        let now = time.since(Nanos::of(delay));
+        let deadline = Deadline::offset(time);
+        if !self.0.postpone(deadline, |_, time| time <= now) {
+            self.0.reset(deadline, Some(delay.is_zero()));
         }
     }
 
@@ -183,286 +241,480 @@ impl Sleep {
     /// If the engine shut down before the sleep completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let state = &mut *self.0;
-        let will_wake = |entry: &SleepRef| entry.will_wake(cx.waker());
-        let poll = match state.stage {
-            Stage::Complete => return Poll::Ready(Ok(())),
-            Stage::Fresh | Stage::Far => state.arm(cx.waker()),
-            Stage::Waiting
-                if state.entry.as_ref().is_some_and(will_wake) && state.passed() < state.time =>
-            {
-                return Poll::Pending;
-            }
-            Stage::Waiting | Stage::Overdue => state.poll_entry(cx.waker()),
-        };
-        poll.unwrap_or_else(|| self.poll_elsewhere(cx))
+        if self.waits_as_it_is(cx.waker()) {
+            return Poll::Pending;
+        }
+        self.poll_within_budget(cx)
     }
 
-    /// Polls a sleep whose set has stopped. That of a port goes on on the engine.
-    #[cold]
-    fn poll_elsewhere(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let Some(engine) = self.shared().successor().cloned() else {
-            return Poll::Ready(Err(ShutDown::of(self.shared())));
-        };
-        self.0.move_to(&engine);
-        self.poll_elapsed(cx)
-    }
-
-    /// Moves a sleep whose engine has stopped to the global one.
-    #[cold]
-    pub(super) fn go_global(&mut self, cause: ShutDown) {
-        let shared = self.shared();
-        // Shutdown waits for the pool's tasks, and so would wait for this whole sleep.
-        let holds_shutdown = shared.owns_this_thread() && !shared.is_forked();
-        let can_move = !shared.clock.is_manual() && !holds_shutdown;
-        let global = can_move.then(|| &global().shared);
-        let Some(global) = global.filter(|it| !Arc::ptr_eq(shared, it)) else {
-            panic!("a sleep can never complete: {cause}");
-        };
-        self.0.move_to(global);
+    #[inline(never)]
+    fn poll_within_budget(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
+        ready!(self.poll_in_full(cx.waker()))?;
+        if let Some(hosting) = self.shared().hosting() {
+            ready!(hosting.host.spend_budget(cx));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
+/// What the futures that are built on a sleep need.
+impl Sleep {
+    #[inline]
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        self.0.set.shared()
+    }
+
+    /// The deadline on the set's clock, or zero if it is before that clock's origin.
+    #[inline]
+    pub(super) fn deadline_time(&self) -> Nanos {
+        self.0.deadline_time()
+    }
+
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.0.stage.is_waiting()
+    }
+
+    /// Whether it has been polled, and has completed or had its entry fire since.
+    #[inline(always)]
+    pub(super) fn may_have_fired(&self) -> bool {
+        match self.0.stage {
+            Stage::Fresh | Stage::Reset => false,
+            Stage::Waiting => self.0.time <= self.0.fired_up_to(),
+            Stage::Overdue | Stage::Complete => true,
+        }
+    }
+
+    /// The usual poll, which touches no entry. If this is false, [`Self::poll_in_full`] must follow.
+    #[inline]
+    pub(super) fn waits_as_it_is(&mut self, waker: &Waker) -> bool {
+        let state = &mut *self.0;
+        if state.entry.is_none() {
+            return state.take_over(waker);
+        }
+        state.stage == Stage::Waiting && state.will_wake(waker) && state.fired_up_to() < state.time
+    }
+
+    /// Polls the sleep, on whichever set it belongs. It spends none of a runtime's budget.
+    #[inline(never)]
+    pub(super) fn poll_in_full(&mut self, waker: &Waker) -> Poll<Result<(), ShutDown>> {
+        loop {
+            let other = match self.0.poll(waker) {
+                Polled::Pending => return Poll::Pending,
+                Polled::Ready => return Poll::Ready(Ok(())),
+                Polled::Elsewhere(timer) => timer.shared,
+                Polled::Stopped => match self.shared().successor() {
+                    Some(engine) => Arc::clone(engine),
+                    None => return Poll::Ready(Err(ShutDown::of(self.shared()))),
+                },
+            };
+            self.0.move_to(&other);
+        }
+    }
+
+    /// Moves a sleep whose engine has stopped to the global engine.
+    #[cold]
+    pub(super) fn move_to_global(&mut self, cause: ShutDown) {
+        let shared = self.shared();
+        let is_stuck = shared.clock.is_manual() || Arc::ptr_eq(shared, &global().shared);
+        assert!(!is_stuck, "a sleep can never complete: {cause}");
+        self.0.move_to(&global().shared);
+    }
+}
+
+/// Whether an entry that is armed for `time` will do for `deadline`. If so, the result is the
+/// latest that the present may be for that to hold.
+///
+/// A needless wake costs as much as tens of resets save. So the postponement must be under a quarter
+/// of the time left, and then only a connection that is quiet for most of its timeout gets that wake.
+#[inline(always)]
+fn postponable_until(time: i64, deadline: i64) -> Option<i64> {
+    let postponement = u32::try_from(deadline - time).ok()?;
+    Some(time - 4 * i64::from(postponement))
+}
+
+/// Questions, which change nothing in the sleep.
 impl State {
     #[inline]
     fn deadline(&self) -> i64 {
         self.time + i64::from(self.postponed)
     }
 
-    /// No entry with a later deadline has fired.
+    #[inline]
+    fn deadline_time(&self) -> Nanos {
+        Nanos(self.deadline().max(0) as u64)
+    }
+
     #[inline(always)]
-    fn passed(&self) -> i64 {
+    fn fired_up_to(&self) -> i64 {
         let shared = self.set.shared();
-        match shared.is_forked() {
-            true => Passed::STOPPED,
-            false => shared.passed(self.shard.into()).get(),
+        if shared.is_forked() {
+            return FiredUpTo::STOPPED;
+        }
+        shared.fired_up_to(self.place.shard()).get()
+    }
+
+    /// Whether the entry was armed with a waker that is equal to `waker`.
+    #[inline(always)]
+    fn will_wake(&self, waker: &Waker) -> bool {
+        match &self.entry {
+            Some(entry) => entry.has_data_of(waker) && self.waker_kind.matches(waker),
+            None => false,
         }
     }
 
-    #[inline(always)]
-    fn passed_if_running(&self) -> Option<i64> {
-        Some(self.passed()).filter(|&it| it != Passed::STOPPED)
+    #[inline]
+    fn entry_is(&self, status: Status) -> bool {
+        (self.entry.as_ref()).is_some_and(|entry| entry.status() == status)
     }
 
-    /// Notes `deadline`, if the entry can stay as it is. [`Passed`] lags on a quiet shard, so
-    /// `has_come` is asked as well, and says whether the clock has reached a time.
+    /// Whether a poll would complete the sleep: the table at the top of this file.
+    #[inline(always)]
+    fn is_due(&self, context: &mut ThreadContext, fired_up_to: i64) -> bool {
+        let is_waiting = self.stage.is_waiting();
+        let has_fired = || is_waiting && self.postponed == 0 && self.entry_is(Status::Expired);
+        if fired_up_to == FiredUpTo::STOPPED {
+            return has_fired();
+        }
+        match Kind::of(self.set.shared()) {
+            // The entry is asked first only because a precise reading of the clock costs more.
+            Kind::Engine => has_fired() || context.has_come(self.deadline_time()),
+            Kind::Port if is_waiting && self.postponed == 0 => has_fired(),
+            Kind::Port if is_waiting => self.deadline() <= fired_up_to,
+            Kind::Port => context.has_come(self.deadline_time()),
+            Kind::Hosted(hosting) => {
+                self.deadline() <= fired_up_to || self.runtime_is_ahead(hosting, context)
+            }
+        }
+    }
+
+    /// Whether the runtime has reached the deadline's tick without its port having heard. The port
+    /// hears only of the ticks that it sets its alarm for.
+    #[inline]
+    fn runtime_is_ahead(&self, hosting: &Hosting, context: &mut ThreadContext) -> bool {
+        let deadline = self.deadline_time();
+        if deadline.0 >= hosting.alarm_time.load(Relaxed) || !context.has_come(deadline) {
+            return false;
+        }
+        let shared = self.set.shared();
+        let ticks = &shared.clock.ticks;
+        let tick_start = ticks.start(ticks.ceil(deadline));
+        let is_reached = context.has_come(tick_start)
+            && match hosting.drive {
+                Drive::Alarm => hosting.host.has_reached(ticks.instant(tick_start)),
+                Drive::Task => false,
+                Drive::Engine => true,
+            };
+        if is_reached {
+            shared.fired_up_to(0).advance(tick_start);
+        }
+        is_reached
+    }
+
+    fn is_overdue(&self, context: &mut ThreadContext) -> bool {
+        self.stage.is_waiting() && context.has_come(self.deadline_time())
+    }
+
+    fn is_elapsed(&self) -> bool {
+        let shared = self.set.shared();
+        let mut context = ThreadContext::enter(shared);
+        let fired_up_to = self.fired_up_to();
+        let has_alarm = (shared.hosting()).is_some_and(|hosting| hosting.drive == Drive::Alarm);
+        match self.stage {
+            Stage::Fresh => false,
+            Stage::Complete => true,
+            _ if has_alarm && fired_up_to != FiredUpTo::STOPPED => {
+                self.is_due(&mut context, fired_up_to)
+            }
+            // With no entry left to fire, only the clock can tell.
+            _ => !self.entry_is(Status::Pending) && context.has_come(self.deadline_time()),
+        }
+    }
+}
+
+/// Polling.
+impl State {
+    /// Takes over the entry that this task's last sleep left armed, if that will do as it is.
+    #[inline(always)]
+    fn take_over(&mut self, waker: &Waker) -> bool {
+        let shared = self.set.shared();
+        let Some(mut context) = ThreadContext::enter_if_current(|context| context.is_of(shared))
+        else {
+            return false;
+        };
+        let deadline = self.time;
+        let will_do = |time| {
+            postponable_until(time, deadline).is_some_and(|latest| self.fired_up_to() < latest)
+        };
+        let Some((kept, waker_kind)) = context.take_kept_sleep(waker, will_do) else {
+            return false;
+        };
+        context.count(Event::SleepArmed);
+        // The sleep had no entry, and this spares the compiler a check for one to drop.
+        mem::forget(self.entry.replace(kept.entry));
+        self.waker_kind = waker_kind;
+        self.time = kept.time;
+        self.postponed = (deadline - kept.time) as u32;
+        self.stage = Stage::Waiting;
+        true
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, waker: &Waker) -> Polled {
+        if self.stage == Stage::Complete {
+            return Polled::Ready;
+        }
+        let mut context = ThreadContext::enter(self.set.shared());
+        let fired_up_to = self.fired_up_to();
+        if self.is_due(&mut context, fired_up_to) {
+            return self.complete(context, waker);
+        }
+        if fired_up_to == FiredUpTo::STOPPED {
+            self.set_stage(&context, Stage::Fresh);
+            return Polled::Stopped;
+        }
+        if self.stage.is_waiting() && self.will_wake(waker) && self.entry_is(Status::Pending) {
+            return Polled::Pending;
+        }
+        self.arm(context, waker)
+    }
+
+    /// Completes a sleep that is due, unless it is this one's turn to yield.
     ///
-    /// A needless wake costs as much as tens of resets save. With a limit of a quarter of the wait,
-    /// it comes only to a connection that has been quiet for the other three. A test that moves
-    /// the clock could see it, so there the entry always moves, except under loom.
+    /// A loop of sleeps that are all ready at once would never let another task run. An async
+    /// runtime's own budget sees to that on its port.
     #[inline(always)]
-    fn postpone(&mut self, deadline: i64, has_come: impl Fn(&Arc<Shared>, Nanos) -> bool) -> bool {
-        let by = deadline - self.time;
-        let may = self.stage == Stage::Waiting
-            && u32::try_from(by).is_ok()
-            && self.passed() < self.time - 4 * by
-            && (self.set.shared().clock.is_system() || MODEL)
-            && !has_come(self.set.shared(), Nanos((self.time - 4 * by) as u64));
-        if may {
-            self.postponed = by as u32;
-        }
-        may
-    }
-
-    /// Whether a sleep that is waiting may complete.
-    fn has_fired(&self) -> bool {
+    fn complete(&mut self, mut context: ContextGuard, waker: &Waker) -> Polled {
         let shared = self.set.shared();
-        let is_expired = || self.entry.as_ref().map(SleepRef::status) == Some(Status::Expired);
-        let (is_port, is_hosted) = self.kind();
-        match self.passed_if_running() {
-            Some(passed) if is_hosted => self.deadline() <= passed,
-            _ if self.postponed == 0 => is_expired(),
-            passed if is_port => passed.is_some_and(|it| self.deadline() <= it),
-            _ => self.deadline() <= shared.clock.now().0 as i64 && is_expired(),
-        }
-    }
-
-    /// Polls a sleep that is waiting, the slow way. `None` if its set has stopped.
-    #[inline(never)]
-    fn poll_entry(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
-        let is_current = |it: &SleepRef| it.will_wake(waker) && it.status() == Status::Pending;
-        if self.has_fired() {
-            let mut context = ThreadContext::enter(self.set.shared());
-            self.set_stage(&mut context, Stage::Complete);
-            Some(Poll::Ready(Ok(())))
-        } else if self.entry.as_ref().is_some_and(is_current) && !self.set.shared().is_forked() {
-            Some(Poll::Pending)
-        } else {
-            self.arm_anew(waker)
-        }
-    }
-
-    /// Arms a fresh sleep, by a take-over if it can. `None` if its set has stopped.
-    #[inline(always)]
-    fn arm(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
-        let mut context = ThreadContext::enter(self.set.shared());
-        let is_ours = |it: &mut (SleepRef, i64)| self.entry.is_none() && it.0.will_wake(waker);
-        if let Some((entry, time)) = context.kept_sleep.take_if(is_ours) {
-            let deadline = std::mem::replace(&mut self.time, time);
-            (self.entry, self.stage) = (Some(entry), Stage::Waiting);
-            if self.postpone(deadline, |_, _| false) {
-                context.count(Event::SleepArmed);
-                context.ready_in_a_row = 0;
-                return Some(Poll::Pending);
-            }
-            (self.time, self.stage) = (deadline, Stage::Fresh);
-        } else if self.stage == Stage::Far && self.set.shared().port().is_none() {
-            return self
-                .wait(&mut context, waker, false)
-                .then_some(Poll::Pending);
-        }
-        drop(context);
-        self.arm_anew(waker)
-    }
-
-    /// Arms the sleep for `waker` and for its whole deadline, unless that has come.
-    #[inline(never)]
-    fn arm_anew(&mut self, waker: &Waker) -> Option<Poll<Result<(), ShutDown>>> {
-        (self.time, self.postponed) = (self.deadline(), 0);
-        // A waker is never replaced, since a driver may be reading it.
-        drop(self.entry.take_if(|entry| !entry.will_wake(waker)));
-        if self.entry.is_none() || self.passed_if_running().is_none() {
-            if let Some(other) = self.set.shared().runtime().and_then(|it| it.other(waker)) {
-                self.move_to(&other);
-            }
-        }
-        let passed = self.passed_if_running()?;
-        let mut context = ThreadContext::enter(self.set.shared());
-        let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
-        let (is_port, is_hosted) = self.kind();
-        let has_come = !is_hosted && self.stage != Stage::Far && context.has_come(self.nanos());
-        // A port's sleep that has had to wait completes only once the port has run its tick.
-        let by_port = is_hosted || (is_port && was_waiting);
-        if (by_port && self.time > passed) || !(by_port || has_come) {
-            context.ready_in_a_row = 0;
-            if !self.wait(&mut context, waker, has_come) {
-                return None;
-            }
-            // An idle port lags behind its runtime, and has caught up on hearing of this timer.
-            if !is_hosted || self.time > self.passed() || !self.has_fired() {
-                return Some(Poll::Pending);
-            }
-        } else if !was_waiting {
-            context.ready_in_a_row = (context.ready_in_a_row + 1) % MOST_IN_A_ROW;
-            if context.ready_in_a_row == 0 && !context.shared().clock.is_exact() {
+        if !self.stage.is_waiting() && shared.hosting().is_none() {
+            context.ready_in_a_row = (context.ready_in_a_row + 1) % MAX_READY_IN_A_ROW;
+            if context.ready_in_a_row == 0 && !shared.clock.is_exact() {
                 drop(context);
                 waker.wake_by_ref();
-                return Some(Poll::Pending);
+                return Polled::Pending;
             }
         }
-        self.set_stage(&mut context, Stage::Complete);
-        Some(Poll::Ready(Ok(())))
+        self.set_stage(&context, Stage::Complete);
+        if self.entry_is(Status::Pending) {
+            // It would wake its task for nothing.
+            drop(context);
+            self.entry = None;
+        }
+        Polled::Ready
     }
 
-    /// Whether the set is a port, and whether that is hosted.
-    #[inline]
-    fn kind(&self) -> (bool, bool) {
-        let port = self.set.shared().port();
-        (port.is_some(), port.is_some_and(PortState::is_hosted))
-    }
-
-    #[inline]
-    fn nanos(&self) -> Nanos {
-        Nanos(self.time.max(0) as u64)
-    }
-
-    /// Arms the entry, or a new one with `waker`, for `self.time`. False if the set has stopped.
+    /// Arms an entry for `waker` and for the whole deadline. It reuses one that has that waker.
     #[inline(always)]
-    fn wait(&mut self, context: &mut ThreadContext, waker: &Waker, has_come: bool) -> bool {
-        // A deadline that has come need not wait for the next tick.
-        let (tick, stage): (Tick, _) = if has_come {
-            (context.shared().clock.current_tick(), Stage::Overdue)
-        } else {
-            (context.shared().clock.tick_at(self.nanos()), Stage::Waiting)
-        };
-        if !self
-            .entry
-            .as_mut()
-            .is_some_and(|it| it.rearm(context, tick))
-        {
-            self.entry = SleepRef::arm(context, waker, tick);
-            if let (Some(entry), None) = (&self.entry, context.shared().port()) {
-                self.shard = entry.shard() as u16;
+    fn arm(&mut self, mut context: ContextGuard, waker: &Waker) -> Polled {
+        context.ready_in_a_row = 0;
+        self.time = self.deadline();
+        self.postponed = 0;
+        if self.entry.is_none() {
+            if let Some((kept, waker_kind)) = context.take_kept_sleep(waker, |_| true) {
+                self.entry = Some(kept.entry);
+                self.waker_kind = waker_kind;
             }
         }
-        let is_armed = self.entry.is_some();
-        self.set_stage(context, if is_armed { stage } else { Stage::Fresh });
+        let stage = match Kind::of(self.set.shared()) {
+            Kind::Port if self.is_overdue(&mut context) => Stage::Overdue,
+            _ => Stage::Waiting,
+        };
+        if self.will_wake(waker) && self.rearm(&mut context, stage) {
+            return Polled::Pending;
+        }
+
+        let shared = self.set.shared();
+        if let Some(hosting) = shared.hosting() {
+            if let Some(timer) = hosting.host.relocate(waker, self.place.has_moved()) {
+                return Polled::Elsewhere(timer);
+            }
+        }
+        // A clone need not equal its original, and only the clone's address is safe from reuse.
+        let waker = waker.clone();
+        let old_waker = (self.entry.take()).and_then(|entry| entry.cancel(&mut context));
+        self.waker_kind = WakerKind::of(waker.vtable());
+        self.entry = SleepRef::arm(&mut context, waker, self.tick(stage));
+        let Some(entry) = &self.entry else {
+            self.set_stage(&context, Stage::Fresh);
+            return Polled::Stopped;
+        };
+        if shared.port().is_none() {
+            self.place = Place(entry.shard() as u16);
+        }
+        self.set_stage(&context, stage);
+        drop(context);
+        drop(old_waker);
+        Polled::Pending
+    }
+
+    /// The tick to arm the entry for, in a `stage` that waits.
+    #[inline(always)]
+    fn tick(&self, stage: Stage) -> Tick {
+        let clock = &self.set.shared().clock;
+        match stage {
+            Stage::Overdue => clock.current_tick(),
+            _ => clock.tick_at(self.deadline_time()),
+        }
+    }
+
+    /// Moves the entry to the deadline, and enters `stage`. False if there is no entry, or if it
+    /// has let go of its waker, or if the set has stopped.
+    #[inline(always)]
+    fn rearm(&mut self, context: &mut ThreadContext, stage: Stage) -> bool {
+        let tick = self.tick(stage);
+        let is_armed = (self.entry.as_mut()).is_some_and(|entry| entry.rearm(context, tick));
+        if is_armed {
+            self.set_stage(context, stage);
+        }
         is_armed
     }
 
-    /// Every reset that is no postponement.
-    #[inline(never)]
-    fn retime(&mut self, time: i64, has_come: Option<bool>) {
-        let mut context = ThreadContext::enter(self.set.shared());
-        let was_waiting = matches!(self.stage, Stage::Waiting | Stage::Overdue);
-        (self.time, self.postponed) = (time, 0);
-        let (is_port, is_hosted) = self.kind();
-        let Some(passed) = self.passed_if_running() else {
-            // The next poll finds that out, as a first poll would.
-            return self.set_stage(&mut context, Stage::Fresh);
-        };
-        let has_come = match has_come {
-            _ if is_hosted => time <= passed,
-            Some(has_come) => has_come,
-            None => context.has_come(self.nanos()),
-        };
-        // A runtime's own sleeps are armed by a reset, and so can elapse without a poll.
-        let is_to_arm = was_waiting || (!has_come && (is_hosted || self.entry.is_some()));
-        let is_armed = is_to_arm && self.wait(&mut context, Waker::noop(), has_come && !is_hosted);
-        if has_come && (is_hosted || (is_armed && !is_port)) {
-            // Any entry remains only to wake the task that was waiting.
-            self.set_stage(&mut context, Stage::Complete);
-        } else if !is_armed {
-            self.set_stage(&mut context, Stage::Fresh);
-        }
-    }
-
-    /// Changes the stage, and keeps the counts where that is the sleep's job.
+    /// Changes the stage, and counts a wait that begins or ends.
     #[inline(always)]
-    fn set_stage(&mut self, context: &mut ThreadContext, stage: Stage) {
-        let before = std::mem::replace(&mut self.stage, stage);
-        match (before, stage) {
-            _ if !context.keeps_sleeps() || before == stage => {}
-            (_, Stage::Waiting) => context.count(Event::SleepArmed),
-            (Stage::Waiting, Stage::Complete) => context.count(Event::SleepFired),
-            (Stage::Waiting, _) => context.count(Event::SleepCancelled),
-            _ => {}
+    fn set_stage(&mut self, context: &ThreadContext, stage: Stage) {
+        let was_waiting = mem::replace(&mut self.stage, stage).is_waiting();
+        if was_waiting == stage.is_waiting() {
+            return;
+        }
+        context.count(match stage {
+            Stage::Waiting | Stage::Overdue => Event::SleepArmed,
+            Stage::Complete => Event::SleepFired,
+            Stage::Fresh | Stage::Reset => Event::SleepCancelled,
+        });
+    }
+}
+
+/// Moving.
+impl State {
+    /// Notes `deadline` as a postponement, if the entry can stay as it is. `has_come` says whether
+    /// the clock has reached a time.
+    ///
+    /// A test that moves the clock could see the needless wake, so there the entry always moves.
+    /// Loom's models have such a clock too, and are excepted so that they cover this path.
+    #[inline(always)]
+    fn postpone(&mut self, deadline: i64, has_come: impl Fn(&Arc<Shared>, Nanos) -> bool) -> bool {
+        let shared = self.set.shared();
+        let Some(latest) = postponable_until(self.time, deadline) else {
+            return false;
+        };
+        let will_do = self.stage == Stage::Waiting
+            && self.fired_up_to() < latest
+            && (shared.clock.is_system() || MODEL)
+            && !has_come(shared, Nanos(latest as u64));
+        if will_do {
+            self.postponed = (deadline - self.time) as u32;
+        }
+        will_do
+    }
+
+    /// Every reset that is no postponement. `clock_has_come` is given if the caller knows whether
+    /// the clock has reached `deadline`.
+    #[inline(never)]
+    fn reset(&mut self, deadline: i64, clock_has_come: Option<bool>) {
+        self.time = deadline;
+        self.postponed = 0;
+        if !self.stage.is_waiting() {
+            self.stage = Stage::Reset;
+            return;
+        }
+        let mut context = ThreadContext::enter(self.set.shared());
+        let fired_up_to = self.fired_up_to();
+        let kind = Kind::of(self.set.shared());
+        let has_come = match (kind, clock_has_come) {
+            _ if fired_up_to == FiredUpTo::STOPPED => false,
+            (Kind::Hosted(hosting), _) => {
+                deadline <= fired_up_to || self.runtime_is_ahead(hosting, &mut context)
+            }
+            (_, Some(has_come)) => has_come,
+            (_, None) => context.has_come(self.deadline_time()),
+        };
+        let stage = match kind {
+            _ if !has_come => Stage::Waiting,
+            Kind::Port => Stage::Overdue,
+            Kind::Engine | Kind::Hosted(_) => return self.complete_and_wake(context),
+        };
+        if !self.rearm(&mut context, stage) {
+            // The entry has fired or the set has stopped, and either has woken the task.
+            self.set_stage(&context, Stage::Reset);
         }
     }
 
-    /// Makes this a fresh sleep of another set, with the same deadline.
+    /// Completes a waiting sleep outside a poll, and wakes its task.
+    #[cold]
+    fn complete_and_wake(&mut self, mut context: ContextGuard) {
+        if !self.entry_is(Status::Pending) {
+            // The entry has fired, and that wakes the task.
+            return self.set_stage(&context, Stage::Complete);
+        }
+        // A runtime's own sleeps wake their task on the spot. But during a wake the waker cannot be
+        // taken, and the task may have polled since that wake, so the driver is asked for another.
+        // A wake that begins after this check will do as it is.
+        let is_on_engine = self.set.shared().port().is_none();
+        if is_on_engine || self.entry.as_ref().is_some_and(SleepRef::is_being_woken) {
+            self.rearm(&mut context, Stage::Overdue);
+            return self.set_stage(&context, Stage::Complete);
+        }
+        self.set_stage(&context, Stage::Complete);
+        let waker = (self.entry.take()).and_then(|entry| entry.cancel(&mut context));
+        drop(context);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    /// Makes this a sleep of the `other` set, with the same deadline and no task waiting.
     #[cold]
     fn move_to(&mut self, other: &Arc<Shared>) {
         let shared = self.set.shared();
         let deadline = shared.clock.ticks.instant_of_offset(self.deadline());
-        let mut context = ThreadContext::enter(shared);
-        self.set_stage(&mut context, Stage::Fresh);
+        let context = ThreadContext::enter(shared);
+        self.set_stage(&context, Stage::Reset);
         drop(context);
-        (self.entry, self.shard) = (None, 0);
+        self.entry = None;
+        self.place = Place::MOVED;
         self.set = ThreadContext::enter(other).set_ref();
-        (self.time, self.postponed) = (other.clock.ticks.offset_of(deadline), 0);
+        self.time = other.clock.ticks.offset_of(deadline);
+        self.postponed = 0;
     }
 }
 
-impl GiveUp for State {
+impl DropByValue for State {
     #[inline(always)]
-    fn give_up(self) {
-        // As locals the fields stay in registers. `set_stage` would need the whole state in memory.
-        let (set, entry, time, stage) = (self.set, self.entry, self.time, self.stage);
-        let mut context = ThreadContext::enter(set.shared());
-        if stage == Stage::Waiting && context.keeps_sleeps() {
+    fn drop_by_value(self) {
+        let mut context = ThreadContext::enter(self.set.shared());
+        context.return_set_ref(self.set);
+        let Some(mut entry) = self.entry else {
+            return;
+        };
+        if self.stage.is_waiting() {
             context.count(Event::SleepCancelled);
         }
-        context.stash(set);
-        let ended = match entry {
-            Some(entry) if context.may_keep(&entry) => {
-                context.kept_sleep.replace((entry, time)).map(|it| it.0)
+        if context.task_waker == Some(self.waker_kind) {
+            // In any other stage the entry is not armed for `time`. A runtime's port has always been
+            // run up to time zero, so no sleep will take such an entry over without arming it.
+            let time = if self.stage == Stage::Waiting {
+                self.time
+            } else {
+                0
+            };
+            match context.kept_sleep.replace(KeptSleep { entry, time }) {
+                Some(turned_out) => entry = turned_out.entry,
+                None => return,
             }
-            entry => entry,
-        };
-        let waker = ended.and_then(|entry| entry.cancel(&mut context));
-        drop((context, waker));
+        }
+        cancel(context, entry);
     }
+}
+
+#[inline(never)]
+fn cancel(mut context: ContextGuard, entry: SleepRef) {
+    // Where one kept entry has been turned out, the next is likely to be.
+    if let Some(kept) = &context.kept_sleep {
+        kept.entry.prefetch();
+    }
+    let waker = entry.cancel(&mut context);
+    drop(context);
+    drop(waker);
 }
 
 impl Future for Sleep {
@@ -470,12 +722,10 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        loop {
-            match std::task::ready!(self.poll_elapsed(cx)) {
-                Ok(()) => return Poll::Ready(()),
-                Err(cause) => self.go_global(cause),
-            }
+        while let Err(cause) = ready!(self.poll_elapsed(cx)) {
+            self.move_to_global(cause);
         }
+        Poll::Ready(())
     }
 }
 

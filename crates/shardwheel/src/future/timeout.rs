@@ -1,7 +1,7 @@
 //! A deadline on another future.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::TimeoutSleep;
@@ -14,11 +14,10 @@ pin_project_lite::pin_project! {
     /// The inner future is polled first, so one that is ready wins even after the deadline, and
     /// one that is ready at once arms no timer.
     ///
-    /// A result that was there by the deadline also wins if the executor had stalled and not yet
-    /// seen it, or if the task had spent tokio's budget. For that, a timeout on a real clock lets
-    /// the executor catch up before it gives up. On a [`Port`](crate::Port) that is on time, that
-    /// is one yield. Otherwise it takes one more tick, and at most four while the executor stays
-    /// behind. A zero timeout makes no such check.
+    /// If it is polled late, the executor has stalled, and a reply may be lying unread. It then waits
+    /// once more, for about 4 ms. A reply that needs longer than that to reach its task is late.
+    /// There is no such extension for a zero limit, for a deadline that had come when the timeout was
+    /// made, or on a manual or paused clock.
     ///
     /// ```
     /// use std::time::Duration;
@@ -60,7 +59,7 @@ impl Timer {
 
 impl<F> Timeout<F> {
     /// Gives `future` until `sleep` completes to finish.
-    #[inline]
+    #[inline(always)]
     pub fn new(sleep: TimeoutSleep, future: impl IntoFuture<IntoFuture = F>) -> Self {
         let future = future.into_future();
         Self { future, sleep }
@@ -88,15 +87,11 @@ impl<F: Future> Future for Timeout<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        // With no budget to start with, a `Pending` proves nothing.
-        let is_futile = this.sleep.is_futile();
+        let before = this.sleep.before_poll();
         if let Poll::Ready(output) = this.future.poll(cx) {
             return Poll::Ready(Ok(output));
         }
-        if is_futile {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed(())))
+        ready!(this.sleep.poll_after(before, cx));
+        Poll::Ready(Err(Elapsed(())))
     }
 }

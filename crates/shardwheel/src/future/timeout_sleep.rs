@@ -1,90 +1,63 @@
-//! When a timeout may give up: the one rule behind `timeout`, idle timeouts and the adapters.
+//! When a timeout gives up: the one rule behind `timeout`, idle timeouts and the adapters.
 //!
-//! A pending future at the deadline does not prove that its result came too late. After a stall the
-//! task can run before its executor has read the sockets, or before a reply has crossed the tasks
-//! on its way. And once a task has spent tokio's budget, futures that are ready say `Pending`.
+//! A timeout polls its future first, and gives up once its sleep has completed. There are two cases
+//! in which a pending future does not show that its result came too late:
 //!
-//! So a timeout watches how it is scheduled. It makes a *check* when its sleep fires: it yields,
-//! which lets every queued task run and renews the budget, and then reads the clock. A check is
-//! *prompt* if it ends just after the sleep's tick, as it does on an executor that was idle, and so
-//! was reading its sockets. Its owner polls the guarded future before each step.
+//! - **The task has no budget.** Once a task has spent tokio's, even a ready future says `Pending`.
+//!   The timeout then yields, and tries again with a new budget.
+//! - **The timeout is polled late.** The executor has stalled, and a reply may be lying unread. The
+//!   timeout then waits once more, for the [`EXTENSION`]. It does not if it was made after its
+//!   deadline, or a loop of timeouts on one deadline would never end.
 //!
-//! A port runs just after its loop has read the sockets, so there a first check that is prompt is
-//! enough. Otherwise the timeout sleeps until the next tick and checks again. It gives up after two
-//! prompt checks in a row, since one could be a stall that happened to end on the tick.
-//!
-//! The yield also serves many timeouts in one `FuturesUnordered`. That returns to the executor
-//! when its futures wake themselves, so the rest are polled with a new budget.
+//! When very many timeouts fire together, most are late only because of the others. So a runtime's
+//! port publishes the tick that it had reached one extension ago. A [`Timeout`](super::Timeout) that
+//! finds its own tick there, before it polls its future, has had its extension already.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::Sleep;
+use super::{Deadline, Sleep};
+use crate::clock::Nanos;
 use crate::error::ShutDown;
-use crate::raw::Runtime;
+use crate::raw::{Drive, ThreadContext};
 use crate::timer::Timer;
 
-/// How long after its tick a check still counts as prompt. Waking the worker and then an idle
-/// executor usually takes less than half of this.
-const PROMPT: Duration = Duration::from_micros(250);
+/// A poll this long after the tick is late. Waking a worker and then an idle executor usually takes
+/// less than half of it.
+const LATE: Nanos = Nanos(250_000);
 /// The same on a port, whose loop may wait in whole milliseconds, as `epoll_wait` does.
-const PROMPT_ON_PORT: Duration = Duration::from_millis(2);
+const LATE_ON_PORT: Nanos = Nanos(2_000_000);
 
-/// The least time between checks, in which an executor can poll its sockets. It is half the default
-/// tick, so that a prompt check is followed by one on the very next tick.
-const PAUSE: Duration = Duration::from_micros(500);
+/// How long a stalled executor gets to read its sockets and pass the replies on.
+pub(crate) const EXTENSION: Nanos = Nanos(4_000_000);
 
-/// An overloaded executor is never prompt, and needs its timeouts most. By this many checks its
-/// whole queue has run as many times.
-const MOST_CHECKS: u8 = 5;
-
-/// The checks made since the deadline.
-#[derive(Clone, Copy, Debug, Default)]
-struct Checks {
-    count: u8,
-    last_was_prompt: bool,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Extension {
+    Available,
+    /// The sleep is now set for the end of the extension.
+    Begun,
+    /// The timeout has no right to one, or was on time.
+    Unavailable,
 }
 
-impl Checks {
-    /// Adds a check. `None` means that there have been enough.
-    fn and(self, prompt: bool) -> Option<Self> {
-        let count = self.count + 1;
-        let enough = (prompt && self.last_was_prompt) || count == MOST_CHECKS;
-        (!enough).then_some(Self {
-            count,
-            last_was_prompt: prompt,
-        })
-    }
-
-    fn stalled(self) -> Self {
-        Self {
-            last_was_prompt: false,
-            ..self
-        }
-    }
-}
-
-/// How far a timeout is with its checks.
-#[derive(Clone, Copy, Debug)]
-enum Progress {
-    /// Waiting for the deadline.
-    Waiting,
-    /// In the middle of a check.
-    Yielded(Checks),
-    /// Waiting for the next check.
-    Paused(Checks),
-    /// The sleep is believed as it is, because the limit is zero.
-    Unchecked,
-    /// The checks are over, but the task had spent its budget, and has yielded for more.
-    Starved,
-    Elapsed,
+/// What held just before the guarded future was polled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum BeforePoll {
+    /// Nobody looks, since the timeout does not own its future.
+    Unknown,
+    /// The sleep had not fired, so the budget did not matter.
+    NotFired,
+    NoBudget,
+    HadBudget,
+    /// It had budget, and the runtime had been past the deadline for as long as an extension.
+    HadExtension,
 }
 
 /// A [`Sleep`] for a timeout of your own. Poll it after the future that it guards.
 ///
-/// It completes only once its task has had a fair chance to see a result that came by the deadline,
-/// as a [`Timeout`](crate::Timeout) does. When a test moves the clock, it is a plain sleep.
+/// It follows the rule of a [`Timeout`](crate::Timeout): if it is polled late, it waits once more,
+/// for about 4 ms. When a test moves the clock, it is a plain sleep.
 ///
 /// ```
 /// use std::time::Duration;
@@ -102,31 +75,33 @@ enum Progress {
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct TimeoutSleep {
     pub(super) sleep: Sleep,
-    progress: Progress,
+    extension: Extension,
+    /// It has used its one yield for a future that spent the budget itself.
+    has_yielded: bool,
 }
 
 impl TimeoutSleep {
-    /// As [`Timer::sleep`]. A zero limit asks not to wait, so it makes no check.
-    #[inline]
-    pub fn after(timer: &Timer, limit: Duration) -> Self {
-        let progress = if limit.is_zero() {
-            Progress::Unchecked
-        } else {
-            Progress::Waiting
-        };
+    #[inline(always)]
+    pub(super) fn new(sleep: Sleep, has_come: bool) -> Self {
         Self {
-            sleep: timer.sleep(limit),
-            progress,
+            sleep,
+            extension: Extension::unless(has_come),
+            has_yielded: false,
         }
     }
 
-    /// As [`Timer::sleep_until`].
+    /// As [`Timer::sleep`]. A zero limit asks not to wait, so it gets no extension.
+    #[inline]
+    pub fn after(timer: &Timer, limit: Duration) -> Self {
+        Deadline::after(timer, limit).into_timeout_sleep(limit.is_zero())
+    }
+
+    /// As [`Timer::sleep_until`]. A deadline that has come already gets no extension.
     #[inline]
     pub fn at(timer: &Timer, deadline: Instant) -> Self {
-        Self {
-            sleep: timer.sleep_until(deadline),
-            progress: Progress::Waiting,
-        }
+        let deadline = Deadline::at(timer, deadline);
+        let has_come = deadline.has_come();
+        deadline.into_timeout_sleep(has_come)
     }
 
     /// As [`Timer::now`].
@@ -136,20 +111,20 @@ impl TimeoutSleep {
         self.sleep.shared().clock.instant()
     }
 
-    /// As [`Sleep::reset`].
+    /// As [`Sleep::reset`]. It then behaves as a new one from [`Self::at`] would.
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         self.sleep.reset(deadline);
-        self.progress = Progress::Waiting;
+        let time = self.sleep.deadline_time();
+        let has_come = ThreadContext::enter(self.sleep.shared()).has_come(time);
+        self.restart(has_come);
     }
 
-    /// Moves the deadline earlier. The checks made so far still count.
-    pub(super) fn hasten(&mut self, deadline: Instant) {
-        self.sleep.reset(deadline);
-    }
-
-    pub(super) fn skip_checks(&mut self) {
-        self.progress = Progress::Unchecked;
+    /// Starts the rule afresh, for a sleep that has just been reset.
+    #[inline]
+    pub(super) fn restart(&mut self, has_come: bool) {
+        self.extension = Extension::unless(has_come);
+        self.has_yielded = false;
     }
 
     /// As [`Sleep::poll_elapsed`].
@@ -158,80 +133,126 @@ impl TimeoutSleep {
     /// If the engine shut down before the deadline.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        let outcome = ready!(self.sleep.poll_elapsed(cx));
-        self.check(outcome, cx)
+        if self.sleep.waits_as_it_is(cx.waker()) {
+            return Poll::Pending;
+        }
+        self.poll_in_full(BeforePoll::Unknown, cx)
     }
 
-    /// Whether the deadline has come, and the task has spent its budget before this poll.
+    /// Comes just before the guarded future is polled.
+    #[inline(always)]
+    pub(super) fn before_poll(&self) -> BeforePoll {
+        if self.sleep.may_have_fired() {
+            self.look_at_runtime()
+        } else {
+            BeforePoll::NotFired
+        }
+    }
+
+    #[inline(never)]
+    fn look_at_runtime(&self) -> BeforePoll {
+        let Some(hosting) = self.sleep.shared().hosting() else {
+            return BeforePoll::HadBudget;
+        };
+        if !hosting.host.has_budget() {
+            BeforePoll::NoBudget
+        } else if self.sleep.deadline_time().0 as i64 <= hosting.extended_up_to.get() {
+            BeforePoll::HadExtension
+        } else {
+            BeforePoll::HadBudget
+        }
+    }
+
+    /// Polls the timeout, whose future has just said `Pending`.
+    #[inline(always)]
+    pub(super) fn poll_after(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
+        if self.sleep.waits_as_it_is(cx.waker()) {
+            return Poll::Pending;
+        }
+        self.poll_on_any_engine(before, cx)
+    }
+
+    #[inline(never)]
+    fn poll_on_any_engine(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
+        while let Err(cause) = ready!(self.poll_in_full(before, cx)) {
+            self.sleep.move_to_global(cause);
+        }
+        Poll::Ready(())
+    }
+
     #[inline]
-    pub(super) fn is_futile(&self) -> bool {
-        !matches!(self.progress, Progress::Waiting | Progress::Elapsed) && !self.has_budget()
-    }
-
-    fn has_budget(&self) -> bool {
-        self.sleep
-            .shared()
-            .runtime()
-            .is_none_or(Runtime::has_budget)
-    }
-
-    /// Takes the next steps, given that the sleep has ended with `outcome`. It may set it again.
-    #[cold]
-    pub(super) fn check(
+    pub(super) fn poll_in_full(
         &mut self,
-        mut outcome: Result<(), ShutDown>,
+        before: BeforePoll,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), ShutDown>> {
-        self.progress = loop {
-            match self.progress {
-                Progress::Waiting | Progress::Unchecked => {
-                    outcome?;
-                    let is_checked = matches!(self.progress, Progress::Waiting);
-                    if is_checked && !self.sleep.shared().clock.is_exact() {
-                        // The loop's look at its sockets stands for the check before.
-                        let port = self.sleep.shared().port();
-                        let last_was_prompt = port.is_some_and(|it| !it.traits.has_fine_ticks);
-                        break Progress::Yielded(Checks {
-                            count: 0,
-                            last_was_prompt,
-                        });
-                    }
-                }
-                Progress::Paused(checks) if outcome.is_ok() => break Progress::Yielded(checks),
-                Progress::Yielded(checks) => {
-                    if let Some(checks) = checks.and(self.is_prompt()) {
-                        self.progress = Progress::Paused(checks);
-                        self.sleep.reset_after(PAUSE);
-                        outcome = ready!(self.sleep.poll_elapsed(cx));
-                        // The thread lost its core for the whole pause, so the executor has not run.
-                        self.progress = Progress::Paused(checks.stalled());
-                        continue;
-                    }
-                }
-                // A shutdown between checks ends them. The deadline came first, so it is no error.
-                Progress::Paused(_) | Progress::Starved | Progress::Elapsed => {
-                    self.progress = Progress::Elapsed;
-                    return Poll::Ready(Ok(()));
-                }
-            }
-            // There is only one more poll, or a future that always spends the budget would never
-            // time out.
-            if !self.has_budget() {
-                break Progress::Starved;
-            }
-            self.progress = Progress::Elapsed;
-        };
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        let outcome = ready!(self.sleep.poll_in_full(cx.waker()));
+        // A shutdown during the extension ends it. The deadline came first, so that is no error.
+        if self.extension != Extension::Begun {
+            outcome?;
+        }
+        self.give_up(before, cx).map(Ok)
     }
 
-    fn is_prompt(&self) -> bool {
+    /// The rule, for a sleep that has completed.
+    #[cold]
+    fn give_up(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
+        if self.must_yield(before) {
+            // As in tokio, a poll does not count unless it is known to have begun with some budget.
+            self.has_yielded |= !matches!(before, BeforePoll::NoBudget | BeforePoll::NotFired);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if self.extension == Extension::Available {
+            self.extension = Extension::Unavailable;
+            if before != BeforePoll::HadExtension && self.is_late() {
+                self.extension = Extension::Begun;
+                self.has_yielded = false;
+                // By the precise clock, so that of two nested timeouts the inner one ends first.
+                self.sleep.reset(self.now() + EXTENSION.duration());
+                let _ = ready!(self.sleep.poll_in_full(cx.waker()));
+            }
+        }
+        // A loop of timeouts that have all elapsed must come to the end of its budget.
+        if let Some(hosting) = self.sleep.shared().hosting() {
+            if hosting.host.has_budget() {
+                let _ = hosting.host.spend_budget(cx);
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Whether the guarded future may have said `Pending` only for want of budget.
+    fn must_yield(&self, before: BeforePoll) -> bool {
+        let Some(hosting) = self.sleep.shared().hosting() else {
+            return false;
+        };
+        // A future that spends the whole budget itself may do so at every poll. It would never time
+        // out if that made the timeout yield more than once.
+        before == BeforePoll::NoBudget || (!self.has_yielded && !hosting.host.has_budget())
+    }
+
+    fn is_late(&self) -> bool {
         let shared = self.sleep.shared();
-        let (clock, ticks) = (&shared.clock, &shared.clock.ticks);
-        let is_on_port = shared.port().is_some_and(|it| !it.traits.has_fine_ticks);
-        let tick = ticks.ceil(ticks.time_of(self.sleep.deadline()));
-        clock.instant()
-            <= ticks.instant_of_tick(tick) + if is_on_port { PROMPT_ON_PORT } else { PROMPT }
+        let runs_after_io = match shared.hosting() {
+            Some(hosting) => hosting.drive != Drive::Engine,
+            None => shared.port().is_some(),
+        };
+        let allowance = if runs_after_io { LATE_ON_PORT } else { LATE };
+        let ticks = &shared.clock.ticks;
+        let tick_start = ticks.start(ticks.ceil(self.sleep.deadline_time()));
+        ThreadContext::enter(shared).has_come(tick_start + allowance) && !shared.clock.is_exact()
+    }
+}
+
+impl Extension {
+    #[inline(always)]
+    fn unless(has_come: bool) -> Self {
+        if has_come {
+            Self::Unavailable
+        } else {
+            Self::Available
+        }
     }
 }
 
@@ -240,27 +261,6 @@ impl Future for TimeoutSleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        while let Err(cause) = ready!(self.poll_elapsed(cx)) {
-            self.sleep.go_global(cause);
-        }
-        Poll::Ready(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How many checks a timeout makes, if those marked `P` are prompt.
-    fn checks_made(pattern: &str) -> usize {
-        let mut checks = Checks::default();
-        let mut is_last = |mark| checks.and(mark == 'P').map(|next| checks = next).is_none();
-        1 + pattern.chars().position(&mut is_last).unwrap()
-    }
-
-    #[test]
-    fn it_takes_two_prompt_checks_in_a_row_or_five_of_any_kind() {
-        let patterns = ["PPPPPP", "-PPPPP", "P-PPPP", "P-P-P-", "------"];
-        assert_eq!(patterns.map(checks_made), [2, 3, 4, 5, 5]);
+        self.poll_after(BeforePoll::Unknown, cx)
     }
 }

@@ -17,24 +17,17 @@ pub(crate) enum Event {
     Repeated,
     /// A repeat came to its own end.
     Completed,
-    /// A sleep was armed, or was reset after it had fired.
+    /// A sleep began to wait.
     SleepArmed,
-    /// A pending sleep was dropped, or ended by shutdown.
+    /// A sleep stopped waiting before it completed.
     SleepCancelled,
+    /// A sleep that had waited completed.
     SleepFired,
+    /// A due task joined the queue of an async runtime's port.
+    Queued,
+    Dequeued,
     Rejected,
     Panicked,
-}
-
-impl Event {
-    /// What it adds to the number of pending timers.
-    pub(crate) fn change(self) -> i64 {
-        match self {
-            Self::Scheduled | Self::SleepArmed => 1,
-            Self::Repeated | Self::Rejected | Self::Panicked => 0,
-            _ => -1,
-        }
-    }
 }
 
 const EVENTS: usize = Event::Panicked as usize + 1;
@@ -105,6 +98,11 @@ impl Counters {
             Event::SleepArmed,
             &[Event::SleepCancelled, Event::SleepFired],
         )
+    }
+
+    /// How many due tasks wait in the queues of async runtimes' ports.
+    pub(crate) fn queued(&self) -> u64 {
+        self.unended(Event::Queued, &[Event::Dequeued])
     }
 
     /// Reads the beginnings before the endings, so that a race can only make the result too low.

@@ -2,7 +2,6 @@
 
 use super::entry::{Job, Ref, Waking};
 use super::{DueTask, Panic, Shared, ThreadContext, sleep};
-use crate::metrics::Event;
 use crate::sync::Arc;
 
 /// Waking a task writes to it, and among many tasks that is a cache miss. So each is fetched this
@@ -34,8 +33,8 @@ impl Fired {
     /// Wakes the sleeps of `shared` that have expired, and returns how many.
     pub(crate) fn wake(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> usize {
         let count = self.wakes.len();
-        if count != 0 {
-            ThreadContext::enter(shared).count_sleeps(Event::SleepFired, count);
+        if count != 0 && shared.clock.is_following() {
+            ThreadContext::enter(shared).count_live(-(count as i64));
         }
         self.wakes
             .iter()

@@ -4,7 +4,7 @@
 //! is one more transition, which may find the job stale.
 
 use super::entry::{Claim, Closure, Finish, Job, Ref, Running};
-use super::owner::{GiveUp, Owner};
+use super::owner::{DropByValue, Owner};
 use super::{Panic, Shared, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
@@ -87,8 +87,8 @@ impl DueTask {
     }
 }
 
-impl GiveUp for Ref<Job> {
-    fn give_up(self) {
+impl DropByValue for Ref<Job> {
+    fn drop_by_value(self) {
         let shared = Arc::clone(self.shared());
         shared.dispose(self.release());
     }

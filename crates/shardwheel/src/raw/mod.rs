@@ -12,6 +12,7 @@
 //! | `routes`, `permits` | which shard a thread uses; `max_pending` |
 //! | `batch`, `unfired` | jobs on their way to the pool; tasks that shutdown hands back |
 //! | `owner`, `panic` | a destructor that takes its value; catching users' panics |
+//! | `waker_kind` | a waker's vtable in one byte |
 //! | `watch` | when the supervisor next looks at the pool and the workers |
 //! | `shutdown` | every step of shutdown, in its order |
 //!
@@ -50,22 +51,23 @@ mod shutdown;
 mod sleep;
 mod task;
 mod unfired;
+mod waker_kind;
 mod watch;
 
 pub(crate) use batch::Batch;
 #[cfg(shardwheel_loom)]
 pub(crate) use context::exit_thread;
-pub(crate) use context::{ContextGuard, SetRef, ThreadContext};
+pub(crate) use context::{ContextGuard, KeptSleep, SetRef, ThreadContext};
 pub(crate) use entry::MAX_SHARDS;
 pub(crate) use fired::Fired;
 pub use id::TimerId;
 pub(crate) use job::DueTask;
-pub(crate) use owner::{GiveUp, Owner};
+pub(crate) use owner::{DropByValue, Owner};
 pub(crate) use panic::{OnPanic, Panic, contain, discard};
 use permits::Permits;
-pub(crate) use port::{Adopted, PortRef, PortState, Runtime, Traits};
+pub(crate) use port::{Adopted, Drive, Hosting, PortRef};
 pub(crate) use routes::Routes;
-pub(crate) use shard::Passed;
+pub(crate) use shard::FiredUpTo;
 pub(crate) use shard::driver::Driver;
 pub(crate) use shard::wakeup::{MAINTENANCE_PERIOD, Park};
 pub(crate) use shared::Shared;
@@ -75,3 +77,4 @@ pub(crate) use shutdown::{SweptPages, sweep};
 pub(crate) use sleep::SleepRef;
 pub(crate) use task::{Status, TaskRef};
 pub use unfired::Unfired;
+pub(crate) use waker_kind::WakerKind;

@@ -6,14 +6,14 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
-pub(crate) trait GiveUp {
-    fn give_up(self);
+pub(crate) trait DropByValue {
+    fn drop_by_value(self);
 }
 
-/// Calls [`GiveUp::give_up`] on its value when dropped.
-pub(crate) struct Owner<T: GiveUp>(ManuallyDrop<T>);
+/// Calls [`DropByValue::drop_by_value`] on its value when dropped.
+pub(crate) struct Owner<T: DropByValue>(ManuallyDrop<T>);
 
-impl<T: GiveUp> Owner<T> {
+impl<T: DropByValue> Owner<T> {
     #[inline(always)]
     pub(crate) fn new(value: T) -> Self {
         Self(ManuallyDrop::new(value))
@@ -26,15 +26,15 @@ impl<T: GiveUp> Owner<T> {
     }
 }
 
-impl<T: GiveUp> Drop for Owner<T> {
+impl<T: DropByValue> Drop for Owner<T> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::take(&mut self.0) }.give_up();
+        unsafe { ManuallyDrop::take(&mut self.0) }.drop_by_value();
     }
 }
 
-impl<T: GiveUp> Deref for Owner<T> {
+impl<T: DropByValue> Deref for Owner<T> {
     type Target = T;
 
     #[inline(always)]
@@ -43,7 +43,7 @@ impl<T: GiveUp> Deref for Owner<T> {
     }
 }
 
-impl<T: GiveUp> DerefMut for Owner<T> {
+impl<T: DropByValue> DerefMut for Owner<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0

@@ -53,7 +53,7 @@ impl Shared {
     /// Where `shard`'s runner makes its promise. All of a port's shards have the same runner.
     #[inline]
     pub(super) fn wakeup(&self, shard: usize) -> &Wakeup {
-        &self.shards[if self.port.is_some() { 0 } else { shard }].wakeup
+        &self.shards[if self.port().is_some() { 0 } else { shard }].wakeup
     }
 
     /// Makes `shard`'s runner begin a pass in time.
@@ -61,9 +61,9 @@ impl Shared {
     pub(super) fn alert(&self, shard: usize, urgency: Urgency) {
         let wakeup = self.wakeup(shard);
         if wakeup.must_unpark(urgency) {
-            match &self.port {
+            match self.port() {
                 None => {
-                    self.watch.worker_called(shard, &self.clock);
+                    self.services().watch.worker_called(shard, &self.clock);
                     wakeup.parker.unpark();
                 }
                 Some(port) => wakeup.parker.unpark_with(|| port.wake(self)),

@@ -4,8 +4,8 @@ use crossbeam_epoch::Collector;
 use crossbeam_utils::CachePadded;
 
 use super::entry::Home;
-use super::port::{PortState, Registry, Runtime};
-use super::shard::{Passed, Shard};
+use super::port::{Hosting, PortState, Registry};
+use super::shard::{FiredUpTo, Shard};
 use super::watch::Watch;
 use super::{OnPanic, Permits, Routes};
 use crate::clock::Clock;
@@ -13,14 +13,6 @@ use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
 use crate::sync::{Arc, AtomicU32, AtomicU64, Gauge, Relaxed};
-
-/// What the pool publishes for `stats`.
-#[derive(Default)]
-pub(crate) struct PoolGauges {
-    pub(crate) threads: CachePadded<Gauge>,
-    /// How many due tasks wait in each of its queues.
-    pub(crate) backlog: Box<[CachePadded<AtomicU64>]>,
-}
 
 /// The alignment keeps the `Arc`'s count, which is written, off the lines that callers read. The
 /// fields that every call reads come first.
@@ -30,33 +22,52 @@ pub(crate) struct Shared {
     process: u64,
     /// How far shutdown has got.
     pub(super) phase: AtomicU32,
-    /// A port's is its engine's.
+    /// A port's limit is its engine's.
     pub(super) limit: Option<std::sync::Arc<Permits>>,
-    pub(super) port: Option<Box<PortState>>,
+    role: Role,
     pub(super) shards: Box<[Shard]>,
     pub(crate) clock: Clock,
     pub(crate) routes: Routes,
     pub(super) wheel_size: usize,
-    /// Private, so that other users of the crate neither delay it nor run on its threads.
+    /// Private, so that other users of crossbeam-epoch neither delay it nor run on its threads.
     pub(super) collector: Collector,
     /// The engine owns the handler, so that a handle which outlives it keeps no user code alive.
     pub(super) on_panic: Option<std::sync::Weak<OnPanic>>,
     /// Not zero, and different for every set of the process.
-    pub(super) number: u64,
-    // A port leaves these empty, and uses its engine's.
+    pub(crate) number: u64,
+    /// How many references threads have borrowed for [`SetRef`](super::SetRef)s.
+    pub(super) loans: CachePadded<AtomicU64>,
+}
+
+enum Role {
+    Engine(Box<Services>),
+    Port(Box<PortState>),
+}
+
+/// What an engine keeps for itself and for all of its ports.
+pub(crate) struct Services {
     pub(crate) counters: Counters,
-    /// One for each shard.
+    /// One for each of the engine's shards.
     pub(crate) lateness: Box<[lateness::Recorder]>,
     pub(crate) pool: PoolGauges,
     pub(crate) watch: Watch,
     pub(super) ports: Registry,
 }
 
+/// What the pool publishes for `stats`.
+pub(crate) struct PoolGauges {
+    pub(crate) threads: CachePadded<Gauge>,
+    /// How many due tasks wait in each of its queues.
+    pub(crate) backlog: Box<[CachePadded<AtomicU64>]>,
+}
+
 // No user code runs while any of it is half-changed.
 impl std::panic::UnwindSafe for Shared {}
 impl std::panic::RefUnwindSafe for Shared {}
 
+/// Making a set.
 impl Shared {
+    /// The set of a new engine.
     pub(crate) fn new(
         clock: Clock,
         routes: Routes,
@@ -64,88 +75,64 @@ impl Shared {
         max_pending: Option<usize>,
     ) -> Self {
         let shards = routes.shards;
-        Self {
-            limit: max_pending.map(|max| Permits::new(max, shards).into()),
+        let services = Services {
+            counters: Counters::default(),
             lateness: (0..shards).map(|_| Default::default()).collect(),
             pool: PoolGauges {
                 threads: CachePadded::default(),
                 backlog: (0..shards).map(|_| CachePadded::default()).collect(),
             },
             watch: Watch::new(shards),
-            ..Self::bare(clock, routes, wheel_size, |_| Default::default())
+            ports: Registry::default(),
+        };
+        let role = Role::Engine(Box::new(services));
+        Self {
+            limit: max_pending.map(|max| Permits::new(max, shards).into()),
+            ..Self::with_role(role, clock, routes, wheel_size)
         }
     }
 
     /// The set of a new port, with this many shards.
     pub(super) fn for_port(port: PortState, clock: Clock, shards: usize) -> Self {
-        let (engine, routes) = (&port.engine, Routes::new(&vec![None; shards], &[]));
-        let gauges = |shard: usize| {
-            engine.shards[shard % engine.shard_count()]
-                .slab
-                .gauges
-                .clone()
-        };
-        let bare = Self::bare(clock, routes, engine.wheel_size, gauges);
+        let engine = Arc::clone(&port.engine);
+        let routes = Routes::new(&vec![None; shards], &[]);
+        let role = Role::Port(Box::new(port));
         Self {
             process: engine.process,
             limit: engine.limit.clone(),
             on_panic: engine.on_panic.clone(),
-            port: Some(Box::new(port)),
-            ..bare
+            ..Self::with_role(role, clock, routes, engine.wheel_size)
         }
     }
 
-    fn bare(
-        clock: Clock,
-        routes: Routes,
-        wheel_size: usize,
-        gauges: impl Fn(usize) -> std::sync::Arc<CachePadded<ShardGauges>>,
-    ) -> Self {
+    fn with_role(role: Role, clock: Clock, routes: Routes, wheel_size: usize) -> Self {
         static SETS: Gauge = Gauge::new(0);
         let number = SETS.fetch_add(1, Relaxed) + 1;
-        let shard = |shard| Shard::new(Home { set: number, shard }, gauges(shard));
+        let new_shard = |shard: usize| {
+            // A port's shards report to the gauges of its engine's shards.
+            let gauges = match &role {
+                Role::Engine(_) => Default::default(),
+                Role::Port(port) => {
+                    let engine_shard = shard % port.engine.shard_count();
+                    port.engine.shards[engine_shard].slab.gauges.clone()
+                }
+            };
+            Shard::new(Home { set: number, shard }, gauges)
+        };
         Self {
+            shards: (0..routes.shards).map(new_shard).collect(),
             process: os::fork::generation(),
-            clock,
+            phase: AtomicU32::new(0),
             limit: None,
-            port: None,
-            shards: (0..routes.shards).map(shard).collect(),
+            role,
+            clock,
             routes,
             wheel_size,
             collector: Collector::new(),
             on_panic: None,
             number,
-            phase: AtomicU32::new(0),
-            counters: Counters::default(),
-            lateness: Box::default(),
-            pool: PoolGauges::default(),
-            watch: Watch::default(),
-            ports: Registry::default(),
+            loans: CachePadded::default(),
         }
-    }
-
-    /// The engine that `this` is a port of, or else `this`.
-    #[inline]
-    pub(crate) fn engine(this: &Arc<Self>) -> &Arc<Self> {
-        this.port.as_ref().map_or(this, |port| &port.engine)
-    }
-
-    #[inline]
-    pub(crate) fn port(&self) -> Option<&PortState> {
-        self.port.as_deref()
-    }
-
-    /// The async runtime that hosts this set, if it is such a port.
-    #[inline]
-    pub(crate) fn runtime(&self) -> Option<&dyn Runtime> {
-        self.port()?.traits.runtime.as_deref()
-    }
-
-    /// Where the lateness of a shard's timers is recorded.
-    #[inline]
-    pub(crate) fn lateness(&self, shard: usize) -> &lateness::Recorder {
-        let all = &self.port().map_or(self, |port| &port.engine).lateness;
-        &all[shard % all.len()]
     }
 
     pub(crate) fn with_on_panic(self, handler: Option<&std::sync::Arc<OnPanic>>) -> Self {
@@ -154,11 +141,52 @@ impl Shared {
     }
 
     /// A pool of one thread has one queue, so that it keeps the order of tasks across shards.
-    pub(crate) fn with_pool_of(mut self, most_threads: usize) -> Self {
-        if most_threads == 1 {
-            self.pool.backlog = Box::new([CachePadded::default()]);
+    pub(crate) fn with_pool_of(mut self, max_threads: usize) -> Self {
+        if let (Role::Engine(services), 1) = (&mut self.role, max_threads) {
+            services.pool.backlog = Box::new([CachePadded::default()]);
         }
         self
+    }
+}
+
+impl Shared {
+    /// The engine that `this` is a port of, or else `this`.
+    #[inline]
+    pub(crate) fn engine(this: &Arc<Self>) -> &Arc<Self> {
+        match &this.role {
+            Role::Engine(_) => this,
+            Role::Port(port) => &port.engine,
+        }
+    }
+
+    /// The services of this engine, or of this port's engine.
+    #[inline]
+    pub(crate) fn services(&self) -> &Services {
+        match &self.role {
+            Role::Engine(services) => services,
+            Role::Port(port) => port.engine.services(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn port(&self) -> Option<&PortState> {
+        match &self.role {
+            Role::Engine(_) => None,
+            Role::Port(port) => Some(port),
+        }
+    }
+
+    /// The link to the async runtime that runs this set, if it is a hosted port.
+    #[inline]
+    pub(crate) fn hosting(&self) -> Option<&Hosting> {
+        self.port()?.hosting.as_ref()
+    }
+
+    /// Where the lateness of a shard's timers is recorded.
+    #[inline]
+    pub(crate) fn lateness(&self, shard: usize) -> &lateness::Recorder {
+        let recorders = &self.services().lateness;
+        &recorders[shard % recorders.len()]
     }
 
     /// Whether this is a child process's copy of an engine whose threads stayed in the parent.
@@ -171,14 +199,17 @@ impl Shared {
     /// next call tries again.
     #[inline]
     pub(crate) fn start_workers(&self) -> Result<(), ShutDown> {
-        let is_running = self.routes.is_open() || (!self.is_forked() && self.routes.start());
-        is_running.then_some(()).ok_or_else(|| ShutDown::of(self))
+        if self.routes.is_open() || (!self.is_forked() && self.routes.start()) {
+            Ok(())
+        } else {
+            Err(ShutDown::of(self))
+        }
     }
 
-    /// How far `shard` has been run. A port's shards run together, and all go by the first one's.
+    /// How far `shard` has been run. A port's shards run together, and all use shard 0's value.
     #[inline]
-    pub(crate) fn passed(&self, shard: usize) -> &Passed {
-        &self.shards[shard].passed
+    pub(crate) fn fired_up_to(&self, shard: usize) -> &FiredUpTo {
+        &self.shards[shard].fired_up_to
     }
 
     pub(crate) fn shard_count(&self) -> usize {
@@ -191,6 +222,7 @@ impl Shared {
 
     /// About how many due tasks wait in the pool's queue for `shard`.
     pub(crate) fn pool_backlog(&self, shard: usize) -> u64 {
-        self.pool.backlog[shard % self.pool.backlog.len()].load(Relaxed)
+        let queues = &self.services().pool.backlog;
+        queues[shard % queues.len()].load(Relaxed)
     }
 }

@@ -72,10 +72,13 @@ pub(crate) fn shut_down(
 pub(crate) fn sweep(
     engine: &Arc<Shared>,
     report: &mut impl FnMut(Panic),
-) -> (Vec<Harvest>, SweptPages) {
+) -> (Vec<SweptTimers>, SweptPages) {
     // No user code runs until the sweep is over, since it might wait for a timer not yet swept.
-    let (mut harvests, ports) = (vec![Harvest::last(engine)], engine.ports.close());
-    harvests.extend(ports.iter().map(|port| Harvest::last(port.shared())));
+    let (mut harvests, ports) = (
+        vec![SweptTimers::last(engine)],
+        engine.services().ports.close(),
+    );
+    harvests.extend(ports.iter().map(|port| SweptTimers::last(port.shared())));
     (0..engine.shard_count()).for_each(|shard| engine.alert(shard, Urgency::Now));
     ports.iter().for_each(PortRef::close_shards);
     harvests.iter_mut().for_each(|it| it.wake_sleeps(report));
@@ -85,7 +88,7 @@ pub(crate) fn sweep(
 
 /// Every step, for a port that is not in its engine's registry, and has no pending task.
 pub(super) fn close_port(port: &PortRef, report: &mut impl FnMut(Panic)) {
-    let mut harvest = Harvest::last(port.shared());
+    let mut harvest = SweptTimers::last(port.shared());
     port.close_shards();
     harvest.wake_sleeps(report);
     harvest.discard(report);
@@ -95,7 +98,7 @@ pub(super) fn close_port(port: &PortRef, report: &mut impl FnMut(Panic)) {
 /// The timers that a sweep of one set ended. Their payloads are still in their entries, so until
 /// those are taken each costs only a pointer.
 #[must_use]
-pub(crate) struct Harvest {
+pub(crate) struct SweptTimers {
     shared: Arc<Shared>,
     tasks: Vec<Ref<SweptTask>>,
     sleeps: Vec<Ref<SweptSleep>>,
@@ -103,29 +106,24 @@ pub(crate) struct Harvest {
     pub(super) kept: usize,
 }
 
-impl Harvest {
+impl SweptTimers {
     /// Ends every timer of a set, but for pending tasks of the `kept` kinds.
     ///
     /// # Safety
     /// As for `Slab::sweep`, for each of the set's slabs.
     pub(super) unsafe fn sweep(shared: &Arc<Shared>, kept: &[Kind]) -> Self {
-        shared.shards.iter().for_each(|it| it.passed.stop());
+        shared.shards.iter().for_each(|it| it.fired_up_to.stop());
         let mut context = ThreadContext::enter(shared);
         let (mut tasks, mut sleeps, mut left) = (Vec::new(), Vec::new(), 0);
         let mut found = |swept| match swept {
-            Swept::Nothing => {}
+            Swept::Nothing | Swept::Waking => {}
             Swept::Kept => left += 1,
             Swept::Running => context.end_task(Event::Cancelled),
-            Swept::Waking => context.count_sleeps(Event::SleepCancelled, 1),
             Swept::Task(task) => {
                 context.end_task(Event::Cancelled);
                 tasks.push(task);
             }
-            Swept::Sleep(sleep) => {
-                let is_waiting = !sleep.word().is_expired();
-                context.count_sleeps(Event::SleepCancelled, is_waiting.into());
-                sleeps.push(sleep);
-            }
+            Swept::Sleep(sleep) => sleeps.push(sleep),
         };
         for shard in &shared.shards {
             // SAFETY: the caller's promise.

@@ -1,45 +1,38 @@
 //! A sleep's entry, from the side of the future and from the side of its driver.
 //!
-//! The waker stays in the entry when it fires, and is woken by reference, so a sleep that is reset
-//! keeps it without another clone. A waker is never replaced, since a driver may be reading it:
-//! a sleep that is polled by another task takes another entry.
+//! A waker is never replaced, since a driver may be reading it: a sleep that is polled by another
+//! task takes another entry.
+//!
+//! After the wake, the driver drops the waker. Otherwise a task that is never polled again would
+//! keep itself alive through its own sleep. The waker of a runtime's task stays in the entry,
+//! because the runtime frees those tasks itself, and the task's next sleep then needs no clone.
 //!
 //! **The future against a driver that is in the middle of waking it.** The future never waits. It
-//! may poll or reset freely, since neither writes the waker. If it is dropped it leaves the waker
-//! behind, and the driver finds `HELD` gone and drops it.
+//! may poll or reset freely, since neither writes the waker. A reset makes the driver leave the
+//! waker in place. A drop leaves the waker behind, and the driver finds `HELD` gone and drops it.
 
-use std::ptr;
 use std::task::Waker;
 
-use super::entry::{Ref, Sleep, Waking};
-use super::owner::{GiveUp, Owner};
+use super::entry::{Disarmed, Ref, Sleep, Waking};
+use super::owner::{DropByValue, Owner};
 use super::{Panic, Shared, Status, ThreadContext, contain};
 use crate::clock::Tick;
-use crate::metrics::Event;
 use crate::sync::Arc;
 
 /// An armed sleep's hold on its entry. Dropping it cancels the timer.
 pub(crate) struct SleepRef {
     entry: Owner<Ref<Sleep>>,
-    /// The addresses in the entry's waker, kept here since reading the entry is a cache miss. While
-    /// the entry has that waker, no other task's can have the same.
-    waker: (usize, usize),
-}
-
-#[inline]
-fn addresses(waker: &Waker) -> (usize, usize) {
-    (waker.data().addr(), ptr::from_ref(waker.vtable()).addr())
+    /// The data pointer of the entry's waker, kept here since reading the entry is a cache miss.
+    waker_data: usize,
 }
 
 impl SleepRef {
     /// Arms a sleep. `None` if the set has stopped.
     #[inline(always)]
-    pub(crate) fn arm(context: &mut ThreadContext, waker: &Waker, tick: Tick) -> Option<Self> {
-        let clone = waker.clone();
-        // A clone need not be equal, and then nothing keeps the original's addresses from reuse.
-        let waker = addresses(&clone);
-        let entry = Owner::new(context.arm(clone, tick, Event::SleepArmed).ok()?);
-        Some(Self { entry, waker })
+    pub(crate) fn arm(context: &mut ThreadContext, waker: Waker, tick: Tick) -> Option<Self> {
+        let waker_data = waker.data().addr();
+        let entry = Owner::new(context.arm(waker, tick).ok()?);
+        Some(Self { entry, waker_data })
     }
 
     #[inline]
@@ -52,34 +45,45 @@ impl SleepRef {
         self.entry.shard()
     }
 
-    /// Whether the sleep was armed with an equal waker.
-    #[inline]
-    pub(crate) fn will_wake(&self, waker: &Waker) -> bool {
-        self.waker == addresses(waker)
+    /// Whether the sleep was armed with a waker that has the same data pointer as `waker`.
+    ///
+    /// While the entry holds its waker, no other task's waker of that vtable can have that pointer.
+    #[inline(always)]
+    pub(crate) fn has_data_of(&self, waker: &Waker) -> bool {
+        self.waker_data == waker.data().addr()
     }
 
-    /// Whether its waker is of the kind that `vtable` makes.
-    #[inline]
-    pub(super) fn has_vtable(&self, vtable: usize) -> bool {
-        self.waker.1 == vtable
+    /// Whether a driver is in the middle of waking the sleep.
+    pub(crate) fn is_being_woken(&self) -> bool {
+        self.entry.word().is_busy()
     }
 
-    /// Moves the deadline, whether or not the sleep has fired. False if the set has stopped.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.entry.prefetch();
+    }
+
+    /// Moves the deadline, whether or not the sleep has fired. False if the entry has let go of
+    /// its waker, or the set has stopped.
     #[inline(always)]
     pub(crate) fn rearm(&mut self, context: &mut ThreadContext, tick: Tick) -> bool {
         if context.shared.is_forked() {
             return false;
         }
-        let Some((had_expired, notify)) = self.entry.rearm(tick) else {
+        let Some(rearmed) = self.entry.rearm(tick) else {
             return false;
         };
-        context.count_sleeps(Event::SleepArmed, had_expired.into());
-        context.shared.notify(&self.entry, notify);
+        if rearmed.had_expired {
+            context.count_live(1);
+        }
+        context.shared.notify(&self.entry, rearmed.notify);
         true
     }
 
-    /// Cancels the timer. The caller drops the waker once it has given up `context`, since that
-    /// may hold the last reference to a task, whose sleeps will want the context.
+    /// Cancels the timer, and returns the waker if the entry still has it and no driver is using it.
+    ///
+    /// The caller drops the waker once it has left its context. The waker may hold the last
+    /// reference to a task, whose own sleeps will want the context when they are dropped.
     #[inline(always)]
     pub(crate) fn cancel(self, context: &mut ThreadContext) -> Option<Waker> {
         assert!(self.entry.is_of_set(context.number));
@@ -89,29 +93,39 @@ impl SleepRef {
 
 #[inline(always)]
 fn disarm(entry: Ref<Sleep>, context: &mut ThreadContext) -> Option<Waker> {
-    let (was_pending, waker, ended) = entry.disarm();
-    context.recycle(ended);
-    context.count_sleeps(Event::SleepCancelled, was_pending.into());
+    let Disarmed {
+        was_pending,
+        waker,
+        entry,
+    } = entry.disarm();
+    context.recycle(entry);
+    if was_pending {
+        context.count_live(-1);
+    }
     waker
 }
 
-impl GiveUp for Ref<Sleep> {
-    fn give_up(self) {
+impl DropByValue for Ref<Sleep> {
+    #[inline(never)]
+    fn drop_by_value(self) {
         let mut context = ThreadContext::enter_for(&self);
         let waker = disarm(self, &mut context);
-        drop((context, waker));
+        drop(context);
+        drop(waker);
     }
 }
 
 /// Wakes a sleep that has expired.
 #[inline]
 pub(super) fn wake(shared: &Arc<Shared>, entry: Ref<Waking>, report: &mut impl FnMut(Panic)) {
-    let (abandoned, released) = entry.wake(|waker| {
+    let task_waker = shared.hosting().and_then(|hosting| hosting.task_waker);
+    let keeps_waker = |waker: &Waker| task_waker.is_some_and(|kind| kind.matches(waker));
+    let woken = entry.wake(keeps_waker, |waker| {
         contain(shared, report, || waker.wake_by_ref());
     });
-    shared.dispose(released);
-    if let Some((waker, is_waiting)) = abandoned {
-        release_waker(shared, waker, is_waiting, report);
+    shared.dispose(woken.entry);
+    if let Some(waker) = woken.waker {
+        release_waker(shared, waker, woken.is_still_waiting, report);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::entry::{Once, Pack, Ref, Repeater, Task};
-use super::owner::{GiveUp, Owner};
+use super::owner::{DropByValue, Owner};
 use super::{ContextGuard, Phase, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
 use crate::error::{Cause, Refusal, ScheduleError, ShutDown};
@@ -55,7 +55,7 @@ impl TaskRef {
         when: impl Fn(&mut ThreadContext) -> Tick,
         task: F,
     ) -> Result<Self, ScheduleError<F>> {
-        match context.shared.successor() {
+        match context.shared.successor_for_tasks() {
             Some(engine) => Self::once(engine, when, task),
             None => Err(ScheduleError::new(refuse(&context), task)),
         }
@@ -74,8 +74,7 @@ impl TaskRef {
         let cadence = Cadence::start(plan, &shared.clock);
         let tick = cadence.tick;
         Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick).or_else(|refused| {
-            // A repeat ends with its runtime.
-            match shared.successor().filter(|_| shared.runtime().is_none()) {
+            match shared.successor_for_tasks() {
                 Some(engine) => Self::repeat(engine, plan, refused.task),
                 None => Err(ScheduleError::new(refuse(&context), refused.task)),
             }
@@ -91,7 +90,7 @@ impl TaskRef {
         if !context.take_permit() {
             return Err(task);
         }
-        let entry = context.arm(task, tick, Event::Scheduled);
+        let entry = context.arm(task, tick);
         entry
             .map(|it| Self(Owner::new(it)))
             .inspect_err(|_| context.give_permit())
@@ -140,9 +139,9 @@ impl TaskRef {
     }
 }
 
-impl GiveUp for Ref<Task> {
+impl DropByValue for Ref<Task> {
     #[inline]
-    fn give_up(self) {
+    fn drop_by_value(self) {
         ThreadContext::enter_for(&self).recycle(self.end());
     }
 }
@@ -165,6 +164,11 @@ impl Shared {
     pub(crate) fn successor(&self) -> Option<&Arc<Self>> {
         let port = self.port().filter(|_| self.has_reached(Phase::Dropped));
         port.map(|port| &port.engine)
+    }
+
+    /// As [`Self::successor`], but the tasks of an async runtime's port end with that runtime.
+    fn successor_for_tasks(&self) -> Option<&Arc<Self>> {
+        self.successor().filter(|_| self.hosting().is_none())
     }
 }
 

@@ -169,11 +169,17 @@ impl Canary {
 
 /// `thread_local!` with a constant initialiser, which loom's version has no syntax for.
 macro_rules! per_thread {
-    ($(#[$doc:meta])* static $name:ident: $kind:ty = $init:expr;) => {
+    ($(#[$doc:meta])* $visibility:vis static $name:ident: $kind:ty = $init:expr;) => {
         #[cfg(not(shardwheel_loom))]
-        std::thread_local! { $(#[$doc])* static $name: $kind = const { $init }; }
+        std::thread_local! { $(#[$doc])* $visibility static $name: $kind = const { $init }; }
         #[cfg(shardwheel_loom)]
-        loom::thread_local! { $(#[$doc])* static $name: $kind = $init; }
+        loom::thread_local! { $(#[$doc])* $visibility static $name: $kind = $init; }
     };
 }
 pub(crate) use per_thread;
+
+/// A number that is not zero, and that no other living thread has.
+pub(crate) fn this_thread() -> u64 {
+    per_thread! { static PLACE: u8 = 0; }
+    PLACE.with(|place| std::ptr::from_ref(place).addr() as u64)
+}

@@ -57,6 +57,9 @@ impl Timer {
     /// of up to two words, aligned as a pointer is, needs no allocation.
     /// Dropping the handle leaves the timer running.
     ///
+    /// A delay counts from a cheap reading of the clock, which is never early and at most 11 µs late.
+    /// For a delay of a second or more it may be up to a quarter of a tick late.
+    ///
     /// # Errors
     /// If the engine has shut down or holds `max_pending` tasks. The error has the task.
     #[inline]
@@ -126,7 +129,7 @@ impl Timer {
     /// It is exact when no call is in progress. It reads one counter for each thread.
     #[must_use]
     pub fn pending(&self) -> usize {
-        Shared::engine(&self.shared).counters.pending() as usize
+        self.shared.services().counters.pending() as usize
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Timer;
 use crate::clock::Tick;
-use crate::raw::{Fired, PortRef, Shared, Traits};
+use crate::raw::{Fired, PortRef, Shared};
 use crate::sync::{Gauge, Relaxed};
 
 /// Most timers come from the loop's own thread, so a few shards are enough for the others.
@@ -75,7 +75,7 @@ impl Timer {
     pub fn port(&self) -> Port {
         let engine = Shared::engine(&self.shared);
         let shards = engine.shard_count().min(MAX_SHARDS);
-        let port = PortRef::open(engine, engine.clock.clone(), shards, Traits::default());
+        let port = PortRef::open(engine, engine.clock.clone(), shards, None);
         Port {
             timer: Self::new(port.shared().clone()),
             port,
@@ -263,7 +263,7 @@ impl Wake for FlagWaker {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        self.port.abandon(Vec::new());
+        self.port.abandon();
     }
 }
 

@@ -23,16 +23,17 @@ pub struct Stats {
     pub panicked: u64,
     /// How many times a sleep has begun to wait. One that was ready at once does not count.
     pub sleeps_armed: u64,
-    /// Sleeps that have been polled, and have not yet fired or been dropped. Each timeout,
+    /// Sleeps that have begun to wait, and have not yet completed or been dropped. Each timeout,
     /// interval or queue that is waiting has one.
     pub sleeps_pending: usize,
-    /// How many times the engine has woken a sleep. One that was ready at once does not count.
+    /// How many of those waits have ended with the sleep completing.
     pub sleeps_fired: u64,
     /// One for each shard.
     pub shards: Vec<ShardStats>,
     /// Threads in the built-in pool. With a user's executor, at most the one that calls it.
     pub pool_threads: usize,
-    /// About how many due tasks wait for a pool thread. It lags by up to 20 ms.
+    /// About how many due tasks wait for a pool thread, or for their turn on an async runtime. It
+    /// lags by up to 20 ms.
     pub pool_backlog: usize,
 }
 
@@ -77,7 +78,9 @@ impl Timer {
     #[must_use]
     pub fn stats(&self) -> Stats {
         let engine = Shared::engine(&self.shared);
-        let total = |event| engine.counters.total(event);
+        let services = engine.services();
+        let total = |event| services.counters.total(event);
+        let in_pool = (services.pool.backlog.iter()).map(|queue| queue.load(Relaxed));
         Stats {
             // Endings are read first, so that they seldom run ahead of `scheduled`.
             fired: total(Event::Started) + total(Event::Repeated),
@@ -89,12 +92,10 @@ impl Timer {
                 .map(|shard| ShardStats::read(engine, shard))
                 .collect(),
             sleeps_armed: total(Event::SleepArmed),
-            sleeps_pending: engine.counters.sleeps_pending() as usize,
+            sleeps_pending: services.counters.sleeps_pending() as usize,
             sleeps_fired: total(Event::SleepFired),
-            pool_threads: engine.pool.threads.load(Relaxed) as usize,
-            pool_backlog: (0..engine.pool.backlog.len())
-                .map(|shard| engine.pool_backlog(shard) as usize)
-                .sum(),
+            pool_threads: services.pool.threads.load(Relaxed) as usize,
+            pool_backlog: (in_pool.sum::<u64>() + services.counters.queued()) as usize,
         }
     }
 }
@@ -119,7 +120,7 @@ impl Timer {
     #[must_use]
     pub fn lateness(&self) -> Lateness {
         use crate::metrics::lateness::Buckets;
-        let shards = || Shared::engine(&self.shared).lateness.iter();
+        let shards = || self.shared.services().lateness.iter();
         Lateness {
             dispatch: Buckets::merge(shards().map(|shard| &shard.dispatch)),
             start: Buckets::merge(shards().map(|shard| &shard.start)),

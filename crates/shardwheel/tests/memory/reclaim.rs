@@ -178,3 +178,18 @@ fn new_threads_use_the_free_pages_before_they_add_any() {
         assert_eq!(timer.stats().shards[0].pages, pages);
     });
 }
+
+#[test]
+fn a_dropped_port_keeps_no_large_wheel_for_one_task() {
+    const PORTS: usize = 200;
+    isolated(|| {
+        let engine = two_shards().build().unwrap();
+        let start = Baseline::now();
+        for _ in 0..PORTS {
+            let mut port = engine.timer().port();
+            for_an_hour(port.timer());
+            let _ = port.next_due(std::task::Waker::noop());
+        }
+        start.returns_to_within(PORTS * 20 * KIB);
+    });
+}

@@ -143,3 +143,22 @@ fn a_loop_of_zero_sleeps_yields_and_asks_to_be_polled_again() {
         on_thread(|| block_on(sleeps));
     });
 }
+
+/// The first limit passes while the timeout is not armed, so no timer is late.
+#[cfg(feature = "hdrhistogram")]
+#[test]
+fn an_idle_timeout_on_tokio_that_is_touched_long_after_it_was_made_records_no_false_lateness() {
+    isolated(|| {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.enable_time().build().unwrap().block_on(async {
+            let timer = shardwheel_tokio::timer();
+            let mut idle = timer.idle_timeout(ms(10));
+            tokio::time::sleep(ms(500)).await;
+            let touched = Instant::now();
+            idle.touch();
+            idle.await;
+            let recorded = std::time::Duration::from_nanos(timer.lateness().dispatch.max());
+            assert!(recorded <= 2 * touched.elapsed(), "{recorded:?}");
+        });
+    });
+}

@@ -14,6 +14,7 @@ mod deadlines;
 mod delay_queue;
 mod executors;
 mod far_deadlines;
+mod hosts;
 mod idle;
 mod idle_timeouts;
 mod ids;

@@ -159,17 +159,23 @@ fn shutdown_timeout_gives_up_on_a_stuck_waker() {
 }
 
 #[test]
-fn shutdown_does_not_hang_on_a_task_that_waits_for_a_sleep() {
-    let ((engine, panics), started) = (reporting(serial()), Counter::new());
-    let (sleep, start) = (engine.timer().sleep(HOUR), started.task());
+fn a_task_that_waits_for_a_sleep_finishes_during_shutdown() {
+    let (engine, finished) = (serial().build().unwrap(), Counter::new());
+    let (timer, finish) = (engine.timer().clone(), finished.task());
+    let (started, has_started) = std::sync::mpsc::channel();
     let task = move || {
-        start();
+        started.send(()).unwrap();
+        let mut sleep = timer.sleep(HOUR);
+        let stopped = block_on(std::future::poll_fn(|cx| sleep.poll_elapsed(cx)));
+        assert!(stopped.is_err());
+        sleep.reset_after(ms(5));
         block_on(sleep);
+        finish();
     };
     engine.timer().schedule(ZERO, task).unwrap();
-    started.wait_for(1);
+    has_started.recv().unwrap();
     assert_eq!(on_thread(|| engine.shutdown()).still_running, 0);
-    assert_mentions(panics.next(), &["shutdown"]);
+    assert_eq!(finished.count(), 1);
 }
 
 #[test]

@@ -85,14 +85,39 @@ fn a_reset_works_in_any_state_and_an_old_expiry_never_completes_it() {
 }
 
 #[test]
-fn a_reset_keeps_the_waker_without_another_poll() {
+fn a_reset_keeps_the_waker_without_another_poll_unless_the_sleep_has_fired() {
     let (mut sim, waiter) = (Sim::new(), Waiter::new());
     let [_, _, mut waited @ ..] = in_every_state(&mut sim, &waiter);
     waited.iter_mut().for_each(|it| it.reset_after(ms(15)));
     sim.advance(ms(14));
     assert_eq!(waiter.wakes.count(), 0);
     sim.advance(ms(1));
-    assert_eq!(waiter.wakes.count(), 4);
+    // Two of the four had fired.
+    assert_eq!(waiter.wakes.count(), 2);
+    assert!(waited.iter().all(Sleep::is_elapsed));
+}
+
+#[test]
+fn a_sleep_that_has_fired_lets_go_of_its_waker() {
+    let (mut sim, drops) = (Sim::new(), Counter::new());
+    let _sleep = armed(&sim.timer, ms(1), holding(drops.token(), || ()));
+    assert_eq!(drops.count(), 0);
+    sim.advance(ms(1));
+    assert_eq!(drops.count(), 1);
+}
+
+#[test]
+fn a_sleep_of_any_length_that_is_first_polled_after_its_deadline_is_ready() {
+    let engine = shardwheel::Engine::new().unwrap();
+    let port = engine.timer().port();
+    let mut sleeps = [engine.timer(), port.timer()].map(|timer| timer.sleep(secs(1)));
+    pass(sleeps[1].deadline());
+    assert!(sleeps.iter_mut().all(|sleep| poll(sleep).is_ready()));
+}
+
+#[test]
+fn a_sleep_is_five_words() {
+    assert!(size_of::<Sleep>() <= 40 && size_of::<shardwheel::Timeout<()>>() <= 48);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A late poll makes no false timeout. These need the real clock, since manual time is exact.
+//! A timeout that is polled late waits once more. These need the real clock, since manual time is exact.
 
 use std::future::{pending, poll_fn};
 use std::net::UdpSocket;
@@ -6,12 +6,10 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use futures::future::{Either, join_all, select};
-use futures::stream::FuturesUnordered;
+use futures::future::join_all;
 use shardwheel::{Engine, timeout, timeout_at};
 use tokio::runtime::Builder;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use crate::support::*;
 
@@ -48,78 +46,85 @@ async fn stalling<F: Future>(future: F, mut stalls: impl Iterator<Item = Instant
     .await
 }
 
+/// Whether the `reply` beats the `limit`, after a stall until `stall_ends`.
+///
+/// `None` if the runtime never got to read its sockets during the extension. That needs this thread
+/// to lose its core for the whole of it, which no timeout is promised to survive.
+async fn wins(reply: impl Future, limit: impl Future, stall_ends: Instant) -> Option<bool> {
+    let (mut reply, mut limit) = (pin!(reply), pin!(limit));
+    let (mut has_stalled, mut extension_began) = (false, None);
+    poll_fn(|cx| {
+        if reply.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(Some(true));
+        }
+        let polled = Instant::now();
+        if limit.as_mut().poll(cx).is_ready() {
+            let began = extension_began.unwrap_or(polled);
+            return Poll::Ready((began.elapsed() < ms(4)).then_some(false));
+        }
+        if std::mem::replace(&mut has_stalled, true) {
+            extension_began.get_or_insert(polled);
+        } else {
+            pass(stall_ends);
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+/// Makes attempts until one is decided, and checks that the reply won it.
+async fn assert_wins<F: Future<Output = Option<bool>>>(mut attempt: impl FnMut() -> F) {
+    for _ in 0..20 {
+        if let Some(has_won) = attempt().await {
+            return assert!(has_won, "it gave up with no extension");
+        }
+    }
+    panic!("the reply lost every time");
+}
+
 #[test]
-fn a_reply_that_came_in_time_wins_however_far_past_the_deadline_a_stall_ends() {
+fn a_reply_that_came_in_time_wins_after_a_stall_of_any_length() {
     run(async {
-        for past in [0, 100, 500, 1_000, 1_200, 2_000, 5_000, 50_000].map(micros) {
-            let deadline = Instant::now() + LIMIT;
-            let read = timeout_at(deadline, unseen_reply());
-            let outcome = stalling(read, [deadline + past].into_iter()).await;
-            assert_eq!(outcome, Ok(1), "{past:?} past the deadline");
+        // A tick and the time that is allowed after it come to 1.25 ms.
+        for past in [1_300, 2_000, 5_000, 50_000].map(micros) {
+            assert_wins(|| {
+                let deadline = Instant::now() + LIMIT;
+                let limit = timeout_at(deadline, pending::<()>());
+                wins(unseen_reply(), limit, deadline + past)
+            })
+            .await;
         }
     });
 }
 
 #[test]
-fn a_reply_that_came_in_time_wins_after_several_stalls_in_a_row() {
-    run(async {
-        for length in [ms(2), ms(20)] {
-            let deadline = Instant::now() + LIMIT;
-            let read = timeout_at(deadline, unseen_reply());
-            let more = (0..4).map(|_| Instant::now() + length);
-            let outcome = stalling(read, [deadline + length].into_iter().chain(more)).await;
-            assert_eq!(outcome, Ok(1), "stalls of {length:?}");
-        }
-    });
+fn a_timeout_that_is_made_after_its_deadline_gets_no_extension() {
+    let deadline = Instant::now();
+    pass(deadline + LIMIT);
+    assert!(poll(&mut timeout_at(deadline, pending::<()>())).is_ready());
 }
 
 #[test]
-fn a_reply_that_came_in_time_wins_if_the_first_poll_is_after_the_deadline() {
-    run(async {
-        // The long one is armed with no look at the clock.
-        for limit in [LIMIT, secs(1)] {
-            let (read, never) = (
-                timeout(limit, unseen_reply()),
-                timeout(limit, pending::<()>()),
-            );
-            pass(Instant::now() + limit + LIMIT);
-            assert_eq!(read.await, Ok(1));
-            assert!(never.await.is_err());
-        }
-    });
+fn a_timeout_that_is_first_polled_long_after_its_deadline_gets_its_extension() {
+    for limit in [LIMIT, secs(1)] {
+        let never = timeout(limit, pending::<()>());
+        pass(Instant::now() + limit + LIMIT);
+        let first_poll = Instant::now();
+        assert!(futures::executor::block_on(never).is_err());
+        assert!(first_poll.elapsed() >= ms(4));
+    }
 }
 
 #[test]
-fn an_idle_timeout_lets_a_reply_that_came_in_time_be_read_each_time_and_then_completes() {
-    run(async {
-        let mut idle = shardwheel::idle_timeout(LIMIT);
-        for _ in 0..8 {
-            let end = idle.deadline() + ms(2);
-            let read = pin!(unseen_reply());
-            let first = stalling(select(read, &mut idle), [end].into_iter()).await;
-            assert!(matches!(first, Either::Left(_)));
-            idle.touch();
-        }
-        let deadline = idle.deadline();
-        (&mut idle).await;
-        assert!(Instant::now() >= deadline && poll(&mut idle).is_ready());
-    });
-}
-
-#[test]
-fn replies_that_came_in_time_win_when_their_task_is_out_of_budget() {
-    run(async {
-        for count in [1_000, 20_000] {
-            let (senders, replies): (Vec<_>, Vec<_>) =
-                (0..count).map(|_| oneshot::channel()).unzip();
-            let limited = replies.into_iter().map(|reply| timeout(LIMIT, reply));
-            let calls: FuturesUnordered<_> = limited.collect();
-            senders.into_iter().for_each(|it| it.send(()).unwrap());
-            pass(Instant::now() + 2 * LIMIT);
-            let outcomes: Vec<_> = calls.collect().await;
-            assert_eq!(outcomes.iter().filter(|it| it.is_ok()).count(), count);
-        }
-    });
+fn an_idle_timeout_gets_an_extension_again_after_each_touch() {
+    let mut idle = shardwheel::idle_timeout(ms(5));
+    for _ in 0..8 {
+        pass(idle.deadline() + ms(2));
+        let late_poll = Instant::now();
+        futures::executor::block_on(&mut idle);
+        assert!(late_poll.elapsed() >= ms(4) && poll(&mut idle).is_ready());
+        idle.touch();
+    }
 }
 
 #[test]
@@ -145,19 +150,17 @@ fn timeouts_fire_on_an_executor_that_never_catches_up() {
 }
 
 #[test]
-fn on_a_port_a_late_timeout_waits_for_more_turns_of_the_loop() {
+fn on_a_port_a_late_timeout_waits_once_more_however_late_the_loop_stays() {
     let engine = Engine::new().unwrap();
     let (mut port, waiter) = (engine.timer().port(), Waiter::new());
     let mut late = port.timer().timeout(ms(50), pending::<()>());
     assert!(waiter.poll(&mut late).is_pending());
-    // A loop that is always late gets five.
-    for turn in 1..=5 {
+    for turn in 1..=2 {
         pass(Instant::now() + ms(60));
         assert!(waiter.poll(&mut late).is_pending());
         eventually("the port wakes it", || port.run_due(1) == 1);
-        // The first poll yields, and the second decides.
-        assert!(waiter.poll(&mut late).is_pending());
-        assert_eq!(waiter.poll(&mut late).is_ready(), turn == 5);
+        assert_eq!(waiter.poll(&mut late).is_ready(), turn == 2);
+        assert_eq!(waiter.wakes.count(), turn, "it woke its own task");
     }
 }
 
@@ -169,12 +172,11 @@ fn a_zero_timeout_waits_for_no_tick_on_the_real_clock_either() {
 
 #[test]
 fn a_shutdown_after_the_deadline_leaves_it_a_timeout() {
-    for polls in [1, 2] {
-        let engine = Engine::new().unwrap();
-        let mut late = engine.timer().timeout(NANO, pending::<()>());
-        pass(Instant::now() + ms(5));
-        (0..polls).for_each(|_| assert!(poll(&mut late).is_pending()));
-        drop(engine);
-        assert!(futures::executor::block_on(late).is_err());
-    }
+    let engine = Engine::new().unwrap();
+    let mut late = engine.timer().timeout(NANO, pending::<()>());
+    pass(Instant::now() + ms(5));
+    // This begins the extension, unless the thread loses its core for all of that.
+    let _ = poll(&mut late);
+    drop(engine);
+    assert!(matches!(poll(&mut late), Poll::Ready(Err(_))));
 }

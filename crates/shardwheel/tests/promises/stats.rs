@@ -87,12 +87,15 @@ fn sleeps_are_counted_apart_from_tasks_through_every_ending() {
     assert_eq!(sleeps(), (3, 0));
     on_thread(|| drop(dropped));
     sim.advance(ms(1));
+    assert!(poll(&mut fires).is_ready());
     assert_eq!(sleeps(), (1, 1));
     fires.reset_after(ms(1));
+    assert!(poll(&mut fires).is_pending());
     assert_eq!(sleeps(), (2, 1));
     sim.advance(ms(1));
+    assert!(poll(&mut fires).is_ready());
     sim.engine.shutdown();
-    assert_eq!(sleeps(), (0, 2));
+    assert_eq!(sleeps(), (1, 2));
     drop((fires, moves));
     assert_eq!((sleeps(), counts(&timer)), ((0, 2), [0; 3]));
 }

@@ -22,13 +22,25 @@ struct Sleeper {
     real: Real,
     wakers: [Wakes; 2],
     deadline: Time,
-    elapsed: bool,
+    stage: Stage,
+    /// It has woken the task that is waiting for it.
+    has_fired: bool,
     /// Which waker the engine holds, and when it must wake it.
     waker: Option<usize>,
     due: Option<Due>,
     port: Option<Delivery>,
-    /// It was pending at its last poll, or has been armed by a reset since.
-    is_waiting: bool,
+    /// Its port has been dropped, and it has not been armed on the engine since.
+    is_stranded: bool,
+    /// How many of its waits have ended with its completing.
+    completed_waits: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Fresh,
+    Reset,
+    Waiting,
+    Complete,
 }
 
 #[derive(Default)]
@@ -36,6 +48,8 @@ pub struct Sleeps {
     all: Vec<Sleeper>,
     /// How many times the engine or the port has fired one.
     pub fired: u64,
+    /// The completed waits of those that have been dropped.
+    completed_waits: u64,
 }
 
 impl Sleeps {
@@ -76,6 +90,7 @@ impl Sleeps {
             }
             SleepOp::Drop(pick) => {
                 if let Some(index) = pick.among(len) {
+                    self.completed_waits += self.all[index].completed_waits;
                     let Sleeper { real, wakers, .. } = self.all.remove(index);
                     drop(real);
                     assert_eq!(wakers.map(|it| it.clones()), [0, 0]);
@@ -90,11 +105,13 @@ impl Sleeps {
             real: make(deadline),
             wakers: [Wakes::new(timer), Wakes::new(timer)],
             deadline: clock.exact(deadline),
-            elapsed: false,
+            stage: Stage::Fresh,
+            has_fired: false,
             waker: None,
             due: None,
             port: Delivery::of_new(clock),
-            is_waiting: false,
+            is_stranded: false,
+            completed_waits: 0,
         });
     }
 
@@ -108,6 +125,16 @@ impl Sleeps {
         self.all.iter().filter(|it| it.due.is_some()).count()
     }
 
+    /// What `Stats` must give as `sleeps_pending` and `sleeps_fired`.
+    pub fn counts(&self) -> (usize, u64) {
+        let waiting = (self.all.iter()).filter(|sleeper| sleeper.stage == Stage::Waiting);
+        let completed = self.all.iter().map(|sleeper| sleeper.completed_waits);
+        (
+            waiting.count(),
+            self.completed_waits + completed.sum::<u64>(),
+        )
+    }
+
     /// The tick and delivery of each armed sleep of the port.
     pub fn on_port(&mut self) -> impl Iterator<Item = (Time, &mut Delivery)> {
         (self.all.iter_mut()).filter_map(|it| Some((it.due?.tick, it.port.as_mut()?)))
@@ -118,9 +145,10 @@ impl Sleeps {
         for it in self.all.iter_mut().filter(|it| it.port.is_some()) {
             if let Some(waker) = it.waker.take() {
                 let wakes = it.wakers[waker].take().len();
-                assert!((usize::from(it.due.is_some())..=1).contains(&wakes));
+                assert_eq!(wakes, 1);
             }
             (it.port, it.due) = (None, None);
+            it.is_stranded = true;
         }
     }
 
@@ -129,20 +157,24 @@ impl Sleeps {
         for sleeper in &mut self.all {
             for (index, wakes) in sleeper.wakers.iter().enumerate() {
                 for woken in wakes.take() {
-                    assert_eq!(sleeper.waker, Some(index), "the wrong waker was woken");
+                    assert_eq!(
+                        sleeper.waker.take(),
+                        Some(index),
+                        "the wrong waker was woken"
+                    );
                     let due = sleeper.due.take().expect("a needless wake");
                     if !clock.stopped {
                         let now = clock.time(woken);
                         Delivery::check_fire(sleeper.port, due, &Clock { now, ..*clock });
                         self.fired += 1;
-                        sleeper.elapsed |= sleeper.is_waiting;
+                        sleeper.has_fired = sleeper.stage == Stage::Waiting;
                     }
                 }
-                let held = sleeper.waker == Some(index) && !clock.stopped;
+                let held = sleeper.waker == Some(index);
                 assert_eq!(wakes.clones(), usize::from(held), "clones of a waker");
             }
             if let Real::Sleep(sleep) = &sleeper.real {
-                assert_eq!(sleep.is_elapsed(), sleeper.elapsed);
+                assert_eq!(sleep.is_elapsed(), sleeper.is_elapsed(clock));
                 clock.assert_reads(sleep.deadline(), sleeper.deadline);
             } else if let Real::Interval(interval) = &sleeper.real {
                 clock.assert_reads(interval.deadline(), sleeper.deadline);
@@ -152,6 +184,14 @@ impl Sleeps {
 }
 
 impl Sleeper {
+    fn is_elapsed(&self, clock: &Clock) -> bool {
+        match self.stage {
+            Stage::Fresh => false,
+            Stage::Complete => true,
+            Stage::Reset | Stage::Waiting => self.due.is_none() && self.deadline <= clock.now,
+        }
+    }
+
     fn poll(&mut self, waker: usize, clock: &Clock) {
         let outcome = self.wakers[waker].poll(|cx| match &mut self.real {
             Real::Sleep(sleep) => sleep.poll_elapsed(cx).map(|it| it.ok().map(|()| None)),
@@ -159,11 +199,15 @@ impl Sleeper {
             Real::Interval(interval) => interval.poll_tick(cx).map(|tick| Some(Some(tick))),
         });
         let reached = self.deadline <= clock.now;
+        let has_ended = self.has_fired || self.stage == Stage::Complete;
         match outcome.unwrap_or(Poll::Ready(None)) {
-            Poll::Ready(None) => assert!(clock.stopped && !self.elapsed, "a false shutdown"),
+            Poll::Ready(None) => {
+                assert!(clock.stopped && !has_ended, "a false shutdown");
+                self.stage = Stage::Fresh;
+            }
             Poll::Pending => {
-                assert!(!clock.stopped && !self.elapsed, "it should be ready");
-                if self.waker != Some(waker) {
+                assert!(!clock.stopped && !has_ended, "it should be ready");
+                if self.waker != Some(waker) || self.stage != Stage::Waiting {
                     let must_wait = self.due.is_some() && self.port.is_some();
                     assert!(!reached || must_wait, "a reached deadline was armed");
                     self.waker = Some(waker);
@@ -172,17 +216,19 @@ impl Sleeper {
             }
             Poll::Ready(Some(tick)) => {
                 assert!(reached, "it completed early");
-                if !self.elapsed {
+                if !has_ended {
                     assert!(!clock.stopped, "a false timeout");
                     assert!(
                         self.port.and(self.due).is_none(),
                         "it did not wait for its port"
                     );
-                    if self.waker != Some(waker) {
-                        self.disarm();
-                    }
                 }
-                (self.elapsed, self.is_waiting) = (true, false);
+                // A wait that a port's drop cut short has ended already.
+                let is_armed = self.stage == Stage::Waiting && self.due.is_some();
+                if self.stage != Stage::Complete {
+                    (self.waker, self.due) = (None, None);
+                }
+                self.complete(self.has_fired || is_armed);
                 if let Some(tick) = tick {
                     assert_eq!(clock.time(tick), self.deadline);
                     self.after_tick(clock);
@@ -225,15 +271,23 @@ impl Sleeper {
 
     fn retime(&mut self, deadline: Time, clock: &Clock) {
         self.deadline = deadline;
-        if self.waker.is_none() || clock.stopped {
-            return self.disarm();
-        }
-        let is_reached = deadline <= clock.now;
-        self.elapsed = is_reached && self.is_waiting && self.port.is_none();
-        if self.is_waiting || !is_reached {
+        let has_fired = std::mem::take(&mut self.has_fired);
+        let is_armed = self.stage == Stage::Waiting && self.due.is_some();
+        if is_armed {
             self.arm(clock);
-            self.is_waiting = !self.elapsed;
+        } else {
+            self.stage = Stage::Reset;
         }
+        let is_on_engine = self.port.is_none() && !self.is_stranded && !clock.stopped;
+        if (is_armed || has_fired) && is_on_engine && deadline <= clock.now {
+            self.complete(true);
+        }
+    }
+
+    fn complete(&mut self, has_waited: bool) {
+        self.completed_waits += u64::from(has_waited && self.stage != Stage::Complete);
+        self.stage = Stage::Complete;
+        self.has_fired = false;
     }
 
     fn arm(&mut self, clock: &Clock) {
@@ -243,11 +297,7 @@ impl Sleeper {
             clock.on(clock.ceil(self.deadline))
         });
         self.port = self.port.and(Some(Delivery::Posted));
-        self.is_waiting = true;
-    }
-
-    fn disarm(&mut self) {
-        (self.waker, self.due, self.elapsed) = (None, None, false);
-        self.is_waiting = false;
+        self.stage = Stage::Waiting;
+        self.is_stranded = false;
     }
 }

@@ -258,7 +258,7 @@ impl World {
         self.sleeps.check(&self.clock);
         if !self.has_hidden_sleeps() {
             let stats = self.timer.stats();
-            let expected = (self.sleeps.armed(), self.sleeps.fired);
+            let expected = self.sleeps.counts();
             assert_eq!((stats.sleeps_pending, stats.sleeps_fired), expected);
         }
     }

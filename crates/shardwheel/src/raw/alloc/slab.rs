@@ -220,6 +220,10 @@ impl Slab {
         given.emptied
     }
 
+    pub(in crate::raw) fn page_count(&self) -> u64 {
+        self.pages.load(Relaxed)
+    }
+
     /// Adds to `retired` the pages that have stayed empty since the last call. True if others are
     /// empty now.
     pub(in crate::raw) fn age(&self, retired: &mut Vec<RetiredPage>) -> bool {

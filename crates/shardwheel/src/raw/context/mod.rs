@@ -4,6 +4,7 @@ mod registry;
 mod set_ref;
 
 use std::ops::Range;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crossbeam_epoch::LocalHandle;
@@ -17,7 +18,7 @@ pub(crate) use set_ref::SetRef;
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::routes::Route;
-use super::{Permits, Phase, Shared, SleepRef};
+use super::{Permits, Phase, Shared, SleepRef, WakerKind};
 use crate::clock::{Estimate, Nanos, Tick};
 use crate::metrics::{Event, ThreadCounters};
 use crate::sync::{Arc, Gauge, Relaxed};
@@ -25,56 +26,70 @@ use crate::sync::{Arc, Gauge, Relaxed};
 /// After taking this many entries from slabs, a thread checks that the engine is keeping up.
 const BACKPRESSURE_STRIDE: u32 = 1000;
 
+/// The entry of a sleep that was dropped, left armed for the same task's next sleep to take over.
+/// Its waker is of the kind that the runtime's tasks have.
+pub(crate) struct KeptSleep {
+    pub(crate) entry: SleepRef,
+    /// The time that the entry is armed for.
+    pub(crate) time: i64,
+}
+
 // The fields that every call uses come first, so that they share as few cache lines as can be.
 #[repr(C, align(64))]
 pub(crate) struct ThreadContext {
     pub(super) shared: Arc<Shared>,
-    /// A copy of the set's, to compare an entry's tag with.
-    pub(super) number: u64,
-    counters: ThreadCounters,
-    /// It serves one call and is then dropped, since nothing would drop it later.
-    is_passing: bool,
-    /// The set is a port that counts its live timers.
+    /// A copy of the set's number, to compare an entry's tag with.
+    pub(crate) number: u64,
+    /// How many more [`SetRef`]s this thread may make.
+    credit: u64,
+    pub(crate) kept_sleep: Option<KeptSleep>,
+    /// A copy of the port's `Hosting::task_waker`.
+    pub(crate) task_waker: Option<WakerKind>,
+    /// The context serves one call and is then dropped, since nothing would drop it later.
+    is_temporary: bool,
+    /// The set is a port that counts its armed entries.
     counts_live: bool,
     /// How many sleeps in a row have been ready at their first poll.
     pub(crate) ready_in_a_row: u8,
-    /// The address of the port's `task_waker`, or zero.
-    task_waker: usize,
-    /// A sleep that was dropped and left armed, for this time.
-    pub(crate) kept_sleep: Option<(SleepRef, i64)>,
+    counters: ThreadCounters,
     estimate: Estimate,
-    set_refs: set_ref::Stash,
     cache: ThreadCache,
     route: Route,
-    /// What picks its shard, where its core does not.
+    /// Picks this thread's shard, where its core does not.
     thread: usize,
     epoch: Option<LocalHandle>,
     serials: Range<u64>,
 }
 
 impl ThreadContext {
-    fn new(shared: &Arc<Shared>, is_passing: bool) -> Self {
-        let (counters, port) = (Shared::engine(shared).counters.claim(), shared.port());
-        let task_waker = port.and_then(|port| port.traits.task_waker);
+    fn new(shared: &Arc<Shared>, is_temporary: bool) -> Self {
+        let counters = shared.services().counters.claim();
+        let thread = match shared.port() {
+            Some(port) => port.threads.fetch_add(1, Relaxed) as usize,
+            None => counters.number,
+        };
         Self {
             shared: Arc::clone(shared),
             number: shared.number,
-            set_refs: set_ref::Stash::default(),
-            is_passing,
+            credit: 0,
+            kept_sleep: None,
+            task_waker: shared.hosting().and_then(|hosting| hosting.task_waker),
+            is_temporary,
             counts_live: shared.clock.is_following(),
             ready_in_a_row: 0,
-            task_waker: task_waker.map_or(0, |it| std::ptr::from_ref(it).addr()),
-            kept_sleep: None,
-            thread: port.map_or(counters.number, |it| {
-                it.threads.fetch_add(1, Relaxed) as usize
-            }),
-            estimate: Estimate::default(),
+            counters,
+            estimate: Estimate::for_tick(shared.clock.ticks.length()),
             cache: ThreadCache::default(),
             route: Route::default(),
-            counters,
+            thread,
             epoch: None,
             serials: 0..0,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_of(&self, shared: &Arc<Shared>) -> bool {
+        Arc::ptr_eq(&self.shared, shared)
     }
 
     #[inline]
@@ -124,7 +139,7 @@ impl ThreadContext {
         if delay.is_zero() {
             return self.shared.clock.current_tick();
         }
-        let time = self.upper_bound() + Nanos::of(delay);
+        let time = self.shared.clock.time_after(delay, &mut self.estimate);
         self.shared.clock.tick_at(time)
     }
 
@@ -141,7 +156,7 @@ impl ThreadContext {
         if delay.is_zero() {
             self.shared.clock.now()
         } else {
-            self.upper_bound() + Nanos::of(delay)
+            self.shared.clock.time_after(delay, &mut self.estimate)
         }
     }
 
@@ -154,37 +169,20 @@ impl ThreadContext {
 
 /// Counting, and the limit on pending tasks.
 impl ThreadContext {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, event: Event) {
-        self.count_many(event, 1);
+        self.counters.add(event, 1);
     }
 
-    #[inline]
-    fn count_many(&self, event: Event, times: usize) {
+    pub(crate) fn count_many(&self, event: Event, times: usize) {
         self.counters.add(event, times as u64);
+    }
+
+    /// Notes a `change` in the number of armed entries, for a port that needs to know it.
+    #[inline(always)]
+    pub(super) fn count_live(&self, change: i64) {
         if self.counts_live {
-            self.shared.count_live(event.change() * times as i64);
-        }
-    }
-
-    /// Whether a dropped sleep may be left armed. An entry then says nothing of its sleep, so the
-    /// sleeps count themselves.
-    #[inline]
-    pub(crate) fn keeps_sleeps(&self) -> bool {
-        self.task_waker != 0
-    }
-
-    /// Whether `sleep` is one that may be left armed.
-    #[inline]
-    pub(crate) fn may_keep(&self, sleep: &SleepRef) -> bool {
-        sleep.has_vtable(self.task_waker)
-    }
-
-    /// Counts what has happened to the entries of sleeps.
-    #[inline]
-    pub(super) fn count_sleeps(&self, event: Event, times: usize) {
-        if !self.keeps_sleeps() {
-            self.count_many(event, times);
+            self.shared.count_live(change);
         }
     }
 
@@ -198,6 +196,7 @@ impl ThreadContext {
     #[inline]
     pub(super) fn end_task(&mut self, event: Event) {
         self.count(event);
+        self.count_live(-1);
         self.give_permit();
     }
 
@@ -217,20 +216,15 @@ impl ThreadContext {
 
 /// The start and the end of a timer's use of an entry.
 impl ThreadContext {
-    /// Arms a timer, and counts it as `event`. If the set has stopped, `value` comes back.
+    /// Arms a timer, and counts it if it is a task. If the set has stopped, `value` comes back.
     #[inline(always)]
-    pub(super) fn arm<P: Pack>(
-        &mut self,
-        value: P,
-        tick: Tick,
-        event: Event,
-    ) -> Result<Ref<P::Holder>, P> {
+    pub(super) fn arm<P: Pack>(&mut self, value: P, tick: Tick) -> Result<Ref<P::Holder>, P> {
         if self.shared.is_forked() {
             return Err(value);
         }
         let is_task = P::KIND != Kind::Waker;
         let has_passed =
-            |_| self.shared.clock.ticks.start(tick).0 as i64 <= self.shared.passed(0).get();
+            |_| self.shared.clock.ticks.start(tick).0 as i64 <= self.shared.fired_up_to(0).get();
         let entry = if is_task && self.shared.port().is_some_and(has_passed) {
             self.take_unlinked(tick)
         } else {
@@ -242,7 +236,10 @@ impl ThreadContext {
         };
         match entry.arm(value, tick) {
             Ok((entry, notify)) => {
-                self.count_many(event, (is_task || !self.keeps_sleeps()).into());
+                if is_task {
+                    self.count(Event::Scheduled);
+                }
+                self.count_live(1);
                 self.shared.notify(&entry, notify);
                 Ok(entry)
             }
@@ -285,6 +282,22 @@ impl ThreadContext {
         shard
     }
 
+    /// Takes the kept sleep, if it wakes `waker` and its time `will_do`.
+    #[inline(always)]
+    pub(crate) fn take_kept_sleep(
+        &mut self,
+        waker: &Waker,
+        will_do: impl FnOnce(i64) -> bool,
+    ) -> Option<(KeptSleep, WakerKind)> {
+        let kept = self.kept_sleep.as_ref()?;
+        let kind = self.task_waker?;
+        if kept.entry.has_data_of(waker) && kind.matches(waker) && will_do(kept.time) {
+            Some((self.kept_sleep.take()?, kind))
+        } else {
+            None
+        }
+    }
+
     /// Recycles an entry of this set, if it can be.
     #[inline(always)]
     pub(super) fn recycle(&mut self, ended: Ended) {
@@ -297,8 +310,11 @@ impl ThreadContext {
 
 impl Drop for ThreadContext {
     fn drop(&mut self) {
-        let kept_sleep = self.kept_sleep.take();
-        let _waker = kept_sleep.map(|(sleep, _)| sleep.cancel(self));
+        let _waker = match self.kept_sleep.take() {
+            Some(kept) => kept.entry.cancel(self),
+            None => None,
+        };
         self.cache.empty(&self.shared);
+        self.repay_credit();
     }
 }

@@ -11,25 +11,68 @@ use std::ops::{Deref, DerefMut};
 
 use super::ThreadContext;
 use crate::raw::entry::Ref;
-use crate::raw::owner::{GiveUp, Owner};
-use crate::raw::port::PortState;
+use crate::raw::owner::{DropByValue, Owner};
 use crate::raw::{Phase, Shared};
-use crate::sync::{Arc, per_thread};
+use crate::sync::Arc;
 
-/// Both are in one thread-local, with one destructor. Where thread-locals are built on pthread
-/// keys, a destructor cannot count on reaching any other.
 struct Contexts {
     /// For the set that this thread used last.
     current: Cell<Option<Box<ThreadContext>>>,
     others: Cell<Vec<Box<ThreadContext>>>,
 }
 
-per_thread! {
-    static CONTEXTS: Contexts = Contexts {
-        current: Cell::new(None),
-        others: Cell::new(Vec::new()),
-    };
+impl Contexts {
+    const fn new() -> Self {
+        Self {
+            current: Cell::new(None),
+            others: Cell::new(Vec::new()),
+        }
+    }
 }
+
+/// Every use of a thread-local that has a destructor first checks whether that has run. So here
+/// the hot one has none, and a second one, which only the slow paths touch, empties it.
+#[cfg(all(target_os = "linux", not(shardwheel_loom)))]
+mod storage {
+    use std::mem::ManuallyDrop;
+
+    use super::Contexts;
+    use crate::sync::per_thread;
+
+    struct EmptyAtExit;
+
+    impl Drop for EmptyAtExit {
+        fn drop(&mut self) {
+            CONTEXTS.with(|contexts| drop((contexts.current.take(), contexts.others.take())));
+        }
+    }
+
+    per_thread! {
+        pub(super) static CONTEXTS: ManuallyDrop<Contexts> = ManuallyDrop::new(Contexts::new());
+    }
+    per_thread! { static AT_EXIT: EmptyAtExit = EmptyAtExit; }
+
+    /// Whether a context that is stored now will be dropped when the thread ends.
+    pub(super) fn is_open() -> bool {
+        AT_EXIT.try_with(|_| ()).is_ok()
+    }
+}
+
+/// Other systems may build thread-locals on pthread keys, where one's destructor cannot count on
+/// reaching another. So there the contexts have a destructor of their own.
+#[cfg(not(all(target_os = "linux", not(shardwheel_loom))))]
+mod storage {
+    use super::Contexts;
+
+    crate::sync::per_thread! { pub(super) static CONTEXTS: Contexts = Contexts::new(); }
+
+    /// Whether a context that is stored now will be dropped when the thread ends.
+    pub(super) fn is_open() -> bool {
+        CONTEXTS.try_with(|_| ()).is_ok()
+    }
+}
+
+use storage::CONTEXTS;
 
 /// A [`ThreadContext`] in use. It keeps its set alive.
 pub(crate) struct ContextGuard(Owner<Box<ThreadContext>>);
@@ -38,7 +81,7 @@ impl ThreadContext {
     #[inline(always)]
     pub(crate) fn enter(shared: &Arc<Shared>) -> ContextGuard {
         ContextGuard(Owner::new(match take_current() {
-            Some(context) if Arc::ptr_eq(&context.shared, shared) => context,
+            Some(context) if context.is_of(shared) => context,
             other => switch(shared, other),
         }))
     }
@@ -52,42 +95,57 @@ impl ThreadContext {
         }))
     }
 
+    /// Enters the set that this thread used last, if its context `is_wanted`.
+    #[inline(always)]
+    pub(crate) fn enter_if_current(is_wanted: impl FnOnce(&Self) -> bool) -> Option<ContextGuard> {
+        let context = ContextGuard(Owner::new(take_current()?));
+        if is_wanted(&context) {
+            Some(context)
+        } else {
+            None
+        }
+    }
+
     /// Enters one of `engine`'s ports. That takes a lock, unless this thread has a context for it.
     pub(in crate::raw) fn enter_port(engine: &Arc<Shared>, number: u32) -> Option<ContextGuard> {
-        let is_it = |context: &Self| {
-            let is_it =
-                |port: &PortState| port.number == number && Arc::ptr_eq(&port.engine, engine);
-            context.shared.port().is_some_and(is_it) && !context.shared.has_reached(Phase::Swept)
+        let is_wanted = |context: &Self| match context.shared.port() {
+            Some(port) if port.number == number && Arc::ptr_eq(&port.engine, engine) => {
+                !context.shared.has_reached(Phase::Swept)
+            }
+            _ => false,
         };
         let known = match take_current() {
-            Some(context) if is_it(&context) => Some(context),
+            Some(context) if is_wanted(&context) => Some(context),
             other => with_others(other, |others| {
-                let found = others.iter().position(|it| is_it(it));
-                found.map(|it| others.swap_remove(it))
+                let index = others.iter().position(|context| is_wanted(context))?;
+                Some(others.swap_remove(index))
             }),
         };
         match known {
             Some(context) => Some(ContextGuard(Owner::new(context))),
             None if engine.is_forked() => None,
-            None => Some(Self::enter(engine.ports.find(number)?.shared())),
+            None => Some(Self::enter(engine.services().ports.find(number)?.shared())),
         }
     }
 }
 
 #[inline(always)]
 fn take_current() -> Option<Box<ThreadContext>> {
-    CONTEXTS.try_with(|it| it.current.take()).ok()?
+    CONTEXTS.try_with(|contexts| contexts.current.take()).ok()?
 }
 
-/// Calls `act` on the other contexts, to which `extra` is added.
+/// Calls `act` on the contexts other than the current one, after adding `extra` to them.
 fn with_others<R>(
     extra: Option<Box<ThreadContext>>,
     act: impl FnOnce(&mut Vec<Box<ThreadContext>>) -> R,
 ) -> R {
-    let mut others = CONTEXTS.try_with(|it| it.others.take()).unwrap_or_default();
+    let stored = CONTEXTS.try_with(|contexts| contexts.others.take());
+    let mut others = stored.unwrap_or_default();
     others.extend(extra);
     let result = act(&mut others);
-    let _ = CONTEXTS.try_with(|it| it.others.set(others));
+    if storage::is_open() {
+        CONTEXTS.with(|contexts| contexts.others.set(others));
+    }
     result
 }
 
@@ -95,20 +153,18 @@ fn drop_stopped(contexts: &mut Vec<Box<ThreadContext>>) {
     contexts.retain(|context| !context.shared.has_reached(Phase::Dropped));
 }
 
+/// Puts `current` away, and finds or makes the context for `shared`.
 #[cold]
 fn switch(shared: &Arc<Shared>, current: Option<Box<ThreadContext>>) -> Box<ThreadContext> {
     with_others(current, |others| {
-        match others.iter().position(|it| Arc::ptr_eq(&it.shared, shared)) {
-            Some(found) => others.swap_remove(found),
-            None => {
-                drop_stopped(others);
-                // Nothing would free it after this thread's storage has gone, and nothing need
-                // keep it once its set has stopped.
-                let is_passing =
-                    CONTEXTS.try_with(|_| ()).is_err() || shared.has_reached(Phase::Dropped);
-                Box::new(ThreadContext::new(shared, is_passing))
-            }
+        if let Some(index) = others.iter().position(|context| context.is_of(shared)) {
+            return others.swap_remove(index);
         }
+        drop_stopped(others);
+        // Nothing would free the context after this thread's storage has gone, and nothing needs
+        // it again once its set has stopped.
+        let is_temporary = !storage::is_open() || shared.has_reached(Phase::Dropped);
+        Box::new(ThreadContext::new(shared, is_temporary))
     })
 }
 
@@ -124,23 +180,25 @@ pub(crate) fn exit_thread() {
 }
 
 /// Puts the context back, as the current one.
-impl GiveUp for Box<ThreadContext> {
+impl DropByValue for Box<ThreadContext> {
     #[inline(always)]
-    fn give_up(self) {
-        let is_passing = self.is_passing;
-        let mut left = Some(self);
-        if !is_passing {
-            let _ = CONTEXTS.try_with(|it| left = it.current.replace(left.take()));
+    fn drop_by_value(self) {
+        if self.is_temporary {
+            return put_away(self);
         }
-        if let Some(left) = left {
-            put_away(left);
+        // A call that re-entered has left its own context as the current one.
+        let replaced = CONTEXTS.try_with(|contexts| contexts.current.replace(Some(self)));
+        if let Ok(Some(replaced)) = replaced {
+            put_away(replaced);
         }
     }
 }
 
 #[cold]
 fn put_away(context: Box<ThreadContext>) {
-    with_others(Some(context).filter(|it| !it.is_passing), |_| ());
+    if !context.is_temporary {
+        with_others(Some(context), |_| ());
+    }
 }
 
 impl Deref for ContextGuard {

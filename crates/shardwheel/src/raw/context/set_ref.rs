@@ -1,59 +1,97 @@
 //! Keeping a set of shards alive from a sleep, without touching a shared count.
 //!
-//! Cloning the set's own `Arc` for every sleep would have all cores write one cache line. So
-//! each thread wraps one clone in an `Arc` of its own, and hands out clones of that.
+//! Cloning the set's `Arc` for every sleep would have all cores write one cache line. So a thread
+//! borrows a vast number of references at once, and adds that number to the set's `loans`. The
+//! references that it has not used are its *credit*. Making a [`SetRef`] takes one from the credit
+//! of the calling thread, and dropping a `SetRef` adds one to it. So at all times:
+//!
+//! `loans` = the number of `SetRef`s + the credit of all threads.
+//!
+//! While `loans` is not zero it stands for one strong count of the `Arc`. Whoever raises it from
+//! zero adds that count, and whoever lowers it to zero drops that count.
+//!
+//! **The first loan against the last repayment.** The repayer may drop the old count before the
+//! borrower has added the new one. The borrower's context has an `Arc` of its own, so the set is
+//! alive meanwhile, and nobody can repay the new loan until the borrower has handed some out.
 
-use arrayvec::ArrayVec;
-use crossbeam_utils::CachePadded;
+use std::mem::{self, ManuallyDrop};
+use std::ptr;
 
 use super::ThreadContext;
 use crate::raw::Shared;
-use crate::sync::{Arc, MODEL};
+use crate::sync::{AcqRel, Arc, Relaxed};
 
-/// How many references are cloned or dropped together. When one thread makes sleeps and another
-/// drops them, the count's cache line then moves once for each batch.
-const BATCH: usize = if MODEL { 1 } else { 8 };
+/// So large that a thread hardly ever borrows twice, and so small that `loans` cannot overflow
+/// before memory runs out.
+const LOAN: u64 = 1 << 32;
 
-/// A reference to a set, counted on a cache line of the thread that made it.
-#[derive(Clone)]
-pub(crate) struct SetRef(Arc<CachePadded<Arc<Shared>>>);
+/// A reference to a set. It is a copy of the bits of the set's `Arc`, and owns one of its `loans`.
+pub(crate) struct SetRef(ManuallyDrop<Arc<Shared>>);
 
 impl SetRef {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0
     }
 }
 
-#[derive(Default)]
-pub(super) struct Stash {
-    /// Those that sleeps have finished with. Passing one on needs no atomic operation at all.
-    /// They are inline, since a small allocation may share its line with another thread's.
-    returned: ArrayVec<SetRef, 16>,
-    original: Option<SetRef>,
+impl Drop for SetRef {
+    fn drop(&mut self) {
+        match ThreadContext::enter_if_current(|context| context.is_of(&self.0)) {
+            Some(mut context) => context.credit += 1,
+            // SAFETY: `self` owns one loan, and is not used again.
+            None => unsafe { repay(&self.0, 1) },
+        }
+    }
+}
+
+/// Takes `count` off the set's loans.
+///
+/// # Safety
+/// The caller owns that many loans, and at least one. Unless something else keeps the set alive,
+/// it does not use `shared` afterwards.
+unsafe fn repay(shared: &Arc<Shared>, count: u64) {
+    // As in `Arc`, this orders every use of the set before the drop that may free it.
+    if shared.loans.fetch_sub(count, AcqRel) == count {
+        // SAFETY: this drops the strong count that `borrow` added, and only the last repayer does.
+        drop(unsafe { ptr::read(shared) });
+    }
 }
 
 impl ThreadContext {
-    #[inline]
+    /// A new reference to this context's set.
+    #[inline(always)]
     pub(crate) fn set_ref(&mut self) -> SetRef {
-        let returned = self.set_refs.returned.pop();
-        returned.unwrap_or_else(|| self.new_set_ref())
+        if self.credit == 0 {
+            self.borrow();
+        }
+        self.credit -= 1;
+        // SAFETY: the copy is never dropped as an `Arc`, and its loan keeps the set alive.
+        SetRef(ManuallyDrop::new(unsafe { ptr::read(&self.shared) }))
     }
 
-    #[inline(never)]
-    fn new_set_ref(&mut self) -> SetRef {
-        let new = || SetRef(Arc::new(CachePadded::new(Arc::clone(&self.shared))));
-        let original = self.set_refs.original.get_or_insert_with(new);
-        (self.set_refs.returned).extend((1..BATCH).map(|_| original.clone()));
-        original.clone()
+    /// Drops `set`. It is the faster way for a caller that has entered the set's context.
+    #[inline(always)]
+    pub(crate) fn return_set_ref(&mut self, set: SetRef) {
+        if self.is_of(set.shared()) {
+            mem::forget(set);
+            self.credit += 1;
+        }
     }
 
-    /// Takes back a reference to this context's set, for the next sleep.
-    #[inline]
-    pub(crate) fn stash(&mut self, set: SetRef) {
-        let returned = &mut self.set_refs.returned;
-        if returned.try_push(set).is_err() {
-            returned.truncate(returned.len() - BATCH);
+    #[cold]
+    fn borrow(&mut self) {
+        if self.shared.loans.fetch_add(LOAN, Relaxed) == 0 {
+            mem::forget(Arc::clone(&self.shared));
+        }
+        self.credit = LOAN;
+    }
+
+    pub(super) fn repay_credit(&mut self) {
+        let credit = mem::take(&mut self.credit);
+        if credit != 0 {
+            // SAFETY: the context owned its credit, and its own `Arc` keeps the set alive.
+            unsafe { repay(&self.shared, credit) };
         }
     }
 }

@@ -18,7 +18,7 @@ pub(super) use refs::{
     Free, Job, Linked, Queued, Ref, Running, Sleep, Spare, SweptSleep, SweptTask, Task, Visit,
     Waking,
 };
-pub(super) use state::{Action, Claim, Ended, Finish, Notify, Released, Source, Swept};
+pub(super) use state::{Action, Claim, Disarmed, Ended, Finish, Notify, Released, Source, Swept};
 pub(crate) use tag::MAX_SHARDS;
 pub(super) use tag::{EntryKey, Home, MAX_OFFSET, Tag};
 pub(super) use word::{Kind, Word};

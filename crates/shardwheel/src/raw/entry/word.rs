@@ -107,6 +107,11 @@ impl Word {
         self.any(LINKED)
     }
 
+    #[inline]
+    pub(in crate::raw) fn is_busy(self) -> bool {
+        self.any(BUSY)
+    }
+
     /// Whether the holder of `HELD` is the only one left who can reach the payload. A driver may
     /// still have the entry, but it looks at the payload only after firing an armed timer.
     #[inline]

@@ -1,7 +1,7 @@
 //! Ports: shards that an event loop runs, in place of a worker.
 //!
 //! A port is a set of shards of its own, with the same entries, inboxes and drivers as an engine's.
-//! It shares the engine's counts and limit. Its owner runs all of its shards in turn, so they make
+//! It shares the engine's counts and limit. Its owner runs all of its shards together, so they make
 //! one promise between them, and a producer wakes the owner through a [`Waker`].
 //!
 //! | file | job |
@@ -13,8 +13,7 @@
 mod registry;
 mod runner;
 
-use std::ptr;
-use std::task::{RawWakerVTable, Waker};
+use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
@@ -23,32 +22,38 @@ pub(super) use registry::Registry;
 pub(crate) use runner::PortRef;
 
 use super::shard::wakeup::Urgency;
-use super::{Phase, Shared, contain, discard};
-use crate::sync::{Arc, Gauge, Mutex, Relaxed, RwLock, SeqCst, fence};
+use super::{FiredUpTo, Phase, Shared, WakerKind, contain, discard};
+use crate::host::Host;
+use crate::sync::{Arc, Gauge, Mutex, Relaxed, RwLock, SeqCst, fence, this_thread};
 
-/// What a port asks of the async runtime that hosts it, from inside a caller's call.
-pub(crate) trait Runtime: Send + Sync {
-    /// Whether this thread is one of the runtime's.
-    fn is_current(&self) -> bool;
-    /// The port of the runtime that is polling with `waker`, if that is another.
-    fn other(&self, waker: &Waker) -> Option<Arc<Shared>>;
-    /// Whether the futures that this task polls can still make progress.
-    fn has_budget(&self) -> bool;
+/// What makes a hosted port's timers fire.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Drive {
+    /// One of the runtime's own timers, which rings just after it has read its sockets.
+    Alarm,
+    /// A task, which a worker of the engine spawns, and which waits for the runtime to read its
+    /// sockets. It is for a runtime whose timers cannot serve.
+    Task,
+    /// A worker of the engine, by the clock alone. It is for ticks finer than the runtime's.
+    Engine,
 }
 
-/// What sets one port apart from another.
-#[derive(Default)]
-pub(crate) struct Traits {
-    /// Absent if the user's own code runs the port.
-    pub(crate) runtime: Option<Box<dyn Runtime>>,
-    /// The vtable of the runtime's task wakers, whose dropped sleeps may be kept for a take-over.
-    pub(crate) task_waker: Option<&'static RawWakerVTable>,
-    /// A worker runs it between its runtime's ticks, when the sockets may not have been read.
-    pub(crate) has_fine_ticks: bool,
+/// What the sleeps of a hosted port know of its async runtime.
+pub(crate) struct Hosting {
+    pub(crate) host: std::sync::Arc<dyn Host>,
+    /// The kind of waker that the runtime's tasks have, if their sleeps may be taken over.
+    pub(crate) task_waker: Option<WakerKind>,
+    pub(crate) drive: Drive,
+    /// The time that the alarm is set for, or `u64::MAX`. It is a hint: while the alarm has not
+    /// rung, there is no point in asking the runtime whether it has reached a later time.
+    pub(crate) alarm_time: CachePadded<Gauge>,
+    /// A timeout whose deadline is no later than this has had the time of its extension already.
+    pub(crate) extended_up_to: CachePadded<FiredUpTo>,
 }
 
 pub(crate) struct PortState {
-    pub(crate) traits: Traits,
+    /// Absent if the user's own code runs the port.
+    pub(super) hosting: Option<Hosting>,
     pub(super) engine: Arc<Shared>,
     /// Its name in a `TimerId`.
     pub(super) number: u32,
@@ -59,34 +64,28 @@ pub(crate) struct PortState {
     shards: CachePadded<Mutex<Option<runner::Shards>>>,
     /// How many threads have used it. They are dealt out among its shards.
     pub(super) threads: Gauge,
-    /// The thread that last ran it.
+    /// The thread that last ran the port or one of its tasks, or that made a plain port.
     owner: Gauge,
     /// Due tasks that wait for the runtime to run them.
     pub(crate) ready: Gauge,
     /// Entries in its wheels, while those are far behind the clock.
     overdue: Gauge,
-    /// Pending timers, counted only on a clock that follows a runtime's.
+    /// Armed entries, counted only on a clock that follows a runtime's.
     live: Gauge,
 }
 
-fn this_thread() -> u64 {
-    // It is no part of any protocol, so loom need not see it.
-    std::thread_local!(static PLACE: u8 = const { 0 });
-    PLACE.with(|place| ptr::from_ref(place).addr() as u64)
-}
-
 impl PortState {
-    #[inline]
-    pub(crate) fn is_hosted(&self) -> bool {
-        self.traits.runtime.is_some()
+    /// Notes that this thread is running the port or its tasks.
+    pub(crate) fn claim_for_this_thread(&self) {
+        self.owner.store(this_thread(), Relaxed);
     }
 
+    /// Whether this thread runs the port's loop, and so must never be paused.
     pub(super) fn is_own_loop(&self) -> bool {
-        let runtime = self.traits.runtime.as_ref();
-        runtime.map_or_else(
-            || self.owner.load(Relaxed) == this_thread(),
-            |it| it.is_current(),
-        )
+        if self.owner.load(Relaxed) == this_thread() {
+            return true;
+        }
+        (self.hosting.as_ref()).is_some_and(|hosting| hosting.host.is_worker())
     }
 
     /// About how many tasks are due and have not run.
@@ -94,17 +93,13 @@ impl PortState {
         self.ready.load(Relaxed) + self.overdue.load(Relaxed)
     }
 
-    /// Rouses whoever runs `shared`, which is this port's set. False if that could not be done.
+    /// Wakes whoever runs `shared`, which is this port's set. False if that could not be done.
     pub(super) fn wake(&self, shared: &Shared) -> bool {
-        let wake = || {
-            let waker = self.waker.try_read();
-            waker.is_ok_and(|waker| waker.as_ref().map(Waker::wake_by_ref).is_some())
-        };
         // The timer is armed, so its caller must get its handle whatever the waker does.
         let is_woken = !shared.has_reached(Phase::Dropped)
-            && contain(&self.engine, &mut discard, wake) == Some(true);
+            && contain(&self.engine, &mut discard, || self.wake_owner()) == Some(true);
         // Pairs with the fence in `abandon`: either that finds the waker free, or this finds the
-        // phase. It finds it too if the park that the caller has just read is the adopter's.
+        // phase. It finds the phase too if the promise that the caller read was the adopter's.
         fence(SeqCst);
         if !shared.has_reached(Phase::Dropped) {
             return is_woken;
@@ -114,18 +109,33 @@ impl PortState {
         true
     }
 
+    /// False if the owner has registered no waker, or is just replacing it.
+    fn wake_owner(&self) -> bool {
+        let Ok(slot) = self.waker.try_read() else {
+            return false;
+        };
+        let Some(waker) = &*slot else {
+            return false;
+        };
+        waker.wake_by_ref();
+        true
+    }
+
     /// Drops the owner's waker. A producer that is using it just now does so afterwards.
     fn forget_waker(&self) {
-        let waker = self.waker.try_write().ok().and_then(|mut it| it.take());
+        let waker = match self.waker.try_write() {
+            Ok(mut slot) => slot.take(),
+            Err(_) => None,
+        };
         contain(&self.engine, &mut discard, || drop(waker));
     }
 }
 
 impl Shared {
-    /// Counts timers that begin or end, on a port whose clock follows a runtime's.
+    /// Counts entries that are armed or end, on a port whose clock follows a runtime's.
     ///
-    /// A paused clock jumps to the next alarm, so when the last timer ends the owner must hear of
-    /// it, and clear an alarm that is set for one that was cancelled.
+    /// A paused clock jumps to the next alarm. So when the last timer ends the owner must hear of
+    /// it, and clear an alarm that is still set for a cancelled timer.
     #[cold]
     pub(super) fn count_live(&self, change: i64) {
         let Some(port) = self.port() else { return };

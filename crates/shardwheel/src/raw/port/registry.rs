@@ -77,7 +77,7 @@ impl Registry {
 impl Shared {
     /// Every port that has not closed, for an engine that runs the dropped ones with no worker.
     pub(crate) fn all_ports(&self) -> Vec<PortRef> {
-        let mut book = lock(&self.ports.book);
+        let mut book = lock(&self.services().ports.book);
         book.offered.clear();
         book.ports.values().cloned().collect()
     }
@@ -107,9 +107,9 @@ impl Adopted {
         fired: &mut Fired,
         report: &mut impl FnMut(Panic),
     ) -> bool {
-        if engine.ports.has_offers.load(Relaxed) {
-            let mut book = lock(&engine.ports.book);
-            engine.ports.has_offers.store(false, Relaxed);
+        if engine.services().ports.has_offers.load(Relaxed) {
+            let mut book = lock(&engine.services().ports.book);
+            engine.services().ports.has_offers.store(false, Relaxed);
             self.0.extend(book.offered.drain(..).map(|port| Ward {
                 port,
                 wait: None,

@@ -7,19 +7,19 @@
 //! port's pages. Each sleep is ended and woken, and its next poll arms it on the engine. Every
 //! other entry is dead too, so a later timer is refused, and its caller turns to the engine. If no
 //! task was kept, the port closes as an engine does. Otherwise the engine's first worker *adopts*
-//! it, and tries again whenever the wheels are empty.
+//! it, and tries again whenever the wheels are empty. A hosted port keeps no task.
 
 use std::mem;
 use std::task::Waker;
 
-use super::{PortState, Traits, this_thread};
+use super::{Hosting, PortState};
 use crate::clock::{Clock, Nanos, Tick};
 use crate::raw::entry::Kind;
 use crate::raw::shard::driver::{Driver, EXPIRY_STEP, MAIL_STEP};
 use crate::raw::shard::wakeup::{Park, ParkPlanner, Urgency};
-use crate::raw::shutdown::{self, Harvest};
-use crate::raw::{DueTask, Fired, Panic, Phase, Shared};
-use crate::sync::{Arc, Mutex, Relaxed, RwLock, SeqCst, fence, lock};
+use crate::raw::shutdown::{self, SweptTimers};
+use crate::raw::{Fired, Panic, Phase, Shared};
+use crate::sync::{Arc, Mutex, Relaxed, RwLock, SeqCst, fence, lock, this_thread};
 
 /// The most steps of cascading and of maintenance that one plan does for a shard.
 const CHORES: usize = 16;
@@ -29,8 +29,6 @@ const FAR_BEHIND: Nanos = Nanos(100_000_000);
 pub(super) struct Shards {
     drivers: Vec<Driver>,
     planner: ParkPlanner,
-    /// Tasks that were due when the port was dropped.
-    left_over: Vec<DueTask>,
 }
 
 /// The set of a port. Only one thread at a time may fire its timers.
@@ -38,30 +36,36 @@ pub(super) struct Shards {
 pub(crate) struct PortRef(pub(super) Arc<Shared>);
 
 impl PortRef {
-    pub(crate) fn open(engine: &Arc<Shared>, clock: Clock, shards: usize, traits: Traits) -> Self {
+    pub(crate) fn open(
+        engine: &Arc<Shared>,
+        clock: Clock,
+        shards: usize,
+        hosting: Option<Hosting>,
+    ) -> Self {
         let make = |number| {
+            // Any thread may open a runtime's port, whereas a loop usually makes its own.
+            let owner = if hosting.is_some() { 0 } else { this_thread() };
             let state = PortState {
-                traits,
+                hosting,
                 engine: Arc::clone(engine),
                 number,
                 waker: RwLock::new(None),
                 shards: Mutex::new(None).into(),
                 threads: 0.into(),
-                owner: this_thread().into(),
+                owner: owner.into(),
                 ready: 0.into(),
                 overdue: 0.into(),
                 live: 0.into(),
             };
             let (shared, drivers) = Driver::for_each_shard(Shared::for_port(state, clock, shards));
             let port = Self(shared);
-            if port.state().is_hosted() {
+            if port.0.hosting().is_some() {
                 // A runtime's ticks count from one that it has reached.
-                port.0.passed(0).advance(Nanos::ZERO);
+                port.0.fired_up_to(0).advance(Nanos::ZERO);
             }
             *lock(&port.state().shards) = Some(Shards {
                 drivers,
                 planner: ParkPlanner::default(),
-                left_over: Vec::new(),
             });
             port
         };
@@ -69,7 +73,7 @@ impl PortRef {
             // It refuses every timer, and a lock may have been held at the fork.
             return make(0);
         }
-        engine.ports.add(make).unwrap_or_else(|port| {
+        engine.services().ports.add(make).unwrap_or_else(|port| {
             shutdown::close_port(&port, &mut crate::raw::discard);
             port
         })
@@ -108,6 +112,7 @@ impl PortRef {
         let (state, clock, wakeup) = (self.state(), &self.0.clock, self.0.wakeup(0));
         // A runtime's clock is user code.
         let now = clock.now();
+        let plans_maintenance = self.may_wake_for_maintenance();
         self.with(|shards| {
             wakeup.begin_pass();
             let is_unused = clock.is_following() && state.live.load(Relaxed) == 0;
@@ -132,15 +137,27 @@ impl PortRef {
             state.overdue.store(overdue.sum::<usize>() as u64, Relaxed);
             let at_once = more.then(|| clock.ticks.floor(now));
             let next = (next_tick.into_iter().chain(at_once).min(), next_round);
-            (shards.planner).plan(wakeup, &clock.ticks, now, next, clock.is_system())
+            (shards.planner).plan(wakeup, &clock.ticks, now, next, plans_maintenance)
         })
+    }
+
+    /// A paused clock would jump to a wake-up for maintenance, and a test would see that. So a port
+    /// whose clock may be paused plans one only while the clock runs and there is much to give back.
+    fn may_wake_for_maintenance(&self) -> bool {
+        const MANY_PAGES: u64 = 32;
+        let clock = &self.0.clock;
+        if !clock.is_following() {
+            return clock.is_system();
+        }
+        let pages = self.0.shards.iter().map(|shard| shard.slab.page_count());
+        pages.sum::<u64>() >= MANY_PAGES && !clock.is_exact()
     }
 
     /// Files the mail, for a turn that runs up to tick `until`. Mail that comes later waits for the
     /// next turn, so a task that schedules itself for right now cannot make this one endless.
     pub(crate) fn begin_turn(&self, until: Tick) {
-        let (state, time) = (self.state(), self.0.clock.ticks.start(until));
-        state.owner.store(this_thread(), Relaxed);
+        let time = self.0.clock.ticks.start(until);
+        self.state().claim_for_this_thread();
         self.with(|shards| {
             self.0.wakeup(0).begin_pass();
             for driver in &mut shards.drivers {
@@ -148,7 +165,7 @@ impl PortRef {
                     shards.planner.had_mail(time);
                 }
             }
-            self.0.passed(0).advance(time);
+            self.0.fired_up_to(0).advance(time);
         });
     }
 
@@ -156,10 +173,6 @@ impl PortRef {
     /// there is no such tick.
     pub(crate) fn step(&self, until: Tick, most: usize, fired: &mut Fired) -> bool {
         let step = |shards: &mut Shards| {
-            if !shards.left_over.is_empty() {
-                fired.jobs.append(&mut shards.left_over);
-                return true;
-            }
             let first = shards.drivers.iter().filter_map(Driver::next_slot).min();
             let first = first.filter(|&tick| tick <= until);
             let mut budget = most.min(EXPIRY_STEP as usize) as u32;
@@ -171,20 +184,20 @@ impl PortRef {
         self.with(step) == Some(true)
     }
 
-    /// Gives the port up. `left_over` are the tasks that came due and that its owner will not run.
-    pub(crate) fn abandon(&self, mut left_over: Vec<DueTask>) {
+    /// Gives the port up.
+    pub(crate) fn abandon(&self) {
         if self.0.is_forked() {
             // The timers are the parent's.
-            return mem::forget(left_over);
+            return;
         }
         self.0.enter(Phase::Dropped);
         // Pairs with the fence in `PortState::wake`.
         fence(SeqCst);
         self.state().forget_waker();
-        self.with(|shards| shards.left_over.append(&mut left_over));
         if !self.try_close(&mut |panic| self.0.report(panic)) {
+            self.for_each_driver(Driver::shrink);
             let engine = &self.state().engine;
-            engine.ports.offer(self);
+            engine.services().ports.offer(self);
             // If there is no thread to be had, the tasks wait for a later timer to get one.
             let _ = engine.start_workers();
             engine.alert(0, Urgency::Now);
@@ -193,18 +206,16 @@ impl PortRef {
 
     /// Ends all that a dropped port does not keep, and closes it if that is everything.
     pub(crate) fn try_close(&self, report: &mut impl FnMut(Panic)) -> bool {
-        // A repeat would go on for ever without the runtime that it needs.
-        let is_hosted = self.state().is_hosted();
-        let kept: &[_] = if is_hosted {
-            &[Kind::Once]
-        } else {
-            &[Kind::Once, Kind::Repeat]
+        let kept: &[Kind] = match self.0.hosting() {
+            // A task that was written for an async runtime would fail without it.
+            Some(_) => &[],
+            None => &[Kind::Once, Kind::Repeat],
         };
         let harvest = self.with(|shards| {
             // Nobody wakes a runner that is in a pass, so no waker is called under the lock.
             self.0.wakeup(0).begin_pass();
             // SAFETY: pages are vacated under this lock, and orphaned once the shards have gone.
-            let harvest = unsafe { Harvest::sweep(&self.0, kept) };
+            let harvest = unsafe { SweptTimers::sweep(&self.0, kept) };
             for driver in &mut shards.drivers {
                 driver.file_all_mail();
                 driver.purge(driver.cursor());
@@ -217,7 +228,7 @@ impl PortRef {
         harvest.wake_sleeps(report);
         let is_done = harvest.kept == 0;
         harvest.discard(report);
-        if is_done && self.state().engine.ports.remove(self) {
+        if is_done && self.state().engine.services().ports.remove(self) {
             shutdown::close_port(self, report);
         }
         is_done

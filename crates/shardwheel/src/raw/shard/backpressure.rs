@@ -43,10 +43,6 @@ impl Shared {
     pub(crate) fn adopt_thread(&self) {
         THREAD_OF.set(self.number);
     }
-
-    pub(crate) fn owns_this_thread(&self) -> bool {
-        THREAD_OF.get() == self.number
-    }
 }
 
 /// The pause for an engine that has this many entries in queues, and in its worker's hands.
@@ -63,7 +59,7 @@ impl Shared {
         if self.limit.is_some() || self.clock.is_manual() || THREAD_OF.get() != 0 {
             return;
         }
-        let (mut queued, mut in_hand) = match &self.port {
+        let (mut queued, mut in_hand) = match self.port() {
             None => (self.pool_backlog(shard), 0),
             Some(port) if port.is_own_loop() => return,
             Some(port) => (port.backlog(), 0),

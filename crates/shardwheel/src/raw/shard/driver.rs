@@ -141,7 +141,7 @@ impl Driver {
             let (cursor, before) = (self.wheel.cursor(), fired.len());
             // A port advances it once for a whole turn.
             if self.shared.port().is_none() {
-                (self.shard().passed).advance(self.shared.clock.ticks.start(cursor));
+                (self.shard().fired_up_to).advance(self.shared.clock.ticks.start(cursor));
             }
             let fire = |shared: &Shared, action| match action {
                 Action::Dispatch(job) => fired.add_job(job),
@@ -167,14 +167,30 @@ impl Driver {
 
     /// Lets go of every entry whose timer has ended, and sets the wheel back to tick `cursor`.
     pub(crate) fn purge(&mut self, cursor: Tick) {
+        self.refile_all(cursor, |_| ());
+    }
+
+    /// Moves the entries to a wheel that suits their number. A dropped port may wait for a few
+    /// timers for hours, and a wheel of the usual size takes tens of KiB.
+    pub(in crate::raw) fn shrink(&mut self) {
+        let size = self.len().max(8).min(self.shared.wheel_size);
+        let smaller = EntryWheel::new(&self.shared, self.index, size);
+        self.refile_all(self.cursor(), |wheel| *wheel = smaller);
+    }
+
+    /// Empties the wheel, lends it to `change`, and files the pending timers from tick `cursor` on.
+    fn refile_all(&mut self, cursor: Tick, change: impl FnOnce(&mut EntryWheel)) {
         let mut pending = Vec::new();
         self.wheel
             .drain(|entry| match entry.review(Source::Early, cursor) {
                 Action::Leave(released) => self.shared.dispose(released),
                 action => pending.push(action),
             });
+        change(&mut self.wheel);
         self.wheel.rewind(cursor);
-        pending.into_iter().for_each(|it| self.refile(it));
+        for action in pending {
+            self.refile(action);
+        }
     }
 
     /// The tick that the wheel has got to.

@@ -3,8 +3,8 @@
 mod backpressure;
 pub(super) mod driver;
 mod entry_wheel;
+mod fired_up_to;
 pub(super) mod inbox;
-mod passed;
 mod reclaim;
 pub(super) mod wakeup;
 
@@ -15,8 +15,8 @@ use super::alloc::slab::Slab;
 use super::entry::Home;
 use crate::metrics::ShardGauges;
 use backpressure::Backlog;
+pub(crate) use fired_up_to::FiredUpTo;
 use inbox::Inbox;
-pub(crate) use passed::Passed;
 use wakeup::Wakeup;
 
 /// The driver is woken once this many entries wait in its inbox, so that it files them while they
@@ -30,7 +30,7 @@ pub(super) const PREFETCH_GROUP: usize = 32;
 pub(super) struct Shard {
     pub(in crate::raw) inbox: CachePadded<Inbox>,
     pub(super) wakeup: CachePadded<Wakeup>,
-    pub(super) passed: CachePadded<Passed>,
+    pub(super) fired_up_to: CachePadded<FiredUpTo>,
     pub(super) slab: CachePadded<Slab>,
     pub(super) cache: CachePadded<ShardCache>,
     pub(super) backlog: CachePadded<Backlog>,
@@ -41,7 +41,7 @@ impl Shard {
         Self {
             inbox: Inbox::new(home).into(),
             wakeup: CachePadded::default(),
-            passed: CachePadded::default(),
+            fired_up_to: CachePadded::default(),
             slab: Slab::new(home, gauges).into(),
             cache: ShardCache::new(home).into(),
             backlog: CachePadded::default(),

@@ -74,6 +74,29 @@ pub(in crate::raw) enum Ended {
     Released(Released),
 }
 
+/// The outcome of moving a sleep's deadline.
+pub(in crate::raw) struct Rearmed {
+    pub(in crate::raw) had_expired: bool,
+    pub(in crate::raw) notify: Notify,
+}
+
+/// The outcome of ending a sleep.
+pub(in crate::raw) struct Disarmed {
+    pub(in crate::raw) was_pending: bool,
+    /// Absent if the entry had let go of it, or if a driver is using it and will drop it.
+    pub(in crate::raw) waker: Option<Waker>,
+    pub(in crate::raw) entry: Ended,
+}
+
+/// The outcome of waking a sleep.
+pub(in crate::raw) struct Woken {
+    /// Present if the entry has let go of it.
+    pub(in crate::raw) waker: Option<Waker>,
+    /// During the wake the sleep was reset, and then ended by shutdown or dropped.
+    pub(in crate::raw) is_still_waiting: bool,
+    pub(in crate::raw) entry: Released,
+}
+
 /// What a driver must do with an entry that it has reviewed.
 #[must_use]
 pub(in crate::raw) enum Action {
@@ -397,31 +420,46 @@ impl Ref<Task> {
 }
 
 impl Ref<Sleep> {
-    /// Moves the deadline, and says whether the sleep had expired. `None` after shutdown.
+    /// Moves the deadline. `None` if the entry has let go of its waker, or after shutdown.
     #[inline(always)]
-    pub(in crate::raw) fn rearm(&self, tick: Tick) -> Option<(bool, Notify)> {
-        let step =
-            move |old: Word| (!old.any(DEAD)).then(|| old.without(FIRED).with(ARMED).at(tick));
-        self.retime(step)
-            .map(|(old, notify)| (!old.any(ARMED), notify))
+    pub(in crate::raw) fn rearm(&self, tick: Tick) -> Option<Rearmed> {
+        let step = move |old: Word| {
+            if old.any(DEAD) || !old.any(WAKER) {
+                return None;
+            }
+            Some(old.without(FIRED).with(ARMED).at(tick))
+        };
+        let (old, notify) = self.retime(step)?;
+        let had_expired = !old.any(ARMED);
+        Some(Rearmed {
+            had_expired,
+            notify,
+        })
     }
 
-    /// Ends the sleep. Says whether it was pending, and returns its waker unless that is in use or
-    /// gone. Giving up `HELD` then tells the waker's user to drop it.
+    /// Ends the sleep. If a driver is using the waker, giving up `HELD` tells the driver to drop it.
     #[inline(always)]
-    pub(in crate::raw) fn disarm(self) -> (bool, Option<Waker>, Ended) {
-        let (before, ended) = self.state().apply(|old| {
-            if old.any(WAKER) && !old.any(BUSY) {
-                return (
-                    old.without(ARMED | WAKER),
-                    (old, Ended::Spare(self.granted())),
-                );
+    pub(in crate::raw) fn disarm(self) -> Disarmed {
+        let (before, entry) = self.state().apply(|old| {
+            let was_swept = old.any(DEAD) && !old.any(WAKER);
+            if old.any(BUSY) || was_swept {
+                let word = old.without(ARMED | HELD);
+                self.released(word, |released| (old, Ended::Released(released)))
+            } else {
+                let spare = Ended::Spare(self.granted());
+                (old.without(ARMED | WAKER), (old, spare))
             }
-            self.released(old.without(ARMED | HELD), |it| (old, Ended::Released(it)))
         });
-        // SAFETY: rule 3. The transition that gives a spare grants the waker too.
-        let waker = matches!(ended, Ended::Spare(_)).then(|| unsafe { self.payload().take() });
-        (before.is_pending(), waker, ended)
+        let mut waker = None;
+        if before.any(WAKER) && !before.any(BUSY) {
+            // SAFETY: rule 3. Clearing `WAKER` granted the waker, and the entry is now our spare.
+            waker = Some(unsafe { self.payload().take() });
+        }
+        Disarmed {
+            was_pending: before.is_pending(),
+            waker,
+            entry,
+        }
     }
 }
 
@@ -591,22 +629,30 @@ impl Ref<Waking> {
         (0..LINES).for_each(|line| os::prefetch(task.wrapping_add(64 * line)));
     }
 
-    /// Lends the waker to `wake`. If the sleep was dropped or swept meanwhile, returns the waker
-    /// and whether its task is still waiting, which it is if it reset the sleep before the sweep.
+    /// Lends the waker to `wake`, and then takes it out of the entry. It stays only for a sleep that
+    /// still exists, and that has been reset meanwhile or `keeps_waker`.
     #[inline]
     pub(in crate::raw) fn wake(
         self,
+        keeps_waker: impl FnOnce(&Waker) -> bool,
         wake: impl FnOnce(&Waker),
-    ) -> (Option<(Waker, bool)>, Released) {
+    ) -> Woken {
         let waker = self.waker();
+        let keeps_waker = keeps_waker(&waker);
         wake(&waker);
-        let is_left = |word: Word| word.any(DEAD) || !word.any(HELD);
-        let (before, released) = self.state().apply(|old| {
-            let gone = if is_left(old) { BUSY | WAKER } else { BUSY };
-            self.released(old.without(gone), |it| (old, it))
+        let stays = |word: Word| {
+            let has_sleep = word.any(HELD) && !word.any(DEAD);
+            has_sleep && (keeps_waker || word.any(ARMED))
+        };
+        let (before, entry) = self.state().apply(|old| {
+            let gone = if stays(old) { BUSY } else { BUSY | WAKER };
+            self.released(old.without(gone), |released| (old, released))
         });
-        let owned = || (ManuallyDrop::into_inner(waker), !before.is_expired());
-        (is_left(before).then(owned), released)
+        Woken {
+            waker: (!stays(before)).then(|| ManuallyDrop::into_inner(waker)),
+            is_still_waiting: !before.is_expired(),
+            entry,
+        }
     }
 }
 

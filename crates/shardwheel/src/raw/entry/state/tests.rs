@@ -70,7 +70,10 @@ impl Cell {
     }
 
     fn rearm(&self, tick: u64) -> Option<(bool, &'static str)> {
-        let (had_expired, notify) = self.get::<Sleep>().rearm(Tick(tick))?;
+        let Rearmed {
+            had_expired,
+            notify,
+        } = self.get::<Sleep>().rearm(Tick(tick))?;
         Some((had_expired, told(notify)))
     }
 
@@ -125,13 +128,13 @@ impl Cell {
     }
 
     /// Whether the waker was left to the driver, and what was left of the entry.
-    fn end_wake(&self) -> (bool, &'static str) {
-        let (waker, released) = self.get::<Waking>().wake(|_| ());
-        (waker.is_some(), left(released))
+    fn end_wake(&self, keeps_waker: bool) -> (bool, &'static str) {
+        let woken = self.get::<Waking>().wake(|_| keeps_waker, |_| ());
+        (woken.waker.is_some(), left(woken.entry))
     }
 
     fn disarm(&self) -> &'static str {
-        ended(self.get::<Sleep>().disarm().2)
+        ended(self.get::<Sleep>().disarm().entry)
     }
 
     fn sweep(&self, kept: &[Kind]) -> &'static str {
@@ -309,11 +312,24 @@ fn a_repeat_follows_its_plan_unless_reset_or_cancelled_during_the_run() {
 }
 
 #[test]
-fn a_fired_sleep_keeps_its_waker_until_it_is_dropped() {
+fn a_fired_sleep_lets_go_of_its_waker_unless_it_was_reset_meanwhile() {
+    let fired = waking();
+    assert_eq!(fired.end_wake(false), (true, "referenced"));
+    assert_eq!(fired.rearm(20), None);
+    assert_eq!(fired.disarm(), "spare");
+
+    let reset = waking();
+    assert_eq!(reset.rearm(20), Some((true, "push")));
+    assert_eq!(reset.end_wake(false), (false, "referenced"));
+    assert_eq!(reset.disarm(), "spare");
+}
+
+#[test]
+fn a_fired_sleep_keeps_a_runtime_tasks_waker_until_it_is_dropped() {
     let it = waking();
     assert!(it.word().is_expired() && !it.word().is_pending());
     assert_eq!(
-        (it.end_wake(), it.word().is_reusable()),
+        (it.end_wake(true), it.word().is_reusable()),
         ((false, "referenced"), false)
     );
     assert_eq!(
@@ -323,7 +339,10 @@ fn a_fired_sleep_keeps_its_waker_until_it_is_dropped() {
     assert_eq!((it.disarm(), it.word().is_reusable()), ("spare", true));
 
     let it = waking();
-    assert_eq!((it.disarm(), it.end_wake()), ("referenced", (true, "free")));
+    assert_eq!(
+        (it.disarm(), it.end_wake(true)),
+        ("referenced", (true, "free"))
+    );
 }
 
 #[test]
@@ -353,7 +372,7 @@ fn shutdown_takes_what_nobody_is_using_and_stops_all_arming() {
         (it.rearm(20), it.sweep(&[])),
         (Some((true, "push")), "in use")
     );
-    assert_eq!(it.end_wake(), (true, "referenced"));
+    assert_eq!(it.end_wake(true), (true, "referenced"));
     assert_eq!((it.disarm(), it.release(QUEUED)), ("referenced", "free"));
 }
 
