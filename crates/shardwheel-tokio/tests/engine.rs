@@ -1,23 +1,24 @@
 //! What the crate costs the engine and the allocator. The engine's counts cover the whole process,
 //! so the test that reads them is the only one here to arm a timer.
 
+#[allow(dead_code, reason = "the other tests use the rest")]
+mod support;
+
 use std::pin::Pin;
 use std::task::{Context, Waker};
-use std::time::Duration;
 
 use futures::poll;
 use shardwheel_tokio::io::TimeoutStream;
 use shardwheel_tokio::time::{DelayQueue, interval_at, sleep, timeout};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, join, repeat, sink};
-use tokio::runtime::Builder;
 
-const HOUR: Duration = Duration::from_secs(3600);
+use support::{HOUR, current_thread, multi_thread};
 
 #[test]
 fn unless_the_clock_is_paused_the_timers_are_the_global_engines() {
     let armed = || shardwheel::global().stats().sleeps_pending;
-    for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
-        builder.enable_time().build().unwrap().block_on(async {
+    for runtime in [current_thread(), multi_thread(2)] {
+        runtime.block_on(async {
             let mut sleep = sleep(HOUR);
             let mut timeout = timeout(HOUR, std::future::pending::<()>());
             let mut interval = interval_at(sleep.deadline(), HOUR);
@@ -31,13 +32,14 @@ fn unless_the_clock_is_paused_the_timers_are_the_global_engines() {
             assert!(queue.poll_expired(&mut cx).is_pending());
             assert_eq!(armed(), 4);
         });
+        drop(runtime);
         assert_eq!(armed(), 0);
     }
 }
 
 #[test]
 fn a_stream_that_makes_progress_does_not_allocate() {
-    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    let runtime = current_thread();
     let _entered = runtime.enter();
     let stream = TimeoutStream::new(join(repeat(7), sink()));
     let mut stream = stream.idle(HOUR).read_timeout(HOUR).write_timeout(HOUR);

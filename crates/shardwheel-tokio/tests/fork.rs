@@ -1,6 +1,9 @@
 //! The only test in its process, so that no other thread holds a lock at the `fork`.
 #![cfg(unix)]
 
+#[allow(dead_code, reason = "the other tests use the rest")]
+mod support;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,8 +20,7 @@ impl Wake for Task {
 
 #[test]
 fn an_inherited_sleep_that_was_put_off_goes_on_in_the_child() {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(1).enable_time().build().unwrap();
+    let runtime = support::multi_thread(1);
     let _entered = runtime.enter();
     let waker = Waker::from(Arc::new(Task));
     let mut cx = Context::from_waker(&waker);

@@ -48,11 +48,10 @@ macro_rules! costs {
 }
 
 #[test]
-fn no_poll_spends_more_than_tokios_does() {
+fn each_poll_spends_what_tokios_does() {
     on_both_runtimes(|| async {
         assert_eq!(costs!(tokio::time), [1, 0, 1, 0, 0, 1]);
-        // A timeout yields before it gives up, which ends a loop of them just as well.
-        assert_eq!(costs!(shardwheel_tokio::time), [1, 0, 0, 0, 0, 1]);
+        assert_eq!(costs!(shardwheel_tokio::time), [1, 0, 1, 0, 0, 1]);
     });
 }
 

@@ -1,6 +1,6 @@
 //! A reset to a little later leaves the engine's timer where it is, and nothing else shows it.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
 use futures::poll;
@@ -68,5 +68,20 @@ fn it_can_be_moved_earlier_and_used_again() {
             assert!(Instant::now() >= deadline);
             assert_eq!(sleep.deadline(), deadline);
         }
+    });
+}
+
+/// Nothing polls the sleep, and nothing else on the runtime has one of these timers.
+#[test]
+fn it_is_seen_to_elapse_without_a_poll() {
+    on_both_runtimes(|| async {
+        let start = Instant::now();
+        let mut lease = pin!(time::sleep(Duration::ZERO));
+        lease.as_mut().reset(start + ms(300));
+        lease.as_mut().reset(start + ms(330));
+        while !lease.is_elapsed() {
+            tokio::time::sleep(ms(1)).await;
+        }
+        assert!(start.elapsed() >= ms(330));
     });
 }

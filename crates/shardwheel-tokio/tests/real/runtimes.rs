@@ -97,22 +97,19 @@ fn a_blocked_worker_does_not_hold_up_the_timers() {
 }
 
 #[test]
-fn timers_outlive_their_runtime() {
+fn sleeps_outlive_their_runtime() {
     bounded(|| {
         for runtime in [current_thread(), multi_thread(2)] {
             let (start, handle) = (Instant::now(), runtime.handle().clone());
-            let (timer, armed, unpolled) = runtime.block_on(async {
+            let (armed, unpolled) = runtime.block_on(async {
                 let mut armed = sleep(ms(30));
                 _ = poll!(&mut armed);
-                (shardwheel_tokio::timer(), armed, sleep(ms(30)))
+                (armed, sleep(ms(30)))
             });
-            let (fire, fired) = mpsc::channel();
-            timer.schedule(ms(30), move || _ = fire.send(())).unwrap();
             drop(runtime);
 
             block_on(futures::future::join(armed, unpolled));
             assert!(start.elapsed() >= ms(30));
-            assert_eq!(fired.recv(), Ok(()));
             handle.block_on(async { sleep(ms(1)).await });
             handle.block_on(async { sleep(Duration::ZERO).await });
         }

@@ -105,7 +105,8 @@ impl Stall {
     fn block(&self, peers: &[TcpStream]) -> Instant {
         self.all_blocked.wait();
         for mut peer in peers {
-            peer.write_all(b"!").unwrap();
+            // This fails only if the read has given up already, which the caller finds out.
+            _ = peer.write_all(b"!");
         }
         let replied = Instant::now();
         thread::sleep(self.length);
