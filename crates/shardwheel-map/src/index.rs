@@ -4,7 +4,7 @@
 //! is many small tables, and grows by splitting one of them at a time. This is linear hashing: the
 //! low bits of a hash choose its table, and the tables take turns to split on the next bit.
 
-use std::mem;
+use std::{hint, mem};
 
 use hashbrown::HashTable;
 
@@ -83,6 +83,7 @@ impl Index {
     #[inline]
     pub(crate) fn find(&self, hash: u32, matches: impl Fn(u32) -> bool) -> Option<u32> {
         let table = &self.tables[self.table_of(hash)];
+        prefetch(table, hash);
         let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.place);
         Some(table.find(table_hash(hash), is_wanted)?.place)
     }
@@ -164,6 +165,18 @@ impl Index {
         if count < self.tables.capacity() / 4 {
             self.tables.shrink_to(2 * count);
         }
+    }
+}
+
+/// Starts loading the slot where a search for `hash` will most likely end.
+///
+/// A search reads the table's tags and then a slot, which in a large map is two cache misses in a row.
+/// This makes them overlap. If hashbrown placed slots otherwise, it would only waste a load.
+#[inline]
+fn prefetch(table: &HashTable<Slot>, hash: u32) {
+    let first_choice = table_hash(hash) as usize & (table.num_buckets() - 1);
+    if let Some(slot) = table.get_bucket(first_choice) {
+        hint::black_box(slot.hash);
     }
 }
 
