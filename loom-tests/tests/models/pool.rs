@@ -20,7 +20,7 @@ fn runner(world: &World) -> Thread<()> {
 
 #[test]
 fn submissions_and_closing_race_a_thread_going_idle() {
-    check(2, &[()], || {
+    check(3, &[()], || {
         let ((world, mut crank), latch) = (World::new(), Latch::default());
         let batches = [(); 2].map(|()| jobs(&world, &mut crank, &latch, 1));
         let thread = runner(&world);
