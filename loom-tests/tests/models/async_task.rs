@@ -1,4 +1,4 @@
-//! A stand-in for the task that polls a sleep.
+//! A stand-in for the async task that polls a sleep.
 
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 use std::sync::{Arc, Mutex};
@@ -9,8 +9,8 @@ use loom::sync::atomic::AtomicUsize;
 use loom::thread::{self, ThreadId};
 use shardwheel::{ShutDown, Sleep};
 
-/// A task whose waker counts its wakes and its live clones.
-pub struct Task {
+/// An async task whose waker counts its wakes and its live clones.
+pub struct AsyncTask {
     wakes: AtomicUsize,
     clones: AtomicUsize,
     /// A wake reads it and the last drop writes it, so loom checks that they are ordered.
@@ -19,9 +19,9 @@ pub struct Task {
 }
 
 // SAFETY: loom checks every use of the cell.
-unsafe impl Sync for Task {}
+unsafe impl Sync for AsyncTask {}
 
-fn task<'a>(data: *const ()) -> &'a Task {
+fn task<'a>(data: *const ()) -> &'a AsyncTask {
     // SAFETY: each model keeps its tasks until their wakers are gone.
     unsafe { &*data.cast() }
 }
@@ -39,7 +39,7 @@ pub static TABLE: RawWakerVTable = RawWakerVTable::new(
     |data| task(data).drop_clone(),
 );
 
-impl Task {
+impl AsyncTask {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             wakes: 0.into(),
@@ -62,7 +62,8 @@ impl Task {
         self.clones.fetch_sub(1, AcqRel);
     }
 
-    /// A clone of its waker. While that lives, no other is the last.
+    /// A clone of the task's waker, such as an executor keeps. While it lives, no clone that the
+    /// engine drops is the last one.
     pub fn waker(&self) -> Waker {
         self.clones.fetch_add(1, AcqRel);
         // SAFETY: the table's functions are sound while `self` lives, and the clone is counted.
@@ -75,7 +76,8 @@ impl Task {
     }
 
     pub fn poll(&self, sleep: &mut Sleep) -> Poll<Result<(), ShutDown>> {
-        // SAFETY: the table's functions are sound while `self` lives. This one is never dropped.
+        // SAFETY: the table's functions are sound while `self` lives. This waker is never
+        // dropped, so it is not counted as a clone.
         let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &TABLE) };
         sleep.poll_elapsed(&mut Context::from_waker(&std::mem::ManuallyDrop::new(
             waker,
@@ -92,7 +94,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl Drop for AsyncTask {
     fn drop(&mut self) {
         assert!(
             std::thread::panicking() || self.clones.load(SeqCst) == 0,

@@ -1,4 +1,5 @@
-//! A port that a runtime runs: its lock, its alarm, its task of closures, and its sleeps.
+//! A port that a runtime runs: its lock, its alarm, the async task that runs its closures, and
+//! its sleeps. A *ring* is the runtime's waking of the alarm.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -6,16 +7,16 @@ use std::task::Poll;
 use loom::cell::UnsafeCell;
 use shardwheel::Sleep;
 use shardwheel::host::HostedPort;
-use shardwheel::model::Crank;
+use shardwheel::model::ModelDriver;
 
-use crate::async_task::Task;
+use crate::async_task::AsyncTask;
 use crate::runtime::Runtime;
-use crate::support::{Thread, World, check, ms, schedule, spawn, spawn_on};
+use crate::support::{Scheduled, Thread, World, check, ms, schedule, spawn, spawn_on};
 
-fn open() -> (World, Crank, Runtime, Arc<HostedPort>) {
-    let (world, crank) = World::new();
+fn open() -> (World, ModelDriver, Runtime, Arc<HostedPort>) {
+    let (world, driver) = World::new();
     let (runtime, port) = Runtime::open(&world, 1);
-    (world, crank, runtime, Arc::new(port))
+    (world, driver, runtime, Arc::new(port))
 }
 
 /// Calls `act` on a thread of the runtime's.
@@ -25,21 +26,29 @@ fn on_runtime(runtime: &Runtime, port: &HostedPort, act: fn(&Runtime)) -> Thread
 }
 
 fn shut_down(runtime: &Runtime, port: &Arc<HostedPort>) -> Thread<()> {
-    let (runtime, stopped) = (runtime.clone(), Arc::clone(port));
+    let runtime = runtime.clone();
+    let stopped = Arc::clone(port);
     spawn_on(port.timer(), move |_| runtime.shut_down(&stopped))
 }
 
-fn finish(world: &World, crank: Crank, port: impl Into<Arc<HostedPort>>) {
+fn finish(world: &World, driver: ModelDriver, port: impl Into<Arc<HostedPort>>) {
     drop(port);
-    world.finish([crank]);
+    world.finish([driver]);
 }
 
 /// Whoever finds the lock taken leaves the alarm to its holder.
 #[test]
-fn two_producers_race_to_move_the_alarm() {
+fn two_callers_race_to_move_the_alarm() {
     check(2, &[()], || {
-        let (world, crank, runtime, port) = open();
-        let [(early, first), (late, second)] = [(); 2].map(|()| schedule(port.timer(), 9));
+        let (world, driver, runtime, port) = open();
+        let Scheduled {
+            handle: early,
+            probe: first,
+        } = schedule(port.timer(), 9);
+        let Scheduled {
+            handle: late,
+            probe: second,
+        } = schedule(port.timer(), 9);
         let other = spawn_on(port.timer(), move |_| assert!(late.reset(ms(3))));
         assert!(early.reset(ms(2)));
         other.join();
@@ -48,16 +57,20 @@ fn two_producers_race_to_move_the_alarm() {
             assert_eq!([first.runs(), second.runs()], runs);
         }
         drop(early);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
-/// The ring may find a producer holding the lock, with the old alarm just checked.
+/// The ring may find a caller holding the lock, with the old alarm just checked.
 #[test]
-fn a_ring_races_a_producer() {
+fn a_ring_races_a_caller() {
     check(2, &[()], || {
-        let (world, crank, runtime, port) = open();
-        let (due, (handle, later)) = (schedule(port.timer(), 2).1, schedule(port.timer(), 9));
+        let (world, driver, runtime, port) = open();
+        let due = schedule(port.timer(), 2).probe;
+        let Scheduled {
+            handle,
+            probe: later,
+        } = schedule(port.timer(), 9);
         world.advance(ms(2));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
         assert!(handle.reset(ms(1)));
@@ -67,16 +80,16 @@ fn a_ring_races_a_producer() {
         runtime.run_to(&world, 3);
         later.assert_ended(true);
         drop(handle);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
-/// The ring comes as soon as the alarm is set, while the producer that set it has the lock.
+/// The ring comes as soon as the alarm is set, while the caller that set it has the lock.
 #[test]
 fn a_ring_races_the_setting_of_its_alarm() {
     check(3, &[()], || {
-        let (world, crank, runtime, port) = open();
-        let (handle, probe) = schedule(port.timer(), 9);
+        let (world, driver, runtime, port) = open();
+        let Scheduled { handle, probe } = schedule(port.timer(), 9);
         world.advance(ms(2));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
         assert!(handle.reset(ms(0)));
@@ -84,57 +97,64 @@ fn a_ring_races_the_setting_of_its_alarm() {
         runtime.run_tasks();
         probe.assert_ended(true);
         drop(handle);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
 #[test]
 fn a_ring_races_the_end_of_the_task_that_runs_closures() {
     check(3, &[()], || {
-        let (world, crank, runtime, port) = open();
-        let probes = [1, 2].map(|millis| schedule(port.timer(), millis).1);
+        let (world, driver, runtime, port) = open();
+        let probes = [1, 2].map(|millis| schedule(port.timer(), millis).probe);
         world.advance(ms(2));
         runtime.reach(1);
         let task = on_runtime(&runtime, &port, Runtime::run_tasks);
         runtime.reach(2);
         task.join();
         runtime.run_tasks();
-        probes.iter().for_each(|probe| probe.assert_ended(true));
-        finish(&world, crank, port);
+        for probe in &probes {
+            probe.assert_ended(true);
+        }
+        finish(&world, driver, port);
     });
 }
 
 /// The runtime's ticks are longer than the engine's, so a worker rings the alarm.
 #[test]
-fn a_workers_ring_races_a_producer() {
+fn a_workers_ring_races_a_caller() {
     check(2, &[()], || {
-        let (world, mut crank) = World::new();
+        let (world, mut driver) = World::new();
         let (runtime, port) = Runtime::open(&world, 10);
-        let (first, (handle, second)) = (schedule(port.timer(), 2).1, schedule(port.timer(), 9));
-        world.pump(&mut crank, 0);
+        let first = schedule(port.timer(), 2).probe;
+        let Scheduled {
+            handle,
+            probe: second,
+        } = schedule(port.timer(), 9);
+        world.advance_and_run(&mut driver, 0);
         world.advance(ms(2));
-        let producer = spawn_on(port.timer(), move |_| assert!(handle.reset(ms(1))));
-        world.pump(&mut crank, 0);
-        producer.join();
+        let caller = spawn_on(port.timer(), move |_| assert!(handle.reset(ms(1))));
+        world.advance_and_run(&mut driver, 0);
+        caller.join();
         runtime.run_tasks();
         assert_eq!([first.runs(), second.runs()], [1, 0]);
-        world.pump(&mut crank, 1);
+        world.advance_and_run(&mut driver, 1);
         runtime.run_tasks();
         second.assert_ended(true);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
-/// The runtime passes both ticks while the producer is moving the alarm from one to the other, so
-/// the alarm may ring on the producer's own thread.
+/// The runtime passes both ticks while the caller is moving the alarm from one to the other, so
+/// the alarm may ring on the caller's own thread.
 #[test]
-fn a_producer_fires_no_timer_however_it_races_a_ring() {
+fn a_caller_fires_no_timer_however_it_races_a_ring() {
     check(2, &[()], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
         let early = world.timer.now() + ms(1);
         let mut sleep = port.timer().sleep(ms(2));
         assert!(task.poll(&mut sleep).is_pending());
-        let (handle, probe) = schedule(port.timer(), 9);
+        let Scheduled { handle, probe } = schedule(port.timer(), 9);
         world.advance(ms(2));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
         assert!(handle.reset_at(early));
@@ -144,22 +164,22 @@ fn a_producer_fires_no_timer_however_it_races_a_ring() {
         assert_eq!(task.wakes(), 1);
         probe.assert_ended(true);
         drop((sleep, handle));
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
 #[test]
-fn a_producer_races_the_runtimes_shutdown() {
+fn a_caller_races_the_runtimes_shutdown() {
     check(2, &[false, true], || {
-        let (world, crank, runtime, port) = open();
-        let (handle, probe) = schedule(port.timer(), 9);
+        let (world, driver, runtime, port) = open();
+        let Scheduled { handle, probe } = schedule(port.timer(), 9);
         let stop = shut_down(&runtime, &port);
         let was_pending = handle.reset(ms(2));
         stop.join();
         assert!(runtime.is_closed() && port.has_stopped());
         probe.assert_ended(false);
         drop(handle);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         was_pending
     });
 }
@@ -168,8 +188,8 @@ fn a_producer_races_the_runtimes_shutdown() {
 #[test]
 fn a_ring_and_its_closure_race_the_ports_stop() {
     check(2, &[0, 1], || {
-        let (world, crank, runtime, port) = open();
-        let probe = schedule(port.timer(), 2).1;
+        let (world, driver, runtime, port) = open();
+        let probe = schedule(port.timer(), 2).probe;
         world.advance(ms(2));
         let ring = on_runtime(&runtime, &port, |runtime| {
             runtime.reach(2);
@@ -180,7 +200,7 @@ fn a_ring_and_its_closure_race_the_ports_stop() {
         assert!(runtime.is_closed());
         probe.assert_ended(probe.runs() != 0);
         assert_eq!(port.timer().stats().pool_backlog, 0);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         probe.runs()
     });
 }
@@ -193,7 +213,8 @@ fn a_poll_races_the_runtime_reaching_its_deadline() {
     unsafe impl Sync for Socket {}
 
     check(3, &[(0, false), (0, true), (1, true)], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
         let socket = Arc::new(Socket(UnsafeCell::new(())));
         let mut sleep = port.timer().sleep(ms(2));
         assert!(task.poll(&mut sleep).is_pending());
@@ -203,14 +224,15 @@ fn a_poll_races_the_runtime_reaching_its_deadline() {
             polled.0.with_mut(|_| ());
             runtime.reach(2);
         });
-        let (wakes, is_ready) = (task.wakes(), task.poll(&mut sleep).is_ready());
+        let wakes = task.wakes();
+        let is_ready = task.poll(&mut sleep).is_ready();
         if is_ready {
             socket.0.with(|_| ());
         }
         ring.join();
         assert!(is_ready || task.wakes() == 1, "left hanging");
         drop(sleep);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         (wakes, is_ready)
     });
 }
@@ -219,8 +241,10 @@ fn a_poll_races_the_runtime_reaching_its_deadline() {
 #[test]
 fn a_first_poll_races_the_runtime_reaching_its_deadline() {
     check(2, &[false, true], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
-        let (mut sleep, _) = (port.timer().sleep(ms(2)), schedule(port.timer(), 2));
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
+        let mut sleep = port.timer().sleep(ms(2));
+        drop(schedule(port.timer(), 2));
         world.advance(ms(2));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(2));
         let is_ready = task.poll(&mut sleep).is_ready();
@@ -229,7 +253,7 @@ fn a_first_poll_races_the_runtime_reaching_its_deadline() {
         assert!(is_ready || task.wakes() == 1, "left hanging");
         assert!(task.poll(&mut sleep).is_ready());
         drop(sleep);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         is_ready
     });
 }
@@ -238,7 +262,8 @@ fn a_first_poll_races_the_runtime_reaching_its_deadline() {
 #[test]
 fn a_later_reset_and_then_one_to_a_time_that_has_come_race_firing() {
     check(2, &[()], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
         let _executor = task.waker();
         let start = world.timer.now();
         let mut sleep = port.timer().sleep(ms(2));
@@ -254,12 +279,12 @@ fn a_later_reset_and_then_one_to_a_time_that_has_come_race_firing() {
         assert!(task.wakes() > seen, "left hanging");
         assert!(task.poll(&mut sleep).is_ready());
         drop(sleep);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
     });
 }
 
 /// Drops a sleep for 8 ms, which stays armed. Returns one for 9 ms, which can take it over.
-fn park_a_sleep(port: &HostedPort, task: &Task) -> Sleep {
+fn drop_an_armed_sleep(port: &HostedPort, task: &AsyncTask) -> Sleep {
     assert!(task.poll(&mut port.timer().sleep(ms(8))).is_pending());
     assert_eq!(task.clones(), 1);
     port.timer().sleep(ms(9))
@@ -268,8 +293,9 @@ fn park_a_sleep(port: &HostedPort, task: &Task) -> Sleep {
 #[test]
 fn a_take_over_races_the_firing_of_the_dropped_sleep() {
     check(2, &[false, true], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
-        let mut sleep = park_a_sleep(&port, &task);
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
+        let mut sleep = drop_an_armed_sleep(&port, &task);
         world.advance(ms(8));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(8));
         let seen = task.wakes();
@@ -283,7 +309,7 @@ fn a_take_over_races_the_firing_of_the_dropped_sleep() {
         assert_eq!(task.wakes(), wakes + 1, "left hanging");
         assert!(task.poll(&mut sleep).is_ready());
         drop(sleep);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         was_first
     });
 }
@@ -291,19 +317,20 @@ fn a_take_over_races_the_firing_of_the_dropped_sleep() {
 #[test]
 fn a_take_over_races_the_runtimes_shutdown() {
     check(2, &[false, true], || {
-        let ((world, mut crank, runtime, port), task) = (open(), Task::new());
-        let mut sleep = park_a_sleep(&port, &task);
+        let (world, mut driver, runtime, port) = open();
+        let task = AsyncTask::new();
+        let mut sleep = drop_an_armed_sleep(&port, &task);
         let stop = shut_down(&runtime, &port);
         let seen = task.wakes();
         assert_eq!(task.poll(&mut sleep), Poll::Pending);
         stop.join();
         let wakes = task.wakes();
         assert!(wakes == seen || task.poll(&mut sleep).is_pending());
-        world.pump(&mut crank, 9);
+        world.advance_and_run(&mut driver, 9);
         assert_eq!(task.wakes(), wakes + 1, "left hanging");
         assert_eq!(task.poll(&mut sleep), Poll::Ready(Ok(())));
         drop(sleep);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         wakes == seen
     });
 }
@@ -311,14 +338,15 @@ fn a_take_over_races_the_runtimes_shutdown() {
 #[test]
 fn the_end_of_a_thread_races_the_firing_of_its_dropped_sleep() {
     check(2, &[0, 1], || {
-        let ((world, crank, runtime, port), task) = (open(), Task::new());
-        drop(park_a_sleep(&port, &task));
+        let (world, driver, runtime, port) = open();
+        let task = AsyncTask::new();
+        drop(drop_an_armed_sleep(&port, &task));
         world.advance(ms(8));
         let ring = on_runtime(&runtime, &port, |runtime| runtime.reach(8));
         shardwheel::model::exit_thread();
         ring.join();
         assert_eq!(task.clones(), 0);
-        finish(&world, crank, port);
+        finish(&world, driver, port);
         task.wakes()
     });
 }

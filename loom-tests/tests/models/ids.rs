@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use shardwheel::TimerHandle;
-use shardwheel::model::Crank;
+use shardwheel::model::ModelDriver;
 
-use crate::support::{World, check, spawn};
+use crate::support::{Scheduled, World, check, spawn};
 
 #[test]
 fn a_cancel_by_id_races_firing() {
     check(2, &[false, true], || {
-        let (world, mut crank) = World::new();
-        let (handle, probe) = world.due(&mut crank);
+        let (world, mut driver) = World::new();
+        let Scheduled { handle, probe } = world.due(&mut driver);
         let id = handle.id();
         drop(handle);
         let cancel = world.spawn(move |world| world.timer.cancel(id));
-        world.pump(&mut crank, 0);
+        world.advance_and_run(&mut driver, 0);
         let cancelled = cancel.join();
         probe.assert_ended(!cancelled);
-        world.finish([crank]);
+        world.finish([driver]);
         cancelled
     });
 }
@@ -26,27 +26,27 @@ fn a_cancel_by_id_races_firing() {
 #[test]
 fn two_threads_get_the_same_id() {
     check(3, &[()], || {
-        let (world, crank) = World::new();
-        let handle = Arc::new(world.schedule(10).0);
+        let (world, driver) = World::new();
+        let handle = Arc::new(world.schedule(10).handle);
         let shared = Arc::clone(&handle);
         let other = spawn(move || shared.id());
         let id = handle.id();
         assert_eq!(id, other.join());
         drop(handle);
         assert!(world.timer.cancel(id));
-        world.finish([crank]);
+        world.finish([driver]);
     });
 }
 
 #[test]
 fn a_cancel_by_id_races_shutdown_and_its_freeing_of_pages() {
     check(2, &[false, true], || {
-        let (world, crank) = World::new();
-        let (handle, probe) = world.schedule(10);
+        let (world, driver) = World::new();
+        let Scheduled { handle, probe } = world.schedule(10);
         let id = handle.id();
         drop(handle);
         let cancel = world.spawn(move |world| world.timer.cancel(id));
-        let unfired = world.shut_down(|| crank.close());
+        let unfired = world.shut_down(|| driver.close());
         let cancelled = cancel.join();
         assert_eq!(unfired, usize::from(!cancelled));
         probe.assert_ended(false);
@@ -57,21 +57,21 @@ fn a_cancel_by_id_races_shutdown_and_its_freeing_of_pages() {
 
 /// Cancels a task by id on another thread, while `end` ends it here and its entry is used again.
 /// Returns whether the cancel won.
-fn cancel_against_reuse(end: fn(&World, &mut Crank, TimerHandle)) -> bool {
-    let (world, mut crank) = World::new();
-    let neighbour = world.schedule(900).0.cancel_on_drop();
-    let (handle, old) = world.due(&mut crank);
+fn cancel_against_reuse(end: fn(&World, &mut ModelDriver, TimerHandle)) -> bool {
+    let (world, mut driver) = World::new();
+    let neighbour = world.schedule(900).handle.cancel_on_drop();
+    let Scheduled { handle, probe: old } = world.due(&mut driver);
     let id = handle.id();
     let cancel = world.spawn(move |world| world.timer.cancel(id));
-    end(&world, &mut crank, handle);
+    end(&world, &mut driver, handle);
     // The same tick as the old task's, so the state word may be the very same.
-    let new = world.schedule(0).1;
+    let new = world.schedule(0).probe;
     let cancelled = cancel.join();
-    world.pump(&mut crank, 0);
+    world.advance_and_run(&mut driver, 0);
     assert_eq!(old.drops(), 1);
     new.assert_ended(true);
     drop(neighbour);
-    world.finish([crank]);
+    world.finish([driver]);
     cancelled
 }
 
@@ -83,31 +83,34 @@ fn a_cancel_by_id_races_the_handles_recycling() {
 }
 
 #[test]
-fn a_cancel_by_id_races_the_runners_freeing() {
+fn a_cancel_by_id_races_the_pool_threads_freeing() {
     check(2, &[false, true], || {
-        cancel_against_reuse(|world, crank, handle| {
+        cancel_against_reuse(|world, driver, handle| {
             drop(handle);
-            world.pump(crank, 0);
+            world.advance_and_run(driver, 0);
         })
     });
 }
 
-/// The winner recycles the entry itself, unless the loser is still visiting and inherits it.
+/// The winner recycles the entry. But if the loser is still reading the entry, the loser does.
 #[test]
 fn two_cancels_by_id_race_and_the_winner_reuses_the_entry() {
     check(2, &[false, true], || {
-        let (world, mut crank) = World::new();
-        let (handle, old) = world.schedule(10);
+        let (world, mut driver) = World::new();
+        let Scheduled { handle, probe: old } = world.schedule(10);
         let id = handle.id();
         drop(handle);
-        let cancel_and_reuse = move |world: &World| (world.timer.cancel(id), world.schedule(10).1);
+        let cancel_and_reuse =
+            move |world: &World| (world.timer.cancel(id), world.schedule(10).probe);
         let other = world.spawn(cancel_and_reuse);
-        let ((won, first), (lost, second)) = (cancel_and_reuse(&world), other.join());
+        let (won, first) = cancel_and_reuse(&world);
+        let (lost, second) = other.join();
         assert_ne!(won, lost);
-        world.pump(&mut crank, 10);
+        world.advance_and_run(&mut driver, 10);
         old.assert_ended(false);
-        [first, second].iter().for_each(|it| it.assert_ended(true));
-        world.finish([crank]);
+        first.assert_ended(true);
+        second.assert_ended(true);
+        world.finish([driver]);
         won
     });
 }

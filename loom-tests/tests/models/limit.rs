@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardwheel::model::Crank;
+use shardwheel::model::ModelDriver;
 use shardwheel::{ScheduleErrorKind, TimerGuard};
 
 use crate::support::{World, check};
@@ -15,12 +15,13 @@ fn try_schedule(world: &World) -> Option<TimerGuard> {
 #[test]
 fn two_threads_race_for_the_last_place() {
     check(3, &[(false, true), (true, false)], || {
-        let (world, cranks) = World::with(2, Some(1));
+        let (world, drivers) = World::with(2, Some(1));
         let other = world.spawn(try_schedule);
-        let places = (try_schedule(&world), other.join());
-        let outcome = (places.0.is_some(), places.1.is_some());
-        drop(places);
-        world.finish(cranks);
+        let ours = try_schedule(&world);
+        let theirs = other.join();
+        let outcome = (ours.is_some(), theirs.is_some());
+        drop((ours, theirs));
+        world.finish(drivers);
         outcome
     });
 }
@@ -29,7 +30,7 @@ fn two_threads_race_for_the_last_place() {
 #[test]
 fn a_place_that_moves_is_still_found() {
     check(2, &[()], || {
-        let (world, cranks) = World::with(2, Some(2));
+        let (world, drivers) = World::with(2, Some(2));
         let held = try_schedule(&world).unwrap();
         let mover = world.spawn(|world| {
             // The third thread shares the first one's shard, and gives the place back there.
@@ -42,21 +43,22 @@ fn a_place_that_moves_is_still_found() {
         );
         assert!(try_schedule(&world).is_none());
         drop(places);
-        world.finish(cranks);
+        world.finish(drivers);
     });
 }
 
 #[test]
 fn pending_never_reads_above_the_limit() {
     check(2, &[0, 1], || {
-        let (world, cranks) = World::with(1, Some(1));
+        let (world, drivers) = World::with(1, Some(1));
         let held = try_schedule(&world).unwrap();
-        let producer = world.spawn(try_schedule);
+        let caller = world.spawn(try_schedule);
         let observer = world.spawn(|world| world.timer.pending());
         drop(held);
-        let (place, pending) = (producer.join(), observer.join());
+        let place = caller.join();
+        let pending = observer.join();
         drop(place);
-        world.finish(cranks);
+        world.finish(drivers);
         pending
     });
 }
@@ -65,18 +67,18 @@ fn pending_never_reads_above_the_limit() {
 #[test]
 fn a_refusal_during_shutdown_names_the_shutdown() {
     check(1, &[false, true], || {
-        let (world, cranks) = World::with(1, Some(1));
-        let producer = world.spawn(|world| {
+        let (world, drivers) = World::with(1, Some(1));
+        let caller = world.spawn(|world| {
             let scheduled = world.timer.schedule(Duration::MAX, || ());
             scheduled.map(drop).map_err(|error| error.kind())
         });
-        let pages = world.sweep().1;
-        let scheduled = producer.join();
+        let pages = world.sweep().pages;
+        let scheduled = caller.join();
         assert!(matches!(
             scheduled,
             Ok(()) | Err(ScheduleErrorKind::ShutDown)
         ));
-        cranks.into_iter().for_each(Crank::close);
+        drivers.into_iter().for_each(ModelDriver::close);
         pages.release();
         world.assert_empty();
         scheduled.is_ok()

@@ -1,4 +1,5 @@
 //! The references by which sleeps keep their set alive, against the threads that come and go.
+//! A *loan* is one such reference, which a thread counts by itself, and dropping it *repays* it.
 //!
 //! Loom fails a model that leaks an `Arc`, drops one twice, or frees one before another thread's
 //! use of it is ordered.
@@ -13,9 +14,9 @@ use crate::support::{World, check, spawn};
 #[test]
 fn two_threads_race_to_repay_the_last_loan() {
     check(3, &[()], || {
-        let (world, crank) = World::new();
+        let (world, driver) = World::new();
         let sleeps = [(); 2].map(|()| world.timer.idle_timeout(Duration::MAX));
-        world.finish([crank]);
+        world.finish([driver]);
         drop(world);
         let threads = sleeps.map(|sleep| spawn(move || _ = sleep.deadline()));
         for thread in threads {
@@ -27,7 +28,7 @@ fn two_threads_race_to_repay_the_last_loan() {
 #[test]
 fn a_first_loan_races_the_last_repayment() {
     check(3, &[()], || {
-        let (world, crank) = World::new();
+        let (world, driver) = World::new();
         let old = world.timer.sleep(Duration::MAX);
         model::exit_thread();
         let repayer = loom::thread::spawn(move || {
@@ -36,7 +37,7 @@ fn a_first_loan_races_the_last_repayment() {
         });
         let new = world.timer.sleep(Duration::MAX);
         repayer.join().unwrap();
-        world.finish([crank]);
+        world.finish([driver]);
         drop(world);
         assert!(!new.is_elapsed());
         drop(new);

@@ -2,6 +2,9 @@
 //!
 //! Only a cancel by id, the freeing of pages, and the closing of an engine or a port pin the epoch.
 //! So elsewhere no pin's fence can hide a missing ordering.
+//!
+//! A model plays each of the engine's threads by hand, on a manual clock. Start with `support`,
+//! which has `check` and `World`, and then `tasks`.
 
 #[cfg(not(shardwheel_loom))]
 const _: () = assert!(

@@ -25,7 +25,7 @@ struct Inner {
     origin: Instant,
     state: Mutex<State>,
     /// Written before each use of `state`, so that loom tries those in every order.
-    steps: AtomicUsize,
+    accesses: AtomicUsize,
     /// Loom checks that the port's calls are ordered.
     exclusive: UnsafeCell<()>,
 }
@@ -37,7 +37,7 @@ unsafe impl Sync for Inner {}
 struct State {
     reached: Duration,
     alarm: Option<Instant>,
-    /// As in tokio, a ring takes it, and only `set_alarm` puts it back.
+    /// As in tokio, ringing the alarm uses up this waker, and only `set_alarm` stores another.
     waker: Option<Waker>,
     tasks: Vec<Spawned>,
     has_stopped: bool,
@@ -51,7 +51,7 @@ impl Runtime {
         let runtime = Self(Arc::new(Inner {
             origin,
             state: Mutex::default(),
-            steps: 0.into(),
+            accesses: 0.into(),
             exclusive: UnsafeCell::new(()),
         }));
         let mut settings = HostSettings::new(origin, ms(tick));
@@ -66,11 +66,11 @@ impl Runtime {
 
     /// `act` must use nothing of loom's, which could switch to another user of the lock.
     fn with<R>(&self, act: impl FnOnce(&mut State) -> R) -> R {
-        self.0.steps.fetch_add(1, Relaxed);
+        self.0.accesses.fetch_add(1, Relaxed);
         act(&mut self.0.state.lock().unwrap())
     }
 
-    /// Takes its timer to `millis` after the start, where the clock must be already.
+    /// Takes the runtime's timer to `millis` after the start, where the clock must be already.
     pub fn reach(&self, millis: u64) {
         let waker = self.with(|state| {
             state.reached = ms(millis);
@@ -86,8 +86,11 @@ impl Runtime {
     }
 
     fn take_waker_if_due(&self, state: &mut State) -> Option<Waker> {
-        let is_due = self.is_due(state);
-        state.waker.take_if(|_| is_due)
+        if self.is_due(state) {
+            state.waker.take()
+        } else {
+            None
+        }
     }
 
     /// Takes the clock and its timer to `millis` after the start, and runs its tasks.
@@ -155,14 +158,20 @@ impl Host for Runtime {
         }
     }
 
-    /// The answer orders nothing here, so it is always "in doubt".
+    /// A true answer would have to order memory, which this runtime never does. False is always
+    /// allowed.
     fn has_reached(&self, _: Instant) -> bool {
         false
     }
 
     fn spawn(&self, task: Spawned) {
         let mut task = Some(task);
-        self.with(|state| state.tasks.extend(task.take_if(|_| !state.has_stopped)));
+        // A refused task is dropped after the lock is released, since its destructor uses loom.
+        self.with(|state| {
+            if !state.has_stopped {
+                state.tasks.extend(task.take());
+            }
+        });
     }
 
     fn is_worker(&self) -> bool {

@@ -1,4 +1,7 @@
-//! What the models share. Its counters are not loom's, so they order nothing.
+//! What the models share: an engine in pieces, threads, and probes that watch closures.
+//!
+//! The probes count with the standard library's atomics, which loom does not see. So a probe adds
+//! no ordering that could hide a missing one in the engine.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -9,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use loom::cell::UnsafeCell;
-use shardwheel::model::{self, Crank, Rig};
+use shardwheel::model::{self, ModelDriver, ModelEngine, Swept};
 use shardwheel::{Timer, TimerHandle};
 
 pub const fn ms(millis: u64) -> Duration {
@@ -18,7 +21,8 @@ pub const fn ms(millis: u64) -> Duration {
 
 /// Explores every schedule with up to `preemptions`, with no cap on time or permutations.
 ///
-/// The schedules must produce exactly `outcomes`, which shows that the race was really run.
+/// Each schedule ends with `model` returning an outcome. The set of those must be exactly
+/// `outcomes`, which shows that every side of the race has won in some schedule.
 pub fn check<T>(preemptions: usize, outcomes: &[T], model: impl Fn() -> T + Send + Sync + 'static)
 where
     T: Ord + Clone + Debug + Send + 'static,
@@ -26,9 +30,11 @@ where
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
     builder.max_branches = 20_000;
-    (builder.max_duration, builder.max_permutations) = (None, None);
+    builder.max_duration = None;
+    builder.max_permutations = None;
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
-    let (record, expected) = (Arc::clone(&seen), BTreeSet::from_iter(outcomes.to_vec()));
+    let record = Arc::clone(&seen);
+    let expected = BTreeSet::from_iter(outcomes.to_vec());
     builder.check(move || {
         let outcome = model();
         record.lock().unwrap().insert(outcome);
@@ -36,10 +42,13 @@ where
     assert_eq!(*seen.lock().unwrap(), expected);
 }
 
-/// Runs a thread's first call or its exit as one step. Models of those make their own calls.
-fn atomically(step: impl FnOnce()) {
+/// Runs `action` with no preemption, to keep the number of schedules down.
+///
+/// It is for a thread's first call to an engine, and for the thread's exit. The models that are
+/// about those two make the calls themselves.
+fn atomically(action: impl FnOnce()) {
     loom::stop_exploring();
-    step();
+    action();
     loom::explore();
 }
 
@@ -68,10 +77,17 @@ pub fn spawn_on<T: Send + 'static>(
     })
 }
 
-/// Schedules a task that reports to a new probe.
-pub fn schedule(timer: &Timer, millis: u64) -> (TimerHandle, Probe) {
+/// A task that has been scheduled, and the probe that watches its closure.
+pub struct Scheduled {
+    pub handle: TimerHandle,
+    pub probe: Probe,
+}
+
+/// Schedules a task for `millis` from now.
+pub fn schedule(timer: &Timer, millis: u64) -> Scheduled {
     let probe = Probe::default();
-    (timer.schedule(ms(millis), probe.task()).unwrap(), probe)
+    let handle = timer.schedule(ms(millis), probe.task()).unwrap();
+    Scheduled { handle, probe }
 }
 
 impl<T> Thread<T> {
@@ -82,32 +98,33 @@ impl<T> Thread<T> {
 
 /// An engine in pieces, to share between a model's threads.
 #[derive(Clone)]
-pub struct World(Arc<Rig>);
+pub struct World(Arc<ModelEngine>);
 
 impl Deref for World {
-    type Target = Rig;
+    type Target = ModelEngine;
 
-    fn deref(&self) -> &Rig {
+    fn deref(&self) -> &ModelEngine {
         &self.0
     }
 }
 
 impl World {
-    pub fn new() -> (Self, Crank) {
-        let (world, mut cranks) = Self::with(1, None);
-        (world, cranks.remove(0))
+    /// An engine with one shard and no limit, and that shard's driver.
+    pub fn new() -> (Self, ModelDriver) {
+        let (world, mut drivers) = Self::with(1, None);
+        (world, drivers.remove(0))
     }
 
-    pub fn with(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
-        let (rig, cranks) = Rig::new(shards, max_pending);
-        (Self(Arc::new(rig)), cranks)
+    pub fn with(shards: usize, max_pending: Option<usize>) -> (Self, Vec<ModelDriver>) {
+        let (engine, drivers) = ModelEngine::new(shards, max_pending);
+        (Self(Arc::new(engine)), drivers)
     }
 
     pub fn with_pool<const SHARDS: usize>(
         threads: std::ops::RangeInclusive<usize>,
-    ) -> (Self, [Crank; SHARDS]) {
-        let (rig, cranks) = Rig::with_pool(SHARDS, None, threads);
-        (Self(Arc::new(rig)), cranks.try_into().ok().unwrap())
+    ) -> (Self, [ModelDriver; SHARDS]) {
+        let (engine, drivers) = ModelEngine::with_pool(SHARDS, None, threads);
+        (Self(Arc::new(engine)), drivers.try_into().ok().unwrap())
     }
 
     pub fn spawn<T: Send + 'static>(
@@ -121,35 +138,36 @@ impl World {
         })
     }
 
-    pub fn schedule(&self, millis: u64) -> (TimerHandle, Probe) {
+    pub fn schedule(&self, millis: u64) -> Scheduled {
         schedule(&self.timer, millis)
     }
 
     /// A task that the worker has filed for 10 ms, at the moment it comes due.
-    pub fn due(&self, crank: &mut Crank) -> (TimerHandle, Probe) {
+    pub fn due(&self, driver: &mut ModelDriver) -> Scheduled {
         let scheduled = self.schedule(10);
-        self.pump(crank, 0);
+        self.advance_and_run(driver, 0);
         self.advance(ms(10));
         scheduled
     }
 
-    /// Advances the clock, turns the wheel, and runs the jobs.
-    pub fn pump(&self, crank: &mut Crank, millis: u64) {
+    /// Advances the clock, makes one pass over `driver`, and runs the jobs on this thread.
+    pub fn advance_and_run(&self, driver: &mut ModelDriver, millis: u64) {
         self.advance(ms(millis));
-        for job in self.turn(crank) {
-            self.run_out(job);
+        for job in self.pass(driver) {
+            self.run_to_end(job);
         }
     }
 
-    /// As [`Self::pump`], for the dropped ports.
-    pub fn tend(&self, wards: &mut model::Wards, millis: u64) {
+    /// As [`Self::advance_and_run`], for the dropped ports.
+    pub fn advance_and_run_dropped(&self, dropped_ports: &mut model::DroppedPorts, millis: u64) {
         self.advance(ms(millis));
-        for job in self.turn_wards(wards) {
-            self.run_out(job);
+        for job in self.pass_dropped_ports(dropped_ports) {
+            self.run_to_end(job);
         }
     }
 
-    pub fn run_out(&self, job: model::Loose) {
+    /// Runs `job` on this thread, and again for as long as it is a repeat that is due again.
+    pub fn run_to_end(&self, job: model::ModelJob) {
         let mut job = Some(job);
         while let Some(next) = job {
             job = self.run(next);
@@ -166,10 +184,10 @@ impl World {
     }
 
     /// Shuts down an engine that has no task left, and checks that nothing remains.
-    pub fn finish(&self, cranks: impl IntoIterator<Item = Crank>) {
+    pub fn finish(&self, drivers: impl IntoIterator<Item = ModelDriver>) {
         assert_eq!(self.timer.pending(), 0);
         assert_eq!(
-            self.shut_down(|| cranks.into_iter().for_each(Crank::close)),
+            self.shut_down(|| drivers.into_iter().for_each(ModelDriver::close)),
             0
         );
         self.assert_empty();
@@ -177,7 +195,7 @@ impl World {
 
     /// Returns how many tasks were unfired. `close` stops the workers.
     pub fn shut_down(&self, close: impl FnOnce()) -> usize {
-        let (unfired, pages) = self.sweep();
+        let Swept { unfired, pages } = self.sweep();
         close();
         pages.release();
         unfired.len()
@@ -195,47 +213,62 @@ impl World {
 
 /// Counts the runs and drops of one closure.
 #[derive(Clone, Default)]
-pub struct Probe(Arc<[AtomicUsize; 2]>);
+pub struct Probe(Arc<Counts>);
 
-/// What a closure captures. Loom checks that its uses are ordered.
-struct Captured(Probe, Box<UnsafeCell<()>>);
+#[derive(Default)]
+struct Counts {
+    runs: AtomicUsize,
+    drops: AtomicUsize,
+}
+
+/// What a closure captures.
+struct Captured {
+    counts: Arc<Counts>,
+    /// Each run and the drop write this cell, so loom checks that they are ordered.
+    memory: Box<UnsafeCell<()>>,
+}
 
 impl Captured {
-    fn count(&mut self, event: usize) {
-        self.1.with_mut(|_| self.0.0[event].fetch_add(1, SeqCst));
+    fn count_run(&mut self) {
+        self.memory
+            .with_mut(|_| self.counts.runs.fetch_add(1, SeqCst));
     }
 }
 
 impl Drop for Captured {
     fn drop(&mut self) {
-        self.count(1);
+        self.memory
+            .with_mut(|_| self.counts.drops.fetch_add(1, SeqCst));
     }
 }
 
 impl Probe {
     fn capture(&self) -> Captured {
-        Captured(self.clone(), Box::new(UnsafeCell::new(())))
+        Captured {
+            counts: Arc::clone(&self.0),
+            memory: Box::new(UnsafeCell::new(())),
+        }
     }
 
     pub fn task(&self) -> impl FnOnce() + Send + use<> {
         let mut captured = self.capture();
-        move || captured.count(0)
+        move || captured.count_run()
     }
 
     pub fn repeating(&self) -> impl FnMut() -> ControlFlow<()> + Send + use<> {
         let mut captured = self.capture();
         move || {
-            captured.count(0);
+            captured.count_run();
             ControlFlow::Continue(())
         }
     }
 
     pub fn runs(&self) -> usize {
-        self.0[0].load(SeqCst)
+        self.0.runs.load(SeqCst)
     }
 
     pub fn drops(&self) -> usize {
-        self.0[1].load(SeqCst)
+        self.0.drops.load(SeqCst)
     }
 
     /// Checks that the closure has been dropped once, after this many runs.
@@ -247,12 +280,18 @@ impl Probe {
 
 /// Lets one thread wait for an event. If it never comes, loom reports a deadlock.
 #[derive(Clone, Default)]
-pub struct Latch(Arc<(loom::sync::Mutex<usize>, loom::sync::Condvar)>);
+pub struct Latch(Arc<LatchState>);
+
+#[derive(Default)]
+struct LatchState {
+    times_opened: loom::sync::Mutex<usize>,
+    changed: loom::sync::Condvar,
+}
 
 impl Latch {
     pub fn open(&self) {
-        *self.0.0.lock().unwrap() += 1;
-        self.0.1.notify_all();
+        *self.0.times_opened.lock().unwrap() += 1;
+        self.0.changed.notify_all();
     }
 
     pub fn opener(&self) -> impl FnOnce() + Send + use<> {
@@ -262,9 +301,9 @@ impl Latch {
 
     /// Waits until it has been opened this many times.
     pub fn wait(&self, times: usize) {
-        let mut opened = self.0.0.lock().unwrap();
+        let mut opened = self.0.times_opened.lock().unwrap();
         while *opened < times {
-            opened = self.0.1.wait(opened).unwrap();
+            opened = self.0.changed.wait(opened).unwrap();
         }
     }
 }

@@ -29,31 +29,42 @@ pub fn exit_thread() {
     crate::raw::exit_thread();
 }
 
-pub struct Rig {
+/// An engine with no threads. A model does the work of each of them through these methods.
+pub struct ModelEngine {
     pub timer: Timer,
     pool: Arc<Pool>,
 }
 
-/// A shard's wheel, to turn by hand.
-pub struct Crank(Driver);
+/// A shard's driver, on which a model makes each pass itself.
+pub struct ModelDriver(Driver);
 
-/// The dropped ports that the first worker would run, to turn by hand.
+/// The dropped ports that the first worker would run.
 #[derive(Default)]
-pub struct Wards(Adopted);
+pub struct DroppedPorts(Adopted);
 
 /// A job that has not reached a pool.
-pub struct Loose(DueTask);
+pub struct ModelJob(DueTask);
 
-/// A shard's worker, to run or to step.
-pub struct Stepper(Worker);
+/// A shard's worker. A model runs its real loop, or only the passes before a park.
+pub struct ModelWorker(Worker);
 
-/// A sleep that a worker has announced.
-pub struct Nap(Option<Park>);
+/// A park that a worker has announced and not begun. `None` if the worker must pass again first.
+pub struct PlannedPark(Option<Park>);
 
-pub struct Pages(SweptPages, Arc<Pool>);
+/// What the first half of shutdown found.
+pub struct Swept {
+    pub unfired: Vec<Unfired>,
+    pub pages: Pages,
+}
 
-impl Rig {
-    pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<Crank>) {
+/// The memory that the second half of shutdown frees.
+pub struct Pages {
+    pages: SweptPages,
+    pool: Arc<Pool>,
+}
+
+impl ModelEngine {
+    pub fn new(shards: usize, max_pending: Option<usize>) -> (Self, Vec<ModelDriver>) {
         Self::with_pool(shards, max_pending, 1..=1)
     }
 
@@ -61,7 +72,7 @@ impl Rig {
         shards: usize,
         max_pending: Option<usize>,
         threads: std::ops::RangeInclusive<usize>,
-    ) -> (Self, Vec<Crank>) {
+    ) -> (Self, Vec<ModelDriver>) {
         let routes = Routes::new(&vec![None; shards], &[]);
         let shared = Shared::new(
             Clock::manual(Duration::from_millis(1)),
@@ -78,7 +89,7 @@ impl Rig {
                 timer: Timer::new(shared),
                 pool,
             },
-            drivers.into_iter().map(Crank).collect(),
+            drivers.into_iter().map(ModelDriver).collect(),
         )
     }
 
@@ -92,38 +103,40 @@ impl Rig {
         clock.advance_to(clock.now() + Nanos::of(by));
     }
 
-    /// Files the mail, wakes the sleeps that are due, and returns the jobs.
-    pub fn turn(&self, Crank(driver): &mut Crank) -> Vec<Loose> {
-        let (shared, mut fired) = (&self.timer.shared, Fired::default());
+    /// Makes one pass: files the inbox, wakes the sleeps that are due, and returns the jobs.
+    pub fn pass(&self, ModelDriver(driver): &mut ModelDriver) -> Vec<ModelJob> {
+        let shared = &self.timer.shared;
+        let mut fired = Fired::default();
         assert!(!driver.pass(&mut fired), "a model has little work");
         fired.wake(shared, &mut fail);
-        fired.jobs.into_iter().map(Loose).collect()
+        fired.jobs.into_iter().map(ModelJob).collect()
     }
 
-    /// As [`Self::turn`], for every port that has been dropped.
-    pub fn turn_wards(&self, Wards(adopted): &mut Wards) -> Vec<Loose> {
+    /// As [`Self::pass`], for every port that has been dropped.
+    pub fn pass_dropped_ports(&self, DroppedPorts(adopted): &mut DroppedPorts) -> Vec<ModelJob> {
         let mut fired = Fired::default();
         while adopted.pass(&self.timer.shared, &mut fired, &mut fail) {}
-        fired.jobs.into_iter().map(Loose).collect()
+        fired.jobs.into_iter().map(ModelJob).collect()
     }
 
-    /// Lets a maintenance period pass, and does that round's work.
-    pub fn maintain(&self, Crank(driver): &mut Crank) {
+    /// Lets a maintenance period pass, and does the maintenance that is then due.
+    pub fn maintain(&self, ModelDriver(driver): &mut ModelDriver) {
         self.advance(MAINTENANCE_PERIOD.duration());
         while driver.maintain(self.timer.shared.clock.now()) {}
     }
 
-    pub fn run(&self, Loose(job): Loose) -> Option<Loose> {
-        job.run(&self.timer.shared, &mut fail).1.map(Loose)
+    /// Runs a job on this thread. Returns the job if its task is a repeat that is due again.
+    pub fn run(&self, ModelJob(job): ModelJob) -> Option<ModelJob> {
+        job.run(&self.timer.shared, &mut fail).1.map(ModelJob)
     }
 
     /// Makes the job that a user's executor would get.
-    pub fn issue(&self, Loose(job): Loose) -> Option<Job> {
+    pub fn external_job(&self, ModelJob(job): ModelJob) -> Option<Job> {
         Job::new(&self.pool, job, Stamp::now(&self.timer.shared.clock))
     }
 
     /// Gives jobs to the pool, as the worker of `shard` would.
-    pub fn hand_over(&self, shard: usize, jobs: Vec<Loose>) {
+    pub fn hand_over(&self, shard: usize, jobs: Vec<ModelJob>) {
         let mut jobs = jobs.into_iter().map(|job| job.0).collect();
         self.pool.hand_over(shard, &mut jobs, &mut Vec::new());
     }
@@ -137,18 +150,17 @@ impl Rig {
         Supervisor::new(&self.pool, 1).run(&SignalGate::default(), spawn, drop, |_| ());
     }
 
-    /// Announces the supervisor's sleep without taking it. The result says if it would look again.
-    pub fn rest_supervisor(&self) -> impl Fn() -> bool + Send + use<> {
-        let (shared, supervisor) = (
-            Arc::clone(&self.timer.shared),
-            Supervisor::new(&self.pool, 1),
-        );
+    /// Announces the supervisor's park, but does not park. The returned closure says whether the
+    /// supervisor would ever check again.
+    pub fn plan_supervisor_park(&self) -> impl Fn() -> bool + Send + use<> {
+        let shared = Arc::clone(&self.timer.shared);
+        let supervisor = Supervisor::new(&self.pool, 1);
         let (token, until) = supervisor.prepare_sleep().expect("the pool is open");
         move || until.is_some() || shared.services().watch.parker.is_unparked(token)
     }
 
-    /// Adds a pool thread, which is to call the result.
-    pub fn add_runner(&self) -> impl FnOnce() + Send + use<> {
+    /// Adds a thread to the pool, and returns its body for the model to run.
+    pub fn add_pool_thread(&self) -> impl FnOnce() + Send + use<> {
         let mut added = None;
         let _ = Pool::add_thread(&self.pool, 0, &mut |thread: PoolThread| {
             added = Some(thread);
@@ -169,26 +181,32 @@ impl Rig {
         (shared.services().watch).take_overdue(shard, shared.clock.now() + Nanos::of(wait))
     }
 
-    pub fn worker(&self, Crank(driver): Crank) -> Stepper {
-        Stepper(Worker::new(&self.timer.shared, &self.pool, driver))
+    pub fn worker(&self, ModelDriver(driver): ModelDriver) -> ModelWorker {
+        ModelWorker(Worker::new(&self.timer.shared, &self.pool, driver))
     }
 
-    /// Whether the first shard's worker will be up within `wait`.
-    pub fn ends_within(&self, nap: &Nap, wait: Duration) -> bool {
-        let (shared, end) = (
-            &self.timer.shared,
-            self.timer.shared.clock.now() + Nanos::of(wait),
-        );
-        let ends = |park: &Park| park.is_unparked(shared) || park.until.is_some_and(|it| it <= end);
-        nap.0.as_ref().is_none_or(ends)
+    /// Whether the first shard's worker will be awake again within `wait`.
+    pub fn ends_within(&self, planned: &PlannedPark, wait: Duration) -> bool {
+        let PlannedPark(Some(park)) = planned else {
+            return true;
+        };
+        let shared = &self.timer.shared;
+        let end = shared.clock.now() + Nanos::of(wait);
+        park.is_unparked(shared) || park.until.is_some_and(|until| until <= end)
     }
 
     /// The first half of shutdown.
-    pub fn sweep(&self) -> (Vec<Unfired>, Pages) {
-        let (harvests, pages) = raw::sweep(&self.timer.shared, &mut fail);
+    pub fn sweep(&self) -> Swept {
+        let (swept, pages) = raw::sweep(&self.timer.shared, &mut fail);
         self.pool.close();
-        let unfired = harvests.into_iter().flat_map(|it| it.tasks());
-        (unfired.collect(), Pages(pages, Arc::clone(&self.pool)))
+        let unfired = swept.into_iter().flat_map(|timers| timers.tasks());
+        Swept {
+            unfired: unfired.collect(),
+            pages: Pages {
+                pages,
+                pool: Arc::clone(&self.pool),
+            },
+        }
     }
 
     pub fn is_swept(&self) -> bool {
@@ -196,28 +214,28 @@ impl Rig {
     }
 }
 
-impl Crank {
+impl ModelDriver {
     pub fn close(self) {
         self.0.close();
     }
 }
 
-impl Wards {
-    /// Whether a worker would have to wake again for them.
+impl DroppedPorts {
+    /// Whether a worker would have to wake again for these ports.
     pub fn are_waiting(&self) -> bool {
         self.0.next_pass().is_some()
     }
 }
 
-impl Stepper {
+impl ModelWorker {
     pub fn run(self) {
         self.0.run();
     }
 
-    /// Works until there is nothing to do, and announces a sleep without taking it.
-    pub fn settle(&mut self) -> Nap {
+    /// Works until there is nothing to do, and then announces a park, but does not park.
+    pub fn work_until_idle(&mut self) -> PlannedPark {
         while self.0.pass() {}
-        Nap(self.0.plan_park())
+        PlannedPark(self.0.plan_park())
     }
 
     pub fn close(self) {
@@ -227,7 +245,7 @@ impl Stepper {
 
 impl Pages {
     pub fn release(self) {
-        self.1.clear();
-        self.0.release();
+        self.pool.clear();
+        self.pages.release();
     }
 }
