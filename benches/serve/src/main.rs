@@ -18,7 +18,7 @@ use server::{Kind, Server};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 15;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -26,8 +26,10 @@ fn main() -> ExitCode {
     let outcome = match arguments[..] {
         [] => compare(ROUNDS),
         ["--quick"] => compare(1),
-        ["--serve", "shardwheel"] => server::run(Kind::Shardwheel),
-        ["--serve", "axum"] => server::run(Kind::Axum),
+        ["--serve", name] => match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
+            Some(kind) => server::run(kind),
+            None => Err(format!("no server is called {name}").into()),
+        },
         _ => Err("usage: shardwheel-serve-bench [--quick]".into()),
     };
     if let Err(error) = outcome {
@@ -44,7 +46,7 @@ struct Row {
 }
 
 fn compare(rounds: usize) -> Result<()> {
-    let mut rows = [Kind::Shardwheel, Kind::Axum].map(|kind| Row {
+    let mut rows = Kind::ALL.map(|kind| Row {
         kind,
         micros_per_request: Vec::new(),
         kib_per_connection: Vec::new(),
@@ -57,8 +59,8 @@ fn compare(rounds: usize) -> Result<()> {
             row.micros_per_request
                 .push(measure::micros_per_request(&server)?);
         }
-        // So that neither always goes first.
-        rows.reverse();
+        // So that none always goes first.
+        rows.rotate_left(1);
     }
     rows.sort_by_key(|row| row.kind);
     println!("| server | CPU for a request, µs | memory for an idle connection, KiB |");

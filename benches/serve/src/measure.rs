@@ -17,7 +17,7 @@ pub fn micros_per_request(server: &Server) -> Result<f64> {
     let before = cpu_time(server)?;
     let url = format!("http://{}/", server.address);
     let wrk = Command::new("wrk")
-        .args(["-t1", "-c64", "-d2s", &url])
+        .args(["-t1", "-c64", "-d1s", &url])
         .output();
     let wrk = wrk.map_err(|error| format!("could not run wrk: {error}"))?;
     let spent = cpu_time(server)? - before;

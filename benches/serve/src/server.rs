@@ -1,4 +1,4 @@
-//! The two servers, each in a child process.
+//! The servers, each in a child process.
 
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
@@ -14,14 +14,20 @@ use crate::Result;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Shardwheel,
+    /// `axum::serve(listener, app)`, which copies the routes for each connection.
     Axum,
+    /// `axum::serve(listener, app.into_make_service())`, which shares them.
+    AxumShared,
 }
 
 impl Kind {
+    pub const ALL: [Self; 3] = [Self::Shardwheel, Self::Axum, Self::AxumShared];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Shardwheel => "shardwheel",
             Self::Axum => "axum",
+            Self::AxumShared => "axum, into_make_service",
         }
     }
 }
@@ -31,13 +37,17 @@ impl Kind {
 pub async fn run(kind: Kind) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?);
-    // Both share one router among their connections, and are ready for a shutdown, as a real server is.
+
     let app = Router::new().route("/", get(async || "hello"));
-    let app = app.into_make_service();
+    // Each is ready for a shutdown, as a real server is.
     let signal = future::pending();
     match kind {
         Kind::Shardwheel => {
-            let server = shardwheel_hyper::serve(listener, app);
+            let server = shardwheel_hyper::serve(listener, app.into_make_service());
+            tokio::spawn(server.with_graceful_shutdown(signal).into_future());
+        }
+        Kind::AxumShared => {
+            let server = axum::serve(listener, app.into_make_service());
             tokio::spawn(server.with_graceful_shutdown(signal).into_future());
         }
         Kind::Axum => {

@@ -1,7 +1,7 @@
 //! Following each request from its head to the last byte of its response.
 
 use std::io::IoSlice;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -78,7 +78,9 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let outcome = ready!(noting_panic(this.guard, || this.inner.poll(cx)));
+        let watch = PanicWatch(this.guard);
+        let outcome = ready!(this.inner.poll(cx));
+        drop(watch);
         let mut guard = this.guard.take().expect("polled after it completed");
         let mut response = outcome.inspect_err(|_| note_failure(&guard, "the service failed"))?;
         let status = response.status();
@@ -96,14 +98,18 @@ fn note_failure(guard: &Guard, failure: &'static str) {
     guard.note(|requests| _ = requests.failure.get_or_insert(failure));
 }
 
-/// An HTTP/2 request runs in a task of its own, whose panic the connection would never hear of.
-fn noting_panic<T>(guard: &Option<Guard>, poll: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|panic| {
-        if let Some(guard) = guard {
-            note_failure(guard, "the service panicked");
+/// Notes a panic that unwinds past it. An HTTP/2 request runs in a task of its own, whose panic the
+/// connection would otherwise never hear of.
+struct PanicWatch<'a>(&'a Option<Guard>);
+
+impl Drop for PanicWatch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.0 {
+            Some(guard) if std::thread::panicking() => note_failure(guard, "the service panicked"),
+            _ => {}
         }
-        resume_unwind(panic)
-    })
+    }
 }
 
 impl<B: Body> Body for InFlight<B> {
@@ -116,7 +122,8 @@ impl<B: Body> Body for InFlight<B> {
     ) -> Poll<Option<Result<Frame<Self::Data>, B::Error>>> {
         let this = self.project();
         let track = |chunk| InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk));
-        let frame = noting_panic(this.guard, || this.inner.poll_frame(cx));
+        let _watch = PanicWatch(this.guard);
+        let frame = this.inner.poll_frame(cx);
         frame.map_ok(|frame| frame.map_data(track))
     }
 

@@ -9,12 +9,13 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use shardwheel::{Timeout, TimeoutSleep};
 use tokio::select;
 use tokio::task::{JoinSet, coop};
-use tokio_util::sync::CancellationToken;
+
 use tower_service::Service;
 
 use super::close::{BoxError, CloseReason, OnClose, Report};
 use super::connection::{self, HttpService, Settings};
 use super::listener::Listener;
+use super::stop::Stop;
 use crate::default_timer::with_default_timer;
 
 /// The wait after a failed `accept`. A connection that ends, and so frees a descriptor, cuts it short.
@@ -45,12 +46,12 @@ pub(super) struct Server<M, L: Listener> {
 #[derive(Default)]
 pub(super) struct Connections {
     tasks: JoinSet<()>,
-    stop: CancellationToken,
+    stop: Arc<Stop>,
 }
 
 impl Drop for Connections {
     fn drop(&mut self) {
-        self.stop.cancel();
+        self.stop.raise();
         self.tasks.detach_all();
     }
 }
@@ -73,7 +74,7 @@ where
             backlog = self.take_backlog(&mut listener);
         }
         drop(listener);
-        self.connections.stop.cancel();
+        self.connections.stop.raise();
         if outcome.is_ok() {
             outcome = self.serve_backlog(backlog).await;
         }
@@ -154,8 +155,7 @@ where
         } = client;
         let service = self.make_service.call(peer).map_err(Into::into);
         let settings = Arc::clone(&self.settings);
-        // Polling a token takes its lock, so each connection has its own.
-        let stop = self.connections.stop.child_token();
+        let stop = Arc::clone(&self.connections.stop);
         self.connections.tasks.spawn(async move {
             report.send(connection::run(socket, service, &settings, &stop).await);
         });

@@ -29,7 +29,8 @@ use crate::state::{Activity, Guard};
 pub struct RequestBody(Stage);
 
 enum Stage {
-    Reading(Upload),
+    /// Boxed, because each request is copied many times, and most have no body.
+    Reading(Box<Upload>),
     Ended,
     TimedOut(Duration),
 }
@@ -47,6 +48,7 @@ struct Upload {
 }
 
 impl RequestBody {
+    #[inline]
     pub(super) fn wrap(
         request: Request<Incoming>,
         limit: Duration,
@@ -60,7 +62,7 @@ impl RequestBody {
             }
             // An HTTP/2 body with no length may be a gRPC stream, which can be quiet for hours.
             let is_limited = is_http1 || body.size_hint().exact().is_some();
-            Self(Stage::Reading(Upload {
+            Self(Stage::Reading(Box::new(Upload {
                 body,
                 guard: activity.guard(),
                 wire: Arc::clone(wire),
@@ -68,7 +70,7 @@ impl RequestBody {
                 timeout: None,
                 waiting_from: None,
                 has_ended: false,
-            }))
+            })))
         })
     }
 }

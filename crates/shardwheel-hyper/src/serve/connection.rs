@@ -17,13 +17,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use shardwheel_tokio::io::TimeoutStream;
-use tokio_util::sync::CancellationToken;
+
 use tower_service::Service;
 
 use super::body::RequestBody;
 use super::close::{BoxError, CloseReason};
 use super::monitor::{Monitor, Order, Stage};
 use super::socket::{self, Probe};
+use super::stop::Stop;
 use super::wire::{Release, Stream, Versions, Wire};
 use crate::IdleService;
 use crate::state::{Activity, Limits};
@@ -83,7 +84,7 @@ pub(super) async fn run<Io: Stream + 'static>(
     socket: Io,
     service: impl Future<Output = Result<impl HttpService, BoxError>>,
     settings: &Settings<Io>,
-    stop: &CancellationToken,
+    stop: &Stop,
 ) -> CloseReason {
     socket::configure(&socket, settings.limits.write);
     let activity = Arc::new(Activity::default());
@@ -91,7 +92,8 @@ pub(super) async fn run<Io: Stream + 'static>(
         http1: settings.http.is_http1_available(),
         http2: settings.http.is_http2_available(),
     });
-    let stop = pin!(stop.cancelled());
+    let raised = pin!(stop.raised());
+    let stop = stop.watch(raised);
     let probe = Probe::new(&socket);
     let mut monitor = Monitor::new(settings.limits, &activity, &wire, probe, stop);
 

@@ -24,6 +24,8 @@ pub(super) enum Verdict {
 #[derive(Debug)]
 pub(super) struct Delivery {
     limit: Duration,
+    /// Between two samples, while bytes are outstanding.
+    interval: Duration,
     /// When the peer last made progress. `None` if it has taken all that was written.
     outstanding_since: Option<Instant>,
     /// When the socket was last sampled, or bytes became outstanding.
@@ -40,6 +42,7 @@ impl Delivery {
     pub(super) fn new(limit: Duration, now: Instant) -> Self {
         Self {
             limit,
+            interval: (limit.min(MAX_SILENCE) / SAMPLES_PER_LIMIT).max(MIN_INTERVAL),
             outstanding_since: None,
             sampled: now,
             taken: 0,
@@ -81,12 +84,15 @@ impl Delivery {
     /// While the app is working, nobody may be reading the socket, and so hear that keep-alive has
     /// failed. So it is sampled then too, though less often.
     pub(super) fn next_sample(&self, is_app_working: bool) -> Option<Instant> {
-        let period = self.limit.min(MAX_SILENCE);
         let Some(since) = self.outstanding_since else {
-            let interval = (period / 2).max(Duration::from_secs(1));
-            return is_app_working.then(|| self.sampled + interval);
+            if !is_app_working {
+                return None;
+            }
+            return Some(
+                self.sampled + (self.limit.min(MAX_SILENCE) / 2).max(Duration::from_secs(1)),
+            );
         };
-        let next = self.sampled + (period / SAMPLES_PER_LIMIT).max(MIN_INTERVAL);
+        let next = self.sampled + self.interval;
         match since.checked_add(self.limit) {
             Some(deadline) if deadline > self.sampled => Some(next.min(deadline)),
             _ => Some(next),

@@ -2,7 +2,7 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `accept`, `listener` | accepting clients, up to the cap, and the shutdown |
+//! | `accept`, `listener`, `stop` | accepting clients, up to the cap, and the shutdown |
 //! | `connection` | one connection's stages, from its socket to its close |
 //! | `monitor` | keeping its [state](crate::state), and taking the steps that fall due |
 //! | `wire`, `socket` | what passes on its stream, and what the kernel knows of its peer |
@@ -17,6 +17,7 @@ mod delivery;
 mod listener;
 mod monitor;
 mod socket;
+mod stop;
 mod wire;
 
 use std::future::pending;

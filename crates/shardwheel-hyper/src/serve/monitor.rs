@@ -1,7 +1,7 @@
 //! Keeping a connection's state up to date, and taking the steps that fall due.
 
 use std::hash::{BuildHasher, RandomState};
-use std::pin::Pin;
+
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::{io, mem};
 use super::close::{BoxError, CloseReason};
 use super::delivery::{Delivery, Verdict};
 use super::socket::{Probe, Queue, Sample};
+use super::stop::StopWatcher;
 use super::wire::{Failure, Release, Traffic, Wire};
 use crate::default_timer::with_default_timer;
 use crate::state::{Activity, Alarm, Limits, Linger, Requests, State, Step, Wait};
@@ -39,7 +40,7 @@ pub(super) struct Monitor<'a> {
     activity: &'a Activity,
     wire: &'a Arc<Wire>,
     probe: Option<Probe>,
-    stop: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+    stop: StopWatcher<'a>,
     alarm: Alarm,
     stage: Stage,
     state: State,
@@ -57,7 +58,7 @@ impl<'a> Monitor<'a> {
         activity: &'a Activity,
         wire: &'a Arc<Wire>,
         probe: Option<Probe>,
-        stop: Pin<&'a mut (dyn Future<Output = ()> + Send)>,
+        stop: StopWatcher<'a>,
     ) -> Self {
         limits.age = jittered(limits.age);
         let alarm = with_default_timer(Alarm::new);
@@ -156,7 +157,7 @@ impl<'a> Monitor<'a> {
         if has_read {
             self.state.heard = Some(now);
         }
-        if self.state.stopped.is_none() && self.stop.as_mut().poll(cx).is_ready() {
+        if self.state.stopped.is_none() && self.stop.is_raised(cx) {
             self.state.stopped = Some(now);
             self.state.hurried = Some(now);
             self.closing.get_or_insert(CloseReason::Shutdown);

@@ -102,7 +102,10 @@ impl Due {
 
     /// `first` wins a tie.
     fn earlier(first: Option<Self>, second: Option<Self>) -> Option<Self> {
-        first.into_iter().chain(second).min_by_key(|due| due.at)
+        match (first, second) {
+            (Some(first), Some(second)) if second.at < first.at => Some(second),
+            _ => first.or(second),
+        }
     }
 }
 

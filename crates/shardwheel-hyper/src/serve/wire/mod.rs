@@ -4,6 +4,7 @@
 //! can close the stream under an app that is not polling it, and gets it back to linger on.
 
 mod frames;
+mod handle;
 mod streams;
 
 use std::io::{self, IoSlice};
@@ -16,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
 use super::close::CloseReason;
+use handle::WireHandle;
 use streams::Http2;
 pub(super) use streams::{StreamCounts, Uploads};
 
@@ -105,6 +107,7 @@ struct Shared {
     is_drained: bool,
     /// How many reads have had to wait.
     waits: u64,
+
     is_shut_down: bool,
     has_read_end: bool,
     /// The tasks that last had to wait. Closing a socket wakes nobody.
@@ -122,6 +125,17 @@ struct Closed {
     reason: &'static str,
 }
 
+impl Closed {
+    #[cold]
+    fn error(self) -> io::Error {
+        let reason = self.reason.replace('_', " ");
+        io::Error::new(
+            self.kind,
+            format!("the server closed the connection: {reason}"),
+        )
+    }
+}
+
 impl Wire {
     /// A wire with no stream yet.
     pub(super) fn new(versions: Versions) -> Arc<Self> {
@@ -137,6 +151,7 @@ impl Wire {
             is_flush_blocked: false,
             is_drained: false,
             waits: 0,
+
             is_shut_down: false,
             has_read_end: false,
             reader: None,
@@ -159,6 +174,7 @@ impl Wire {
         }
     }
 
+    #[inline]
     pub(super) fn look(&self) -> Traffic {
         let shared = self.lock();
         let mut traffic = shared.traffic;
@@ -255,14 +271,11 @@ fn remember(slot: &mut Option<Waker>, task: &Waker) {
 }
 
 impl Shared {
+    #[inline]
     fn stream(&mut self) -> io::Result<Pin<&mut dyn Stream>> {
         match &mut self.stream {
             Ok(stream) => Ok(Pin::new(&mut **stream)),
-            Err(Closed { kind, reason }) => {
-                let reason = reason.replace('_', " ");
-                let message = format!("the server closed the connection: {reason}");
-                Err(io::Error::new(*kind, message))
-            }
+            Err(closed) => Err(closed.error()),
         }
     }
 
@@ -378,78 +391,5 @@ impl Shared {
         self.note_flush(cx, &shutdown);
         self.is_shut_down = matches!(shutdown, Poll::Ready(Ok(())));
         shutdown
-    }
-}
-
-/// The stream as hyper and the app see it.
-pub(super) struct WireHandle {
-    wire: Arc<Wire>,
-    is_write_vectored: bool,
-}
-
-impl Drop for WireHandle {
-    fn drop(&mut self) {
-        let mut shared = self.wire.lock();
-        shared.traffic.release = Some(if std::thread::panicking() {
-            Release::Panicked
-        } else {
-            Release::Dropped
-        });
-        shared.wake_watcher();
-    }
-}
-
-impl AsyncRead for WireHandle {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let mut shared = self.wire.lock();
-        let filled = buf.filled().len();
-        ready!(shared.poll_read(cx, buf))?;
-        Poll::Ready(shared.follow_read(&buf.filled()[filled..]))
-    }
-}
-
-impl AsyncWrite for WireHandle {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let mut shared = self.wire.lock();
-        let write = shared.stream()?.poll_write(cx, buf);
-        shared.note_write(cx, &write, &[IoSlice::new(buf)]);
-        write
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let mut shared = self.wire.lock();
-        let write = shared.stream()?.poll_write_vectored(cx, bufs);
-        shared.note_write(cx, &write, bufs);
-        write
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.is_write_vectored
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut shared = self.wire.lock();
-        let flush = shared.stream()?.poll_flush(cx);
-        shared.note_flush(cx, &flush);
-        if let Poll::Ready(Err(error)) = &flush {
-            shared.note_failure(error);
-        }
-        flush
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.wire.lock().poll_shutdown(cx)
     }
 }
