@@ -13,8 +13,8 @@ use crate::default_timer::with_default_timer;
 ///
 /// [`HyperTimer::default`] looks up the [default timer](crate#the-default-timer) for each sleep.
 ///
-/// As with [`shardwheel::Timeout`], a header or a ping's answer that came in time wins, even if the
-/// executor stalled past the deadline.
+/// As with [`shardwheel::Timeout`], a sleep that is polled late after a stall waits a moment more, so
+/// that a header or a ping's answer that came in time can be read.
 ///
 /// When hyper resets a sleep, as recent versions do once per request, that happens in place, with
 /// no lock and no allocation. hyper also reads the time here, so it follows a manual clock:

@@ -14,7 +14,7 @@ use crate::timer::TimerChoice;
 ///
 /// The time counts from `call`, so waiting in `poll_ready` is not limited. A response that is ready
 /// wins even after its deadline, and one that is ready at once arms no timer. As with
-/// [`shardwheel::Timeout`], so does one that came in time while the executor was stalled.
+/// [`shardwheel::Timeout`], a request that is polled late after a stall waits a moment more for it.
 ///
 /// ```
 /// use std::time::Duration;

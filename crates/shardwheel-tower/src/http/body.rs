@@ -114,7 +114,7 @@ pin_project_lite::pin_project! {
     /// writes as well.
     ///
     /// Nothing can tell an endless body from a long one that came while the executor was stalled.
-    /// So once the total has passed, even a body that is ready has only a few more ticks to finish.
+    /// So once the total has passed, even a body that is ready has only a few more milliseconds to finish.
     ///
     /// # Errors
     /// It fails with one of these, boxed:

@@ -142,8 +142,9 @@ fn the_inner_services_readiness_and_errors_pass_through() {
     assert!(error_of(future::poll_fn(|cx| service.poll_ready(cx))).is::<fmt::Error>());
 }
 
-#[test]
-fn responses_that_came_in_time_win_when_their_task_is_out_of_budget() {
+/// Only the runtime's own timer can see the budget, so the calls are made inside it.
+#[tokio::test]
+async fn responses_that_came_in_time_win_when_their_task_is_out_of_budget() {
     let limit = Duration::from_millis(20);
     let mut service = Timeout::new(service_fn(|reply| reply), limit);
     let call = |number| {
@@ -153,7 +154,6 @@ fn responses_that_came_in_time_win_when_their_task_is_out_of_budget() {
     };
     let calls = futures::future::try_join_all((0..1000).map(call));
     std::thread::sleep(2 * limit);
-    let runtime = tokio::runtime::Builder::new_current_thread().build();
-    let numbers = runtime.unwrap().block_on(calls).unwrap();
+    let numbers = calls.await.unwrap();
     assert_eq!(numbers, Vec::from_iter(0..1000));
 }

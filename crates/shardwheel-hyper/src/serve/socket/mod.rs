@@ -18,6 +18,7 @@ pub(super) const MAX_SILENCE: Duration = Duration::from_secs(3600);
 
 /// The bytes that have been written to a socket, and that the peer has not taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(any(target_os = "android", target_os = "linux")), allow(dead_code))]
 pub(super) enum Queue {
     Empty,
     /// They have been sent, and it is too soon to miss their acknowledgement.
