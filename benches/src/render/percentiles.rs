@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use plotters::coord::Shift;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -81,7 +82,11 @@ fn paint_chart(
     // Ours are thicker, so they go underneath, where they hide no peer that runs beside them.
     for curve in curves {
         let path: Vec<_> = curve.points.iter().map(place).collect();
-        canvas.draw(&PathElement::new(path, pen(curve.subject)))?;
+        if is_dashed(curve.subject) {
+            canvas.draw(&DashedPathElement::new(path, 7, 7, pen(curve.subject)))?;
+        } else {
+            canvas.draw(&PathElement::new(path, pen(curve.subject)))?;
+        }
     }
     Ok(())
 }
@@ -89,7 +94,12 @@ fn paint_chart(
 fn paint_legend(area: &DrawingArea<SVGBackend, Shift>, curves: &[Curve]) -> Result<()> {
     for (index, curve) in curves.iter().enumerate() {
         let y = 24 + 26 * index as i32;
-        area.draw(&PathElement::new([(0, y), (34, y)], pen(curve.subject)))?;
+        let sample = [(0, y), (34, y)];
+        if is_dashed(curve.subject) {
+            area.draw(&DashedPathElement::new(sample, 7, 7, pen(curve.subject)))?;
+        } else {
+            area.draw(&PathElement::new(sample, pen(curve.subject)))?;
+        }
         let label = curve.subject.to_string();
         area.draw(&Text::new(label, (42, y), anchored(HPos::Left)))?;
     }
@@ -98,6 +108,11 @@ fn paint_legend(area: &DrawingArea<SVGBackend, Shift>, curves: &[Curve]) -> Resu
 
 fn anchored(side: HPos) -> TextStyle<'static> {
     TextStyle::from((FONT, 17)).pos(Pos::new(side, VPos::Center))
+}
+
+/// Netty's line often lies exactly on tokio's, which must show through.
+fn is_dashed(subject: Subject) -> bool {
+    subject == Subject::Netty
 }
 
 /// A subject looks the same in every plot. Ours are thick and warm, and the peers thin and cool.
