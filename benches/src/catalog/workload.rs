@@ -157,6 +157,17 @@ impl Workload {
         }
     }
 
+    /// The most rounds that one command gives it. A count of wake-ups has no noise to average out,
+    /// a tick's lateness has little, and a run of sessions averages over seconds by itself.
+    pub fn max_rounds(self) -> usize {
+        match self {
+            Self::Idle | Self::Sessions10m => 1,
+            Self::Sessions | Self::SessionsString => 3,
+            _ if self.kind() == Kind::Lateness => 3,
+            _ => usize::MAX,
+        }
+    }
+
     /// Whether it can use any other number of threads.
     pub fn scales(self) -> bool {
         use Workload::*;

@@ -21,10 +21,8 @@ pub fn run(options: &Options, file: &Path) -> Result<()> {
     let mut results = starting_point(options, file, &runner, &lineups)?;
 
     let runs_in = |round, case: Case| match case.workload.kind() {
+        _ if round >= case.workload.max_rounds() => 0,
         Kind::Server | Kind::Program => options.scale().program_runs,
-        // A count of wake-ups has no noise to average out, and a tick's lateness has little.
-        Kind::Idle if round >= 1 => 0,
-        Kind::Lateness if round >= 3 => 0,
         _ => 1,
     };
     let mut runs = 0;
