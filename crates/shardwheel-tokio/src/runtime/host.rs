@@ -73,7 +73,7 @@ impl TokioHost {
         let host = Self {
             id: handle.id(),
             is_multi_thread,
-            can_pause: probe::HAS_TEST_UTIL && !is_multi_thread,
+            can_pause: probe::can_pause(handle),
             task_waker: probe::task_waker(),
             origin,
             link: Mutex::new(Link::Open(handle.clone())),

@@ -10,17 +10,18 @@
 //! so a sleep that is left there by mistake still completes. Nobody may be running a current-thread
 //! runtime, so one is never guessed.
 //!
-//! **Moving.** When a sleep needs a new entry, [`relocate`] checks its port. As tokio's sleeps do,
-//! it stays with the runtime that it was made on, unless:
+//! **Moving.** When a sleep needs a new entry, [`relocate`] asks where it is being polled.
 //!
-//! | the sleep | is polled by | and moves to |
-//! |---|---|---|
-//! | is on a guessed port, or has moved before, or is on a current-thread runtime | a task of another runtime | that runtime's port |
-//! | is on a guessed port, or has moved before | another executor, inside another runtime | the engine, since that executor may be blocking either runtime |
-//! | has moved to a current-thread runtime | another executor, outside any runtime | the engine |
+//! | it is polled | and |
+//! |---|---|
+//! | inside its own runtime | stays |
+//! | by a task of another runtime | moves to that runtime's port |
+//! | by anything else inside another runtime | moves to the engine, since that executor may be blocking either runtime |
+//! | outside any runtime | stays, as tokio's do, unless an earlier move left it on a current-thread runtime |
 //!
-//! No port is opened for a move, because tokio tells only by a panic that a runtime has no timer.
-//! With no port to go to, a sleep stays on a multi-thread runtime, and otherwise goes to the engine.
+//! No port is opened for a move, because tokio tells only by a panic that a runtime has no timer. With
+//! no port to go to, the sleep goes to the engine. It never leaves a clock that has been paused, nor
+//! moves to one that could be.
 
 use std::cell::{Cell, RefCell};
 use std::panic::Location;
@@ -49,8 +50,6 @@ struct Latest {
     key: Cell<PortKey>,
     /// The lines that may guess this runtime.
     sites: Sites,
-    /// One of them has done so.
-    has_guessed: Cell<bool>,
     /// The last task that was found to be in that runtime.
     task: Cell<Option<task::Id>>,
 }
@@ -62,7 +61,6 @@ thread_local! {
             id: Cell::new(None),
             key: Cell::new(PortKey::NONE),
             sites: Sites::new(),
-            has_guessed: Cell::new(false),
             task: Cell::new(None),
         }
     };
@@ -75,7 +73,6 @@ impl Latest {
     fn is_likely(&self, site: &Location<'_>) -> bool {
         // Where a clock can be paused, a deadline must be reckoned on the right one from the start.
         if !probe::HAS_TEST_UTIL && self.sites.contains(site) && task::try_id().is_some() {
-            self.has_guessed.set(true);
             return true;
         }
         self.is_current(site)
@@ -92,7 +89,8 @@ impl Latest {
         }
         let task = task::try_id();
         self.task.set(task);
-        if !probe::HAS_TEST_UTIL && task.is_some() && probe::is_multi_thread(&handle) {
+        let may_guess = !probe::HAS_TEST_UTIL && task.is_some() && probe::is_multi_thread(&handle);
+        if may_guess && probe::is_worker_of(handle.id()) {
             self.sites.insert(site);
         }
         true
@@ -102,7 +100,6 @@ impl Latest {
         self.id.set(Some(id));
         self.key.set(port.key());
         self.sites.clear();
-        self.has_guessed.set(false);
         self.task.set(task::try_id());
     }
 }
@@ -217,44 +214,43 @@ pub(super) fn relocate(own: &TokioHost, waker: &Waker, has_moved: bool) -> Optio
     let is_task = (own.task_waker).is_some_and(|vtable| ptr::eq(vtable, waker.vtable()));
     LATEST.with(|latest| {
         let is_latest = latest.id.get() == Some(own.id);
-        let is_unsure = has_moved || (is_latest && latest.has_guessed.get());
-        let may_move = is_unsure || (is_task && !own.is_multi_thread);
-        if !may_move {
-            return None;
-        }
         // This task has asked already. A moved sleep always asks, since a `LocalSet` can take a task
         // from one runtime to another.
         let task = task::try_id();
         if is_task && is_latest && !has_moved && task.is_some() && latest.task.get() == task {
             return None;
         }
-        let current = Handle::try_current().ok().map(|handle| handle.id());
-        if current == Some(own.id) {
-            if is_latest {
-                latest.task.set(task);
+        match Handle::try_current() {
+            Ok(current) if current.id() == own.id => {
+                if is_latest {
+                    latest.task.set(task);
+                }
+                None
             }
-            return None;
+            Ok(other) => {
+                // The sleep may have been made on a wrong guess, so the next one asks again.
+                latest.sites.clear();
+                destination(own, is_task.then_some(other))
+            }
+            Err(_) if has_moved && !own.is_multi_thread => destination(own, None),
+            Err(_) => None,
         }
-        // The next sleep asks again.
-        latest.sites.clear();
-        destination(own, current, is_task)
     })
 }
 
-/// Where a sleep goes that may move, and that is polled outside its `own` runtime.
+/// Where a sleep goes that is to leave its `own` runtime, perhaps for that of a `task`.
 #[cold]
-fn destination(own: &TokioHost, current: Option<Id>, is_task: bool) -> Option<Timer> {
-    if let Some(port) = current.filter(|_| is_task).and_then(super::find) {
-        return Some(port.timer().clone());
-    }
-    let may_be_blocked = current.is_some() && !is_task;
-    let will_run = own.is_multi_thread && !may_be_blocked;
-    // The engine's clock cannot stand in for one that a test may have paused.
-    let is_paused = own.can_pause && !own.keeps_real_time();
-    if will_run || is_paused {
+fn destination(own: &TokioHost, task: Option<Handle>) -> Option<Timer> {
+    if own.can_pause && !own.keeps_real_time() {
         return None;
     }
-    Some(shardwheel::global().clone())
+    let port = task
+        .filter(|runtime| !probe::can_pause(runtime))
+        .and_then(|runtime| super::find(runtime.id()));
+    Some(match port {
+        Some(port) => port.timer().clone(),
+        None => shardwheel::global().clone(),
+    })
 }
 
 #[cold]

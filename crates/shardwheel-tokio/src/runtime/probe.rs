@@ -117,6 +117,11 @@ fn has_shut_down(handle: &Handle) -> bool {
     matches!(outcome, Poll::Ready(Err(_)))
 }
 
+/// tokio can pause only a current-thread runtime's clock.
+pub(super) fn can_pause(handle: &Handle) -> bool {
+    HAS_TEST_UTIL && !is_multi_thread(handle)
+}
+
 pub(super) fn is_multi_thread(handle: &Handle) -> bool {
     handle.runtime_flavor() != RuntimeFlavor::CurrentThread
 }

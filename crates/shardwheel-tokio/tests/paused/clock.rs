@@ -191,3 +191,28 @@ fn runtimes_on_one_thread_each_keep_their_own_clock() {
         assert!(start.elapsed() >= Duration::from_millis(5));
     }
 }
+
+#[test]
+fn a_sleep_keeps_its_clock_when_a_task_of_another_runtime_polls_it() {
+    let runtime = |paused| {
+        let mut builder = Builder::new_current_thread();
+        let runtime = builder.enable_time().start_paused(paused).build().unwrap();
+        runtime.block_on(async { drop(timer()) });
+        runtime
+    };
+    for (is_maker_paused, delay) in [(true, secs(3600)), (false, Duration::from_millis(50))] {
+        let (maker, poller) = (runtime(is_maker_paused), runtime(!is_maker_paused));
+        let start = maker.block_on(async { Instant::now() });
+        let sleep = {
+            let _entered = maker.enter();
+            time::sleep(delay)
+        };
+        let (done, finished) = oneshot::channel();
+        thread::spawn(move || done.send(poller.block_on(poller.spawn(sleep))));
+        let end = maker.block_on(async {
+            finished.await.unwrap().unwrap();
+            Instant::now()
+        });
+        assert!(end >= start + delay);
+    }
+}

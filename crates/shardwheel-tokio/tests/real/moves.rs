@@ -147,3 +147,23 @@ fn a_sleep_that_a_thread_waits_for_survives_the_shutdown_of_its_runtime() {
         }
     });
 }
+
+/// One line makes every sleep here, so the worker has learnt to guess by the time of the last.
+#[test]
+fn a_wrongly_guessed_sleep_completes_in_a_task_of_the_right_runtime() {
+    fn nap() -> shardwheel_tokio::time::Sleep {
+        sleep(ms(1))
+    }
+    bounded(|| {
+        let (app, background) = (multi_thread(1), multi_thread(1));
+        let handle = background.handle().clone();
+        let task = app.spawn(async move {
+            for _ in 0..5 {
+                nap().await;
+            }
+            let _entered = handle.enter();
+            block_on(handle.spawn(nap())).unwrap();
+        });
+        app.block_on(task).unwrap();
+    });
+}

@@ -241,3 +241,22 @@ fn a_peer_that_never_replies_times_out_and_not_early() {
         }
     });
 }
+
+/// The stall ends at the outer deadline, so the inner timeout is late and the outer one is on time.
+#[test]
+fn after_a_stall_an_inner_timeout_still_ends_before_the_outer_one() {
+    crate::support::bounded(|| {
+        let runtime = crate::support::current_thread();
+        for _ in 0..10 {
+            let outcome = runtime.block_on(async {
+                let stall = async {
+                    thread::sleep(ms(20));
+                    std::future::pending::<()>().await;
+                };
+                let inner = time::timeout(ms(10), stall);
+                time::timeout(ms(20), inner).await
+            });
+            assert!(matches!(outcome, Ok(Err(_))));
+        }
+    });
+}

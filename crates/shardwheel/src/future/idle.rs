@@ -127,7 +127,7 @@ impl IdleTimeout {
         if !self.sleep.sleep.is_waiting() {
             self.catch_up();
         }
-        if self.sleep.sleep.waits_as_it_is(cx.waker()) {
+        if self.sleep.waits_as_it_is(cx.waker()) {
             return Poll::Pending;
         }
         self.catch_up();

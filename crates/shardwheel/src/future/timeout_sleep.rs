@@ -9,12 +9,16 @@
 //!   timeout then waits once more, for the [`EXTENSION`]. It does not if it was made after its
 //!   deadline, or a loop of timeouts on one deadline would never end.
 //!
+//! A timeout that is on time takes its extension too if its future holds a timeout that is in the
+//! middle of one. Otherwise the later deadline would win, and the inner one's fallback would be lost.
+//!
 //! When very many timeouts fire together, most are late only because of the others. So a runtime's
 //! port publishes the tick that it had reached one extension ago. A [`Timeout`](super::Timeout) that
 //! finds its own tick there, before it polls its future, has had its extension already.
 
+use std::cell::Cell;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use super::{Deadline, Sleep};
@@ -32,6 +36,12 @@ const LATE_ON_PORT: Nanos = Nanos(2_000_000);
 /// How long a stalled executor gets to read its sockets and pass the replies on.
 pub(crate) const EXTENSION: Nanos = Nanos(4_000_000);
 
+// It is no part of any protocol between threads, so loom need not see it.
+std::thread_local! {
+    /// How many times a timeout has said `Pending` on this thread because of its extension.
+    static EXTENDED_POLLS: Cell<u32> = const { Cell::new(0) };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Extension {
     Available,
@@ -46,12 +56,15 @@ enum Extension {
 pub(super) enum BeforePoll {
     /// Nobody looks, since the timeout does not own its future.
     Unknown,
-    /// The sleep had not fired, so the budget did not matter.
+    /// The sleep had not fired, so nobody looked. The next poll will.
     NotFired,
     NoBudget,
-    HadBudget,
-    /// It had budget, and the runtime had been past the deadline for as long as an extension.
-    HadExtension,
+    HadBudget {
+        /// The runtime had been past the deadline for as long as an extension.
+        had_extension: bool,
+        /// The value of [`EXTENDED_POLLS`].
+        extended_polls: u32,
+    },
 }
 
 /// A [`Sleep`] for a timeout of your own. Poll it after the future that it guards.
@@ -133,7 +146,7 @@ impl TimeoutSleep {
     /// If the engine shut down before the deadline.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        if self.sleep.waits_as_it_is(cx.waker()) {
+        if self.waits_as_it_is(cx.waker()) {
             return Poll::Pending;
         }
         self.poll_in_full(BeforePoll::Unknown, cx)
@@ -151,22 +164,27 @@ impl TimeoutSleep {
 
     #[inline(never)]
     fn look_at_runtime(&self) -> BeforePoll {
-        let Some(hosting) = self.sleep.shared().hosting() else {
-            return BeforePoll::HadBudget;
+        let had_extension = match self.sleep.shared().hosting() {
+            Some(hosting) if !hosting.host.has_budget() => return BeforePoll::NoBudget,
+            Some(hosting) => self.sleep.deadline_time().0 as i64 <= hosting.extended_up_to.get(),
+            None => false,
         };
-        if !hosting.host.has_budget() {
-            BeforePoll::NoBudget
-        } else if self.sleep.deadline_time().0 as i64 <= hosting.extended_up_to.get() {
-            BeforePoll::HadExtension
-        } else {
-            BeforePoll::HadBudget
+        BeforePoll::HadBudget {
+            had_extension,
+            extended_polls: EXTENDED_POLLS.get(),
         }
+    }
+
+    /// The usual poll. During the extension every poll goes the long way, to be counted.
+    #[inline(always)]
+    pub(super) fn waits_as_it_is(&mut self, waker: &Waker) -> bool {
+        self.extension != Extension::Begun && self.sleep.waits_as_it_is(waker)
     }
 
     /// Polls the timeout, whose future has just said `Pending`.
     #[inline(always)]
     pub(super) fn poll_after(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
-        if self.sleep.waits_as_it_is(cx.waker()) {
+        if self.waits_as_it_is(cx.waker()) {
             return Poll::Pending;
         }
         self.poll_on_any_engine(before, cx)
@@ -186,32 +204,47 @@ impl TimeoutSleep {
         before: BeforePoll,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), ShutDown>> {
-        let outcome = ready!(self.sleep.poll_in_full(cx.waker()));
-        // A shutdown during the extension ends it. The deadline came first, so that is no error.
-        if self.extension != Extension::Begun {
-            outcome?;
+        if self.extension == Extension::Begun {
+            ready!(self.poll_extension(cx));
+        } else {
+            ready!(self.sleep.poll_in_full(cx.waker()))?;
         }
         self.give_up(before, cx).map(Ok)
+    }
+
+    /// A shutdown ends the extension. The deadline came first, so that is no error.
+    #[cold]
+    fn poll_extension(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.sleep.poll_in_full(cx.waker()).is_ready() {
+            return Poll::Ready(());
+        }
+        EXTENDED_POLLS.set(EXTENDED_POLLS.get().wrapping_add(1));
+        Poll::Pending
     }
 
     /// The rule, for a sleep that has completed.
     #[cold]
     fn give_up(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
-        if self.must_yield(before) {
-            // As in tokio, a poll does not count unless it is known to have begun with some budget.
-            self.has_yielded |= !matches!(before, BeforePoll::NoBudget | BeforePoll::NotFired);
+        let hosting = self.sleep.shared().hosting();
+        let has_budget = hosting.is_none_or(|hosting| hosting.host.has_budget());
+        // The future may have said `Pending` only for want of budget. But one that spends the whole
+        // budget itself may do so at every poll, so it gets only one more.
+        let must_yield = before == BeforePoll::NoBudget || (!has_budget && !self.has_yielded);
+        if must_yield && !matches!(before, BeforePoll::NoBudget | BeforePoll::NotFired) {
+            self.has_yielded = true;
+        }
+        if self.extension == Extension::Available && self.needs_extension(before) {
+            self.extension = Extension::Begun;
+            // By the precise clock, so that of two nested timeouts the inner one ends first.
+            self.sleep.reset(self.now() + EXTENSION.duration());
+            ready!(self.poll_extension(cx));
+        }
+        if must_yield {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
         if self.extension == Extension::Available {
             self.extension = Extension::Unavailable;
-            if before != BeforePoll::HadExtension && self.is_late() {
-                self.extension = Extension::Begun;
-                self.has_yielded = false;
-                // By the precise clock, so that of two nested timeouts the inner one ends first.
-                self.sleep.reset(self.now() + EXTENSION.duration());
-                let _ = ready!(self.sleep.poll_in_full(cx.waker()));
-            }
         }
         // A loop of timeouts that have all elapsed must come to the end of its budget.
         if let Some(hosting) = self.sleep.shared().hosting() {
@@ -222,14 +255,14 @@ impl TimeoutSleep {
         Poll::Ready(())
     }
 
-    /// Whether the guarded future may have said `Pending` only for want of budget.
-    fn must_yield(&self, before: BeforePoll) -> bool {
-        let Some(hosting) = self.sleep.shared().hosting() else {
-            return false;
-        };
-        // A future that spends the whole budget itself may do so at every poll. It would never time
-        // out if that made the timeout yield more than once.
-        before == BeforePoll::NoBudget || (!self.has_yielded && !hosting.host.has_budget())
+    fn needs_extension(&self, before: BeforePoll) -> bool {
+        match before {
+            BeforePoll::HadBudget {
+                had_extension,
+                extended_polls,
+            } => extended_polls != EXTENDED_POLLS.get() || (!had_extension && self.is_late()),
+            _ => self.is_late(),
+        }
     }
 
     fn is_late(&self) -> bool {
