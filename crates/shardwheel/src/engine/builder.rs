@@ -14,6 +14,14 @@ use crate::raw::MAX_SHARDS;
 
 const DEFAULT_THREADS: RangeInclusive<usize> = 1..=512;
 
+/// How many threads the pool has.
+pub(super) struct PoolSize {
+    /// The minimum and the maximum.
+    pub(super) threads: RangeInclusive<usize>,
+    /// How many start with the engine.
+    pub(super) at_start: usize,
+}
+
 /// The settings of an [`Engine`] or a [`ManualEngine`]. The defaults suit a server.
 ///
 /// A value out of range is reported when the engine is built, and never clamped.
@@ -65,7 +73,8 @@ impl Default for Builder {
 impl Builder {
     /// The resolution: deadlines are rounded up to it. From 1 µs to 1 h; the default is 1 ms.
     ///
-    /// Empty ticks cost nothing, so a finer one costs only the wake-ups that timers no longer share.
+    /// Empty ticks cost nothing, but with a finer tick fewer timers share each wake-up. On tokio,
+    /// a tick under a millisecond also starts the global engine's threads.
     pub fn tick(self, tick: Duration) -> Self {
         Self { tick, ..self }
     }
@@ -92,8 +101,8 @@ impl Builder {
 
     /// Refuses tasks while this many are pending. By default there is no limit, and no cost.
     ///
-    /// It is never exceeded, and any one thread can fill it. Tasks that wait in the executor
-    /// count, and sleeps do not. Zero refuses every task.
+    /// The limit is never exceeded, and any one thread can reach it. Tasks that wait in the
+    /// executor count, and sleeps do not. Zero refuses every task.
     pub fn max_pending(self, max_pending: usize) -> Self {
         Self {
             max_pending: Some(max_pending),
@@ -105,8 +114,8 @@ impl Builder {
     ///
     /// A minimum that is set here starts when the engine is built; by default no thread does
     /// until a task is due. The pool grows while tasks wait and more threads help, and those beyond
-    /// the minimum retire after 10 s idle. If the system refuses one, that is logged, and the pool
-    /// goes on with those that it has.
+    /// the minimum retire after 10 s idle. If the system refuses a thread, that is logged, and the
+    /// pool goes on with the threads that it has.
     pub fn executor_threads(self, executor_threads: RangeInclusive<usize>) -> Self {
         Self {
             executor_threads: Some(executor_threads),
@@ -158,8 +167,9 @@ impl Builder {
 
     /// Gives `handler` the payload of each panic in a task, destructor, waker, hook or executor.
     ///
-    /// It is never called on a worker, unless a waker shuts the engine down from there. With or
-    /// without it, the panic is counted, the process's panic hook prints it, and all else goes on.
+    /// The handler is never called on a worker, unless a waker shuts the engine down from there.
+    /// With or without a handler, the panic is counted, the process's panic hook prints it, and
+    /// everything else goes on.
     pub fn on_panic(self, handler: impl Fn(Box<dyn Any + Send>) + Send + Sync + 'static) -> Self {
         Self {
             on_panic: Some(Arc::new(handler)),
@@ -173,16 +183,27 @@ impl Builder {
     /// If a setting is out of range, or the system refuses a worker, the supervisor or a requested
     /// core. No thread is left behind.
     pub fn build(self) -> Result<Engine, BuildError> {
-        self.checked()?;
+        self.check()?;
         Engine::start(self)
     }
 
-    /// The minimum and maximum threads of the pool, and how many of them start with the engine.
-    pub(super) fn pool_threads(&self) -> (RangeInclusive<usize>, usize) {
-        match (&self.executor, &self.executor_threads) {
-            (Some(_), _) => (1..=1, 1),
-            (None, Some(threads)) => (threads.clone(), *threads.start()),
-            (None, None) => (DEFAULT_THREADS, 0),
+    pub(super) fn pool_size(&self) -> PoolSize {
+        // With a user's executor, the pool's only work is to call that executor, in order.
+        if self.executor.is_some() {
+            return PoolSize {
+                threads: 1..=1,
+                at_start: 1,
+            };
+        }
+        match &self.executor_threads {
+            Some(threads) => PoolSize {
+                threads: threads.clone(),
+                at_start: *threads.start(),
+            },
+            None => PoolSize {
+                threads: DEFAULT_THREADS,
+                at_start: 0,
+            },
         }
     }
 
@@ -194,10 +215,12 @@ impl Builder {
     /// # Errors
     /// If a setting is out of range.
     pub fn build_manual(self) -> Result<ManualEngine, BuildError> {
-        self.checked().map(ManualEngine::new)
+        self.check()?;
+        Ok(ManualEngine::new(&self))
     }
 
-    fn checked(&self) -> Result<&Self, BuildError> {
+    /// Checks that every setting is in its range.
+    fn check(&self) -> Result<(), BuildError> {
         check_tick(self.tick)?;
         within("wheel_size", self.wheel_size, 2..=65_536, "2 to 65536")?;
         within(
@@ -208,14 +231,14 @@ impl Builder {
         )?;
         let threads = self.executor_threads.as_ref().unwrap_or(&DEFAULT_THREADS);
         if threads.is_empty() || *threads.end() == 0 {
-            let valid = "the most must be at least 1, and no less than the least";
+            let valid = "the maximum must be at least 1, and no less than the minimum";
             return Err(BuildError::setting("executor_threads", threads, valid));
         }
         if self.thread_name.contains('\0') {
             let valid = "it must not contain a NUL character";
             return Err(BuildError::setting("thread_name", &self.thread_name, valid));
         }
-        self.pinning.check().map(|()| self)
+        self.pinning.check()
     }
 }
 

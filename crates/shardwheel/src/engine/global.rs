@@ -16,8 +16,9 @@ static GLOBAL: PerProcess<Engine> = PerProcess::new();
 /// process's main thread, unless that is real-time. The child of a `fork` starts again with no
 /// global engine.
 ///
-/// At a limit on threads it goes on with the workers that it gets. With none, it refuses timers as
-/// [`NoThread`](crate::ScheduleErrorKind::NoThread), and tries again for each.
+/// If the system limits threads, the engine goes on with the workers that it gets. With none, it
+/// refuses timers as [`NoThread`](crate::ScheduleErrorKind::NoThread), and each new timer tries
+/// again to start them.
 ///
 /// ```
 /// use std::time::Duration;
@@ -30,12 +31,13 @@ static GLOBAL: PerProcess<Engine> = PerProcess::new();
 #[inline]
 pub fn global() -> &'static Timer {
     let timer = global_without_threads();
-    // A refusal is reported when a timer is armed.
+    // If the system refuses the threads, the caller gets that error when it arms a timer.
     let _ = timer.shared.start_workers();
     timer
 }
 
-/// As [`global`], but its threads wait for `Shared::start_workers`, or for a timer on its shards.
+/// As [`global`], but starts no thread. The threads start at `Shared::start_workers`, or when a
+/// timer is armed on one of the engine's own shards.
 #[inline]
 pub(crate) fn global_without_threads() -> &'static Timer {
     GLOBAL.cell().get().unwrap_or_else(build).timer()
@@ -43,10 +45,16 @@ pub(crate) fn global_without_threads() -> &'static Timer {
 
 #[cold]
 fn build() -> &'static Engine {
-    get_or_init(|| Engine::without_threads(Engine::builder(), Some(|| _ = build().launch())))
+    get_or_init(|| Engine::without_threads(Engine::builder(), Some(start_threads)))
+}
+
+fn start_threads() {
+    // `launch` also records its error in the engine's routes, where callers find it.
+    let _ = build().launch();
 }
 
 fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
+    // The child of a `fork` has none of the engine's threads, so it must build its own engine.
     extern "C" fn forget() {
         GLOBAL.forget();
     }
@@ -68,13 +76,17 @@ fn get_or_init(init: impl FnOnce() -> Engine) -> &'static Engine {
 /// # Errors
 /// If the global engine has been used or set already. The error has the engine, still running.
 pub fn set_global(engine: Engine) -> Result<(), SetGlobalError> {
+    // The closure runs only if there is no global engine yet. So an engine that is still in
+    // `offered` afterwards has been refused.
     let mut offered = Some(engine);
-    get_or_init(|| {
-        offered
-            .take()
-            .unwrap_or_else(|| unreachable!("it is called once"))
+    get_or_init(|| match offered.take() {
+        Some(engine) => engine,
+        None => unreachable!("the closure is called at most once"),
     });
-    offered.map_or(Ok(()), |refused| Err(SetGlobalError(refused)))
+    match offered {
+        None => Ok(()),
+        Some(refused) => Err(SetGlobalError(refused)),
+    }
 }
 
 /// [`set_global`] came too late.

@@ -1,4 +1,8 @@
 //! Starting an engine's threads, and giving each its cores and priority.
+//!
+//! A new thread makes its own scheduler calls, and sends a [`Warning`] back if one is refused. The
+//! launching thread waits until every new thread is set up, so it has all the warnings by then.
+//! Only after that does it open the routes, which lets callers send timers to the workers.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,24 +17,26 @@ use crate::error::BuildError;
 use crate::executor::{Pool, PoolThread, Setup, Spawner, Supervisor, Thread};
 use crate::os::{self, SignalGate};
 use crate::raw::{Driver, Shared};
-use crate::sync::{Arc, Relaxed};
+use crate::sync::Arc;
 
 /// An engine's own threads, and what it takes to start them.
-pub(super) struct Crew {
+pub(super) struct EngineThreads {
     settings: Builder,
     placement: Placement,
-    /// Those that have no worker yet.
+    /// The drivers that have no worker yet.
     drivers: VecDeque<Driver>,
-    /// The global engine has the main thread's priority, since which thread first uses it is an
-    /// accident. And it has nobody to return an error to, so it makes do with fewer workers.
+    /// The global engine differs in two ways. It takes the main thread's priority, since which
+    /// thread first uses it is an accident. And it makes do with fewer workers if the system
+    /// refuses some, since it has no builder to return an error to.
     is_global: bool,
-    /// For workers to tell the supervisor that they are pinned, once that has started.
-    pinned: Option<Sender<PinnedWorker>>,
+    /// Each pinned worker registers with the supervisor's watchdog through this channel. `None`
+    /// until the supervisor starts.
+    watchdog: Option<Sender<PinnedWorker>>,
     /// The supervisor, and then the workers.
     pub(super) threads: Vec<Thread>,
 }
 
-impl Crew {
+impl EngineThreads {
     pub(super) fn new(
         settings: Builder,
         placement: Placement,
@@ -42,7 +48,7 @@ impl Crew {
             placement,
             drivers: drivers.into(),
             is_global,
-            pinned: None,
+            watchdog: None,
             threads: Vec::new(),
         }
     }
@@ -56,9 +62,11 @@ impl Crew {
         if shared.routes.is_open() {
             return Ok(Vec::new());
         }
-        let is_vouched = matches!(self.settings.pinning, Pinning::Cores(_));
-        let may_schedule = &mut self.placement.may_schedule;
-        *may_schedule = is_vouched || (*may_schedule && !os::seccomp::was_added());
+        let cores_are_explicit = matches!(self.settings.pinning, Pinning::Cores(_));
+        // The global engine's threads may start long after its placement was planned, and the
+        // process may have gained a seccomp filter in between.
+        self.placement.may_call_scheduler =
+            cores_are_explicit || (self.placement.may_call_scheduler && !os::seccomp::was_added());
         let spawner = Spawner {
             shared: Arc::clone(shared),
             prefix: self.settings.thread_name.as_str().into(),
@@ -70,15 +78,18 @@ impl Crew {
             shared.routes.refuse(&error);
             BuildError::spawn(role, error)
         };
-        let (pinned, may_schedule) = (self.placement.pinned, self.placement.may_schedule);
-        let can_move = may_schedule && self.placement.usable > 1;
-        // Only Linux can move another thread, and listed cores are the user's own choice.
-        if cfg!(target_os = "linux") && pinned && can_move && !is_vouched {
+        let pinned = self.placement.pinned;
+        let may_call_scheduler = self.placement.may_call_scheduler;
+        let can_move = may_call_scheduler && self.placement.usable > 1;
+        // The watchdog moves a worker off a hogged core. Only Linux can move another thread, and
+        // cores that the user has listed are not ours to change.
+        if cfg!(target_os = "linux") && pinned && can_move && !cores_are_explicit {
             shared.services().watch.include_workers();
         }
         if self.threads.is_empty() {
-            let spawned = self.spawn_supervisor(&spawner, &warn, pool);
-            spawned.map_err(|error| refused("supervisor", error))?;
+            if let Err(error) = self.spawn_supervisor(&spawner, &warn, pool) {
+                return Err(refused("supervisor", error));
+            }
         }
         while let Some(index) = self.drivers.front().map(Driver::index) {
             match self.spawn_worker(&spawner, &warn, pool, index) {
@@ -87,30 +98,49 @@ impl Crew {
                     return Err(refused("worker", error));
                 }
                 Err(error) => {
-                    let _ = warn.send(Warning::FewerWorkers(index, error));
+                    let _ = warn.send(Warning::FewerWorkers {
+                        count: index,
+                        error,
+                    });
                     break;
                 }
             }
         }
-        self.threads.iter().for_each(Thread::wait_until_set_up);
+        for thread in &self.threads {
+            thread.wait_until_set_up();
+        }
+        // Every thread but the supervisor is a worker.
         shared.routes.open(self.threads.len() - 1);
 
-        // Their hooks are not waited for, since a hook may itself wait for the engine to be built.
-        let mut spawn = pool_spawner(spawner, pool);
-        let mut first_threads = 0..self.settings.pool_threads().1;
-        let added = first_threads.try_for_each(|_| Pool::add_thread(pool, 0, &mut spawn).map(drop));
+        let pool_started = self.start_pool_threads(spawner, pool);
 
         let mut warnings = Vec::from_iter(warnings.try_iter());
         for warning in &warnings {
-            if let (Warning::Unpinned { core }, true) = (warning, is_vouched) {
-                let cause = format!("the system refused to pin a thread to core {core}");
-                return Err(self.settings.pinning.error(cause));
+            match warning {
+                Warning::Unpinned { core } if cores_are_explicit => {
+                    let cause = format!("the system refused to pin a thread to core {core}");
+                    return Err(self.settings.pinning.error(cause));
+                }
+                _ => {}
             }
         }
-        warnings.extend(added.err().map(Warning::NoPoolThread));
-        let is_filtered = pinned && !may_schedule;
-        warnings.extend(is_filtered.then_some(Warning::Filtered));
+        if let Err(error) = pool_started {
+            warnings.push(Warning::NoPoolThread(error));
+        }
+        if pinned && !may_call_scheduler {
+            warnings.push(Warning::Filtered);
+        }
         Ok(warnings)
+    }
+
+    /// Starts the pool threads that begin with the engine. It does not wait for their start hooks,
+    /// since a hook may itself wait for the engine to be built.
+    fn start_pool_threads(&self, spawner: Spawner, pool: &Arc<Pool>) -> io::Result<()> {
+        let mut spawn = pool_spawner(spawner, pool);
+        for _ in 0..self.settings.pool_size().at_start {
+            Pool::add_thread(pool, 0, &mut spawn)?;
+        }
+        Ok(())
     }
 
     fn spawn_supervisor(
@@ -120,9 +150,10 @@ impl Crew {
         pool: &Arc<Pool>,
     ) -> io::Result<()> {
         let spawn = pool_spawner(spawner.clone(), pool);
-        let (pool, cores) = (Arc::clone(pool), self.placement.usable);
-        let (pinned, workers) = mpsc::channel();
-        self.pinned = Some(pinned);
+        let pool = Arc::clone(pool);
+        let cores = self.placement.usable;
+        let (register, workers) = mpsc::channel();
+        self.watchdog = Some(register);
         self.spawn(spawner, warn, "s", move |setup| {
             let signals = setup.finish(|hook| pool.contain(hook));
             let on_refusal = |error| Warning::NoPoolThread(error).log();
@@ -137,35 +168,39 @@ impl Crew {
         pool: &Arc<Pool>,
         index: usize,
     ) -> io::Result<()> {
-        let (shared, pool, unpinned) = (spawner.shared.clone(), pool.clone(), warn.clone());
-        let may_schedule = self.placement.may_schedule;
-        let core = self.placement.homes[index].filter(|_| self.placement.pinned && may_schedule);
-        // Apple's systems pin no thread, so there is nothing for an operator to mend.
-        let is_news = cfg!(not(target_vendor = "apple")) || self.settings.pinning != Pinning::Auto;
-        // Only workers do: the threads and processes that a closure starts would inherit the slice.
-        let shortens_slice = may_schedule && self.settings.pinning != Pinning::Off;
-        // The driver follows the thread, so that a refusal does not lose it.
-        let ((give, driver), pinned) = (mpsc::channel(), self.pinned.clone());
+        let shared = Arc::clone(&spawner.shared);
+        let pool = Arc::clone(pool);
+        let warn_unpinned = warn.clone();
+        let watchdog = self.watchdog.clone();
+        let may_call_scheduler = self.placement.may_call_scheduler;
+        let core = if self.placement.pinned && may_call_scheduler {
+            self.placement.homes[index]
+        } else {
+            None
+        };
+        // Apple's systems pin no thread, so by default a refusal there is not worth a warning.
+        let warns_if_unpinned =
+            cfg!(not(target_vendor = "apple")) || self.settings.pinning != Pinning::Auto;
+        // Only workers shorten their scheduler slice. If a pool thread did, the threads and
+        // processes that a task starts would inherit the slice.
+        let shortens_slice = may_call_scheduler && self.settings.pinning != Pinning::Off;
+        // A spawn that fails drops its closure. So the driver is not moved into the closure, but
+        // sent once the thread exists, and a later launch can still use it.
+        let (send_driver, receive_driver) = mpsc::channel();
         self.spawn(spawner, warn, &format!("w{index}"), move |setup| {
-            let Ok(driver) = driver.recv() else { return };
+            let Ok(driver) = receive_driver.recv() else {
+                return;
+            };
             if shortens_slice {
                 os::shorten_slice();
             }
             if let Some(core) = core {
-                // The core may be hogged already, and then pinning returns only once it is freed.
-                pinned.map(|it| it.send(PinnedWorker::new(index, core)));
-                shared
-                    .services()
-                    .watch
-                    .worker_ran(index, shared.clock.now());
-                let gauge = &shared.gauges(index).core;
-                gauge.store(core as u64 + 1, Relaxed);
-                if !os::pin(core) {
-                    gauge.store(0, Relaxed);
-                    is_news.then(|| unpinned.send(Warning::Unpinned { core }));
+                let is_pinned = pin_worker(&shared, index, core, watchdog);
+                if !is_pinned && warns_if_unpinned {
+                    let _ = warn_unpinned.send(Warning::Unpinned { core });
                 }
             }
-            if may_schedule {
+            if may_call_scheduler {
                 os::remove_timer_slack();
             }
             let mut worker = Worker::new(&shared, &pool, driver);
@@ -173,7 +208,7 @@ impl Crew {
             worker.run();
         })?;
         if let Some(driver) = self.drivers.pop_front() {
-            let _ = give.send(driver);
+            let _ = send_driver.send(driver);
         }
         Ok(())
     }
@@ -186,30 +221,64 @@ impl Crew {
         role: &str,
         body: impl FnOnce(Setup) + Send + 'static,
     ) -> io::Result<()> {
-        let (warn, is_global) = (warn.clone(), self.is_global);
-        let cores = (self.placement.may_schedule).then(|| self.placement.allowed.clone());
-        self.threads.push(spawner.spawn(role, move |setup| {
-            if let Some(cores) = cores {
+        let warn = warn.clone();
+        let is_global = self.is_global;
+        let may_call_scheduler = self.placement.may_call_scheduler;
+        let cores = self.placement.allowed.clone();
+        let thread = spawner.spawn(role, move |setup| {
+            if may_call_scheduler {
+                // A thread inherits its parent's cores, and the parent may be pinned.
                 os::set_cores(os::THIS_THREAD, &cores);
-                if let Some(Err(error)) = is_global.then(os::adopt_process_priority) {
+            }
+            if may_call_scheduler && is_global {
+                if let Err(error) = os::adopt_process_priority() {
                     let _ = warn.send(Warning::Priority(error));
                 }
             }
             body(setup);
-        })?);
+        })?;
+        self.threads.push(thread);
         Ok(())
     }
 }
 
-/// Starts pool threads. They inherit their cores and priority, and so need no call that a filter
-/// added since might forbid.
+/// Pins the calling thread, which is the worker of `shard`, to `core`. False if the system refuses.
+fn pin_worker(
+    shared: &Shared,
+    shard: usize,
+    core: usize,
+    watchdog: Option<Sender<PinnedWorker>>,
+) -> bool {
+    // If another thread hogs the core already, `pin` returns only once the watchdog has moved this
+    // worker away. So the watchdog must know of the worker before the call.
+    if let Some(watchdog) = watchdog {
+        let _ = watchdog.send(PinnedWorker::new(shard, core));
+    }
+    shared
+        .services()
+        .watch
+        .worker_ran(shard, shared.clock.now());
+    let gauges = shared.gauges(shard);
+    gauges.set_core(Some(core));
+    let is_pinned = os::pin(core);
+    if !is_pinned {
+        gauges.set_core(None);
+    }
+    is_pinned
+}
+
+/// Returns a function that starts a pool thread.
+///
+/// A pool thread inherits its cores and priority from its parent. It makes no scheduler call of its
+/// own, because a seccomp filter added since the engine started might forbid one.
 fn pool_spawner(
     spawner: Spawner,
     pool: &Arc<Pool>,
 ) -> impl FnMut(PoolThread) -> io::Result<Option<Thread>> + use<> {
     let pool = Arc::clone(pool);
     move |thread| {
-        let (pool, role) = (Arc::clone(&pool), format!("p{}", thread.index));
+        let pool = Arc::clone(&pool);
+        let role = format!("p{}", thread.index);
         let body = move |setup: Setup| thread.run(&setup.finish(|hook| pool.contain(hook)));
         spawner.spawn(&role, body).map(Some)
     }

@@ -14,6 +14,10 @@ use crate::raw::{
 };
 use crate::timer::Timer;
 
+/// The most times that one `advance` does maintenance, however far it moves the clock. Unused
+/// memory is freed in stages, one for each maintenance, and this many complete them all.
+const MAX_MAINTENANCES: usize = 5;
+
 /// An engine whose clock moves only when told to, for testing hours of timeouts in microseconds.
 ///
 /// It has the same wheel, inbox and entries as a real engine. Tasks, sleeps and everything built on
@@ -33,8 +37,16 @@ use crate::timer::Timer;
 pub struct ManualEngine {
     timer: Timer,
     worker: InlineWorker,
-    /// For the panics of tasks on ports. Others reach the caller of `advance`.
+    /// Keeps the user's handler alive, since `Shared` has only a weak reference to it. It gets the
+    /// panics of tasks on ports. Other panics reach the caller of `advance`.
     _on_panic: AssertUnwindSafe<Option<Arc<OnPanic>>>,
+}
+
+/// Whether the clock stops for the timers of an open port, which only that port's owner can run.
+#[derive(Clone, Copy, PartialEq)]
+enum OpenPorts {
+    Ignore,
+    StopFor,
 }
 
 /// What a manual engine has in place of a worker and a pool.
@@ -42,7 +54,8 @@ struct InlineWorker {
     /// Absent after shutdown.
     driver: Option<Driver>,
     fired: Fired,
-    /// Due on the current tick and not yet run. A task's panic leaves the others here.
+    /// The jobs that are due on the current tick and have not run. If a task panics, the jobs
+    /// after it stay here for the next `advance`.
     ready: VecDeque<DueTask>,
 }
 
@@ -63,7 +76,8 @@ impl Threads for InlineWorker {
 
 impl ManualEngine {
     pub(super) fn new(settings: &Builder) -> Self {
-        let (clock, routes) = (Clock::manual(settings.tick), Routes::new(&[None], &[]));
+        let clock = Clock::manual(settings.tick);
+        let routes = Routes::new(&[None], &[]);
         let shared = Shared::new(clock, routes, settings.wheel_size, settings.max_pending);
         let (shared, mut drivers) =
             Driver::for_each_shard(shared.with_on_panic(settings.on_panic.as_ref()));
@@ -100,19 +114,21 @@ impl ManualEngine {
         let start = clock.now();
         let target = Nanos::HORIZON.min(start + Nanos::of(by));
         let last_tick = clock.ticks.floor(target);
-        while self.run_next(last_tick, false) {}
+        while self.run_next(last_tick, OpenPorts::Ignore) {}
         self.timer.shared.clock.advance_to(target);
         for port in self.timer.shared.all_ports() {
             if !port.is_dropped() {
-                has_due(&port, last_tick).then(|| port.alert());
+                if has_due(&port, last_tick) {
+                    port.alert();
+                }
             } else if port.plan().is_some() && port.is_empty() {
                 port.try_close(&mut raw::discard);
             }
         }
-        // As many rounds of maintenance as a worker would have needed in that time.
-        let rounds = (start.0..=target.0).step_by(MAINTENANCE_PERIOD.0 as usize);
+        // Do the maintenance that a worker would have done in that time.
+        let maintenance_times = (start.0..=target.0).step_by(MAINTENANCE_PERIOD.0 as usize);
         if let Some(driver) = &mut self.worker.driver {
-            for now in rounds.take(5).map(Nanos) {
+            for now in maintenance_times.take(MAX_MAINTENANCES).map(Nanos) {
                 while driver.maintain(now) {}
             }
         }
@@ -120,13 +136,14 @@ impl ManualEngine {
 
     /// Advances to the next tick on which a task or an armed sleep is due, and runs that tick.
     ///
-    /// False, with the clock unmoved, if nothing will ever be due. It passes over a port that
+    /// False, with the clock unmoved, if nothing will ever be due. It skips a port that
     /// has timers due already, so call that port's `run_due` first.
     ///
     /// # Panics
     /// As [`Self::advance`] does.
     pub fn advance_to_next(&mut self) -> bool {
-        let found = self.run_next(self.timer.shared.clock.ticks.floor(Nanos::HORIZON), true);
+        let last_tick = self.timer.shared.clock.ticks.floor(Nanos::HORIZON);
+        let found = self.run_next(last_tick, OpenPorts::StopFor);
         self.advance(Duration::ZERO);
         found
     }
@@ -142,7 +159,7 @@ impl ManualEngine {
 
     /// Moves the clock to the first timers that are due by `last_tick`, and runs those that are not
     /// on an open port. False if there are none.
-    fn run_next(&mut self, last_tick: Tick, with_open_ports: bool) -> bool {
+    fn run_next(&mut self, last_tick: Tick, open_ports: OpenPorts) -> bool {
         let shared = &self.timer.shared;
         let InlineWorker {
             driver: Some(driver),
@@ -152,6 +169,7 @@ impl ManualEngine {
         else {
             return false;
         };
+        // A panic has left these jobs, and their tasks may have been cancelled or reset since.
         if !ready.is_empty() {
             *ready = ready
                 .drain(..)
@@ -161,7 +179,9 @@ impl ManualEngine {
         if ready.is_empty() {
             let now = shared.clock.ticks.floor(shared.clock.now());
             let mut ports = shared.all_ports();
-            ports.retain(|port| port.is_dropped() || (with_open_ports && !has_due(port, now)));
+            // An open port with timers due already would stop the clock for good, so it is skipped.
+            let stops_for_open_ports = open_ports == OpenPorts::StopFor;
+            ports.retain(|port| port.is_dropped() || (stops_for_open_ports && !has_due(port, now)));
             let Some(tick) = next_due(driver, &ports, now, last_tick) else {
                 return false;
             };
@@ -170,17 +190,23 @@ impl ManualEngine {
                 while port.step(tick, usize::MAX, fired) {}
                 fired.wake(port.shared(), &mut raw::discard);
             }
-            driver.expire(tick, &mut { u32::MAX }, fired);
+            let mut budget = u32::MAX;
+            driver.expire(tick, &mut budget, fired);
             ready.extend(fired.jobs.drain(..));
         }
 
         let mut panics: Vec<Panic> = Vec::new();
         shared.clock.with_tick_closed(|| {
             fired.wake(shared, &mut |panic| panics.push(panic));
-            while let Some(job) = panics.is_empty().then(|| ready.pop_front()).flatten() {
-                ready.extend(job.run(shared, &mut |panic| panics.push(panic)).1);
+            while panics.is_empty() {
+                let Some(job) = ready.pop_front() else {
+                    break;
+                };
+                let (_, due_again) = job.run(shared, &mut |panic| panics.push(panic));
+                ready.extend(due_again);
             }
         });
+        // Only one panic can reach the caller.
         let mut panics = panics.into_iter();
         let Some(first) = panics.next() else {
             return true;
@@ -200,27 +226,31 @@ fn has_due(port: &PortRef, tick: Tick) -> bool {
     found
 }
 
-/// The first tick up to `last` on which a timer is due, in `own` or in one of `ports`. The wheels
-/// move in step, since none may get ahead of the tick that the clock stops at.
+/// The first tick up to `last` on which a timer is due, in `own` or in one of `ports`.
+///
+/// The wheels move together, a slot at a time. A wheel that got ahead of the tick at which the
+/// clock stops could not take a new timer for the ticks in between.
 fn next_due(own: &mut Driver, ports: &[PortRef], now: Tick, last: Tick) -> Option<Tick> {
-    let mut each = |act: &mut dyn FnMut(&mut Driver)| {
+    let mut on_every_driver = |act: &mut dyn FnMut(&mut Driver)| {
         act(own);
-        ports
-            .iter()
-            .for_each(|port| port.for_each_driver(&mut *act));
+        for port in ports {
+            port.for_each_driver(&mut *act);
+        }
     };
-    each(&mut |driver| _ = driver.file_all_mail());
+    on_every_driver(&mut |driver| _ = driver.file_all_mail());
     loop {
-        let (mut tick, mut found) = (Tick::NEVER, false);
-        each(&mut |driver| tick = tick.min(driver.next_slot().unwrap_or(Tick::NEVER)));
+        let mut tick = Tick::NEVER;
+        let mut found = false;
+        on_every_driver(&mut |driver| tick = tick.min(driver.next_slot().unwrap_or(Tick::NEVER)));
         if tick == Tick::NEVER {
-            // They are empty, and may have got ahead while they let go of cancelled timers.
-            each(&mut |driver| driver.purge(now));
+            // Every wheel is empty. A wheel may have moved past the clock while it dropped its
+            // cancelled timers, so bring each back to `now`.
+            on_every_driver(&mut |driver| driver.purge(now));
         }
         if tick > last {
             return None;
         }
-        each(&mut |driver| found |= driver.has_due(tick));
+        on_every_driver(&mut |driver| found |= driver.has_due(tick));
         if found {
             return Some(tick);
         }

@@ -155,8 +155,8 @@ impl ModelEngine {
     pub fn plan_supervisor_park(&self) -> impl Fn() -> bool + Send + use<> {
         let shared = Arc::clone(&self.timer.shared);
         let supervisor = Supervisor::new(&self.pool, 1);
-        let (token, until) = supervisor.prepare_sleep().expect("the pool is open");
-        move || until.is_some() || shared.services().watch.parker.is_unparked(token)
+        let park = supervisor.prepare_park().expect("the pool is open");
+        move || park.until.is_some() || shared.services().watch.parker.is_unparked(park.token)
     }
 
     /// Adds a thread to the pool, and returns its body for the model to run.

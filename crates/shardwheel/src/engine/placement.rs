@@ -22,7 +22,7 @@ pub enum Pinning {
     Off,
     /// Workers are pinned to these cores, in turn. Building fails if one cannot be. They never move.
     ///
-    /// It also asks under a seccomp filter, which must allow `sched_setaffinity`,
+    /// They are pinned even under a seccomp filter, which must allow `sched_setaffinity`,
     /// `sched_getattr`, `sched_setattr` and `prctl`, as Docker's does.
     Cores(Vec<usize>),
 }
@@ -49,62 +49,77 @@ impl Pinning {
     }
 }
 
+/// Where an engine's workers are to run.
 #[derive(Debug, PartialEq)]
 pub(super) struct Placement {
     /// The cores that the process may use, if known.
     pub(super) allowed: Vec<usize>,
-    /// How many cores' worth of time it may use.
+    /// How many cores' worth of CPU time the process may use. A quota makes this fewer than
+    /// `allowed`.
     pub(super) usable: usize,
-    /// For each shard, the core whose callers it serves.
+    /// Each shard's home: the core whose callers the shard serves. `None` if cores are unknown.
     pub(super) homes: Vec<Option<usize>>,
-    /// Whether each worker is to be pinned to its home, where that is safe.
+    /// Whether each worker is to be pinned to its home, provided that `may_call_scheduler`.
     pub(super) pinned: bool,
-    /// Whether the engine may call the scheduler: there is no seccomp filter, or the user has
-    /// vouched for it by listing cores.
-    pub(super) may_schedule: bool,
+    /// Whether the engine may make system calls about cores and priority. A seccomp filter might
+    /// kill the process for one, so this needs there to be no filter, or the user to have listed
+    /// cores.
+    pub(super) may_call_scheduler: bool,
 }
 
 impl Placement {
     pub(super) fn plan(pinning: &Pinning, shards: Option<usize>) -> Self {
-        let may_schedule = matches!(pinning, Pinning::Cores(_)) || !os::seccomp::is_filtered();
+        let may_call_scheduler =
+            matches!(pinning, Pinning::Cores(_)) || !os::seccomp::is_filtered();
         let own = os::cores_of(os::THIS_THREAD);
-        let allowed = may_schedule.then(os::allowed_cores);
-        let allowed = allowed.unwrap_or_else(|| own.clone());
-        // The standard library gives the lesser of the CPU quota and this thread's cores, so it
-        // shows the quota only while this thread may use them all.
+        let allowed = if may_call_scheduler {
+            os::allowed_cores()
+        } else {
+            own.clone()
+        };
+        // `available_parallelism` gives the lesser of the CPU quota and this thread's cores. To
+        // learn the quota, let this thread use all of the process's cores for the moment.
         let is_widened = own != allowed && os::set_cores(os::THIS_THREAD, &allowed);
         let usable = thread::available_parallelism().map_or(1, usize::from);
         if is_widened {
             os::set_cores(os::THIS_THREAD, &own);
         }
-        Self::choose(pinning, shards, allowed, usable, may_schedule)
+        Self::choose(pinning, shards, allowed, usable, may_call_scheduler)
     }
 
+    /// The decision itself, which asks the system nothing.
     fn choose(
         pinning: &Pinning,
         shards: Option<usize>,
         allowed: Vec<usize>,
         usable: usize,
-        may_schedule: bool,
+        may_call_scheduler: bool,
     ) -> Self {
-        let usable = usable.min(if allowed.is_empty() {
+        let usable = if allowed.is_empty() {
             usable
         } else {
-            allowed.len()
-        });
-        let (cores, default_shards, pinned) = match pinning {
-            Pinning::Auto => (&allowed, usable, usable == allowed.len()),
-            Pinning::Off => (&allowed, usable, false),
-            Pinning::Cores(cores) => (cores, cores.len(), true),
+            usable.min(allowed.len())
+        };
+        let (cores, default_shards) = match pinning {
+            Pinning::Auto | Pinning::Off => (&allowed, usable),
+            Pinning::Cores(cores) => (cores, cores.len()),
+        };
+        let pinned = match pinning {
+            // Under a quota there are fewer workers than cores, and no core is a better choice than
+            // another.
+            Pinning::Auto => usable == allowed.len(),
+            Pinning::Off => false,
+            Pinning::Cores(_) => true,
         };
         let mut cores = cores.iter().copied().cycle();
-        let homes = (0..shards.unwrap_or(default_shards.min(MAX_SHARDS))).map(|_| cores.next());
+        let shards = shards.unwrap_or(default_shards.min(MAX_SHARDS));
+        let homes = (0..shards).map(|_| cores.next());
         Self {
             homes: homes.collect(),
             allowed,
             usable,
             pinned,
-            may_schedule,
+            may_call_scheduler,
         }
     }
 }

@@ -31,7 +31,7 @@ impl ShutdownReport {
     pub(super) fn of(shared: &Arc<Shared>, threads: &mut impl Threads) -> Self {
         let mut report = Self::default();
         raw::shut_down(shared, threads, Some(&mut report.unfired));
-        // A stable sort would need half as much memory again.
+        // There may be millions of tasks, and a stable sort would allocate room for half of them.
         report.unfired.sort_unstable_by_key(Unfired::deadline);
         report
     }

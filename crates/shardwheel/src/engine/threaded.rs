@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::launch::Crew;
+use super::launch::EngineThreads;
 use super::placement::Placement;
 use super::warnings::Warning;
 use super::{Builder, ShutdownReport};
@@ -15,7 +15,11 @@ use crate::raw::{self, Driver, Panic, Routes, Shared, Threads};
 use crate::sync::{Arc, Gauge, Mutex, Relaxed, lock};
 use crate::timer::Timer;
 
-/// More live engines than this is almost surely an engine per connection.
+/// The least time that shutdown gives the workers to end, even if its deadline is sooner.
+const MIN_WAIT_FOR_WORKERS: Duration = Duration::from_millis(250);
+
+/// With more live engines than this, a warning is logged: the program is almost surely making one
+/// for each connection.
 const MANY_ENGINES: u64 = 16;
 static LIVE_ENGINES: Gauge = Gauge::new(0);
 
@@ -37,7 +41,7 @@ pub struct Engine {
     timer: Timer,
     pool: Arc<Pool>,
     /// Absent after shutdown.
-    crew: Option<Box<Mutex<Crew>>>,
+    threads: Option<Box<Mutex<EngineThreads>>>,
 }
 
 impl Engine {
@@ -87,59 +91,69 @@ impl Engine {
 
     /// An engine with all its threads, or an error and none.
     pub(super) fn start(settings: Builder) -> Result<Self, BuildError> {
-        // Dropping it stops the threads started so far.
         let engine = Self::without_threads(settings, None);
-        engine.launch().map(|()| engine)
+        // On an error the engine is dropped, which stops the threads started so far.
+        engine.launch()?;
+        Ok(engine)
     }
 
-    /// Only the global engine has a `start`, which is to call [`Self::launch`].
+    /// An engine whose threads wait for [`Self::launch`].
+    ///
+    /// Only the global engine gives a `start`. It is called when a timer first needs the workers,
+    /// and must call `launch`.
     pub(super) fn without_threads(settings: Builder, start: Option<fn()>) -> Self {
         os::fork::watch();
         let placement = Placement::plan(&settings.pinning, settings.shards);
-        let (shared, drivers) = Driver::for_each_shard(
-            Shared::new(
-                Clock::system(settings.tick),
-                Routes::new(&placement.homes, &placement.allowed).for_workers(start),
-                settings.wheel_size,
-                settings.max_pending,
-            )
-            .with_on_panic(settings.on_panic.as_ref())
-            .with_pool_of(*settings.pool_threads().0.end()),
-        );
-        let (executor, on_panic) = (settings.executor.clone(), settings.on_panic.clone());
-        let pool = Pool::new(&shared, settings.pool_threads().0, executor, on_panic);
-        let crew = Crew::new(settings, placement, drivers, start.is_some());
+        let pool_threads = settings.pool_size().threads;
+        let shared = Shared::new(
+            Clock::system(settings.tick),
+            Routes::new(&placement.homes, &placement.allowed).for_workers(start),
+            settings.wheel_size,
+            settings.max_pending,
+        )
+        .with_on_panic(settings.on_panic.as_ref())
+        .with_pool_of(*pool_threads.end());
+        let (shared, drivers) = Driver::for_each_shard(shared);
+        let executor = settings.executor.clone();
+        let on_panic = settings.on_panic.clone();
+        let pool = Pool::new(&shared, pool_threads, executor, on_panic);
+        let threads = EngineThreads::new(settings, placement, drivers, start.is_some());
         LIVE_ENGINES.fetch_add(1, Relaxed);
         Self {
             timer: Timer::new(shared),
             pool: Arc::new(pool),
-            crew: Some(Box::new(Mutex::new(crew))),
+            threads: Some(Box::new(Mutex::new(threads))),
         }
     }
 
-    /// Starts the threads, unless another thread has meanwhile.
+    /// Starts the threads, unless another caller has started them already.
     pub(super) fn launch(&self) -> Result<(), BuildError> {
-        let crew = self.crew.as_ref().expect("the engine has not shut down");
-        let mut warnings = lock(crew).launch(&self.timer.shared, &self.pool)?;
+        let threads = self.threads.as_ref().expect("the engine has not shut down");
+        let mut warnings = lock(threads).launch(&self.timer.shared, &self.pool)?;
         let live = LIVE_ENGINES.load(Relaxed);
-        warnings.extend((live > MANY_ENGINES).then_some(Warning::ManyEngines(live)));
-        warnings.into_iter().for_each(Warning::log);
+        if live > MANY_ENGINES {
+            warnings.push(Warning::ManyEngines(live));
+        }
+        for warning in warnings {
+            warning.log();
+        }
         Ok(())
     }
 
-    /// The threads, for shutdown to stop. `None` if that is not to be done.
+    /// Takes the threads, for shutdown to stop. `None` if the engine has shut down already, or if
+    /// this is the child of a `fork`, where the threads do not exist.
     fn stopping(&mut self, deadline: Option<Instant>) -> Option<(&Arc<Shared>, Stopping<'_>)> {
-        let crew = self.crew.take()?;
+        let threads = self.threads.take()?;
         LIVE_ENGINES.fetch_sub(1, Relaxed);
         if self.timer.shared.is_forked() {
             // The threads and the tasks are the parent's, and a lock may have been held at the fork.
-            std::mem::forget((crew, Arc::clone(&self.pool)));
+            std::mem::forget((threads, Arc::clone(&self.pool)));
             return None;
         }
         let stopping = Stopping {
             shared: &self.timer.shared,
             pool: &self.pool,
-            threads: std::mem::take(&mut lock(&crew).threads),
+            threads: std::mem::take(&mut lock(&threads).threads),
             deadline,
             still_running: 0,
         };
@@ -156,7 +170,7 @@ impl Engine {
     }
 }
 
-/// An engine's threads, on their way out. `raw::shutdown` has the order of the steps.
+/// An engine's threads during shutdown. `raw::shutdown` has the order of the steps.
 struct Stopping<'a> {
     shared: &'a Shared,
     pool: &'a Pool,
@@ -177,14 +191,28 @@ impl Threads for Stopping<'_> {
     }
 
     fn wait(&mut self) {
-        // Workers run no task, so they end promptly unless a user's waker is stuck.
-        let soon = (self.deadline).map(|it| it.max(Instant::now() + Duration::from_millis(250)));
-        let supervisor = (!self.threads.is_empty()).then(|| self.threads.remove(0));
-        // A worker cannot wait for tasks: one of them may need a wake that it has yet to make.
-        let on_worker = self.threads.iter().any(Thread::is_current);
-        let deadline = on_worker.then(Instant::now).or(self.deadline);
-        self.threads.drain(..).for_each(|thread| thread.join(soon));
-        self.still_running = self.pool.wait(supervisor, deadline);
+        // Workers run no task, so they end promptly unless a user's waker is stuck. They are worth
+        // a short wait even if the deadline has passed.
+        let workers_deadline = self
+            .deadline
+            .map(|deadline| deadline.max(Instant::now() + MIN_WAIT_FOR_WORKERS));
+        let supervisor = if self.threads.is_empty() {
+            None
+        } else {
+            Some(self.threads.remove(0))
+        };
+        // A waker may shut the engine down from a worker. That worker must not wait for tasks,
+        // since a task may be waiting for a wake that the worker has yet to make.
+        let is_on_worker = self.threads.iter().any(Thread::is_current);
+        let tasks_deadline = if is_on_worker {
+            Some(Instant::now())
+        } else {
+            self.deadline
+        };
+        for worker in self.threads.drain(..) {
+            worker.join(workers_deadline);
+        }
+        self.still_running = self.pool.wait(supervisor, tasks_deadline);
     }
 }
 

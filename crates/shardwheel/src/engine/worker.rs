@@ -1,4 +1,8 @@
-//! A shard's thread: it drives the wheel by the clock, and sleeps when there is nothing to do.
+//! A shard's thread. It makes passes over the shard's driver, and parks when there is nothing to
+//! do.
+//!
+//! A worker runs no task: it hands due jobs to the pool, and calls only wakers itself. The race
+//! between its parking and a caller's new timer is argued in `raw/shard/wakeup.rs`.
 
 use crate::executor::Pool;
 use crate::raw::{Adopted, Driver, Fired, Panic, Park, Phase, Shared, contain};
@@ -8,10 +12,11 @@ pub(crate) struct Worker {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
     driver: Driver,
-    /// Only the first worker has any.
+    /// The dropped ports that still have tasks. Only the first worker adopts them.
     adopted: Adopted,
     fired: Fired,
-    /// Caught here, for the pool to report: even dropping one runs user code.
+    /// Panics caught on this thread. A pool thread reports them, because even dropping a panic's
+    /// payload runs user code, which could hold the worker up.
     panics: Vec<Panic>,
 }
 
@@ -39,13 +44,16 @@ impl Worker {
             if self.shared.has_reached(Phase::Swept) {
                 return self.stop();
             }
-            if let Some(park) = (!more).then(|| self.plan_park()).flatten() {
+            if more {
+                continue;
+            }
+            if let Some(park) = self.plan_park() {
                 self.driver.park(park);
             }
         }
     }
 
-    /// Does one step of each kind of work. True if another pass should follow at once.
+    /// Does one batch of each kind of work. True if another pass should follow at once.
     pub(crate) fn pass(&mut self) -> bool {
         let mut more = self.driver.pass(&mut self.fired);
         self.deliver();
@@ -54,31 +62,39 @@ impl Worker {
             more |= self.adopted.pass(&self.shared, &mut self.fired, report);
             self.deliver();
         }
-        let more = more || self.driver.cascade();
+        // Cascading ahead of need can wait until there is nothing else to do.
+        if !more {
+            more = self.driver.cascade();
+        }
         let now = self.shared.clock.now();
         self.shared
             .services()
             .watch
             .worker_ran(self.driver.index(), now);
-        self.driver.maintain(now) || more || !self.panics.is_empty()
+        more |= self.driver.maintain(now);
+        more || !self.panics.is_empty()
     }
 
-    /// Hands on what has fired. A waker's panic waits for the next call.
+    /// Gives the due jobs to the pool, and wakes the due sleeps. If a waker panics, the next call
+    /// gives that panic to the pool.
     fn deliver(&mut self) {
-        let (shard, jobs) = (self.driver.index(), &mut self.fired.jobs);
+        let shard = self.driver.index();
+        let jobs = &mut self.fired.jobs;
         self.pool.hand_over(shard, jobs, &mut self.panics);
         self.fired
             .wake(&self.shared, &mut |panic| self.panics.push(panic));
     }
 
+    /// Announces a park. `None` if work has come in meanwhile, so that another pass must come
+    /// first.
     pub(crate) fn plan_park(&self) -> Option<Park> {
         let park = self.driver.plan_park(self.adopted.next_pass())?;
-        (self
-            .shared
-            .services()
-            .watch
-            .worker_parks(self.driver.index(), park.until))
-        .then_some(park)
+        let watch = &self.shared.services().watch;
+        if watch.worker_parks(self.driver.index(), park.until) {
+            Some(park)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn stop(mut self) {

@@ -6,13 +6,28 @@
 
 use std::time::Duration;
 
-/// The credit for CPU time within one task. Such a thread never looks blocked while it gets a
-/// sixteenth of a core, and the most covers a wait behind some fifty scheduler slices.
-const WITHIN_A_TASK: (u32, Duration) = (16, Duration::from_millis(200));
-/// The credit for CPU time that was spent on earlier tasks, and says less about this one. It keeps
-/// a thread that is preempted while it holds a lock from looking blocked.
-const ACROSS_TASKS: (u32, Duration) = (4, Duration::from_millis(20));
+/// How CPU time turns into credit.
+struct CreditRule {
+    /// The credit that one unit of CPU time earns.
+    factor: u32,
+    /// The most credit that a thread can have.
+    max: Duration,
+}
 
+/// For CPU time that was used within the present task. The thread never looks blocked while it
+/// gets a sixteenth of a core, and the maximum covers a wait behind some fifty scheduler slices.
+const WITHIN_A_TASK: CreditRule = CreditRule {
+    factor: 16,
+    max: Duration::from_millis(200),
+};
+/// For CPU time that was spent on earlier tasks, and so says less about the present one. It is
+/// enough to keep a thread that is preempted while it holds a lock from looking blocked.
+const ACROSS_TASKS: CreditRule = CreditRule {
+    factor: 4,
+    max: Duration::from_millis(20),
+};
+
+/// What a pool thread seems to be doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Activity {
     /// It has been using a core in its present task.
@@ -23,22 +38,24 @@ pub(super) enum Activity {
     Unknown,
 }
 
-/// One thread, as last seen.
+/// One pool thread, at one check by the supervisor.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting {
+pub(super) struct ThreadSample {
     at: Duration,
     task_seq: u64,
     cpu: Duration,
     credit: Duration,
-    /// The CPU time that it used since the sighting before.
+    /// The CPU time that the thread has used since the previous sample.
     pub(super) used: Duration,
     pub(super) activity: Activity,
 }
 
-impl Sighting {
+impl ThreadSample {
+    /// Samples a thread at time `at`. `before` is its previous sample, if it was busy then too.
+    ///
     /// `task_seq` is odd during a task, and `cpu` is the reading of the thread's CPU clock.
     pub(super) fn new(before: Option<Self>, at: Duration, task_seq: u64, cpu: Duration) -> Self {
-        let mut sighting = Self {
+        let mut sample = Self {
             at,
             task_seq,
             cpu,
@@ -47,24 +64,26 @@ impl Sighting {
             activity: Activity::Unknown,
         };
         let Some(before) = before else {
-            return sighting;
+            return sample;
         };
         let same_task = task_seq % 2 == 1 && task_seq == before.task_seq;
-        let (factor, most) = if same_task {
+        let rule = if same_task {
             WITHIN_A_TASK
         } else {
             ACROSS_TASKS
         };
-        sighting.used = cpu.saturating_sub(before.cpu);
-        let earned = before.credit + sighting.used * factor;
-        sighting.credit = most.min(earned.saturating_sub(at.saturating_sub(before.at)));
-        if same_task && sighting.credit.is_zero() {
-            sighting.activity = Activity::Blocked;
-        } else if same_task && (!sighting.used.is_zero() || before.activity == Activity::Computing)
-        {
-            sighting.activity = Activity::Computing;
+        sample.used = cpu.saturating_sub(before.cpu);
+        let earned = before.credit + sample.used * rule.factor;
+        let elapsed = at.saturating_sub(before.at);
+        sample.credit = earned.saturating_sub(elapsed).min(rule.max);
+        // A thread that was computing and still has credit is taken to be waiting for a core.
+        let is_computing = !sample.used.is_zero() || before.activity == Activity::Computing;
+        if same_task && sample.credit.is_zero() {
+            sample.activity = Activity::Blocked;
+        } else if same_task && is_computing {
+            sample.activity = Activity::Computing;
         }
-        sighting
+        sample
     }
 }
 
@@ -77,7 +96,7 @@ mod tests {
     fn verdict(readings: &[(u64, u64, u64)]) -> Activity {
         let micros = Duration::from_micros;
         let see =
-            |before, &(at, seq, cpu)| Some(Sighting::new(before, micros(at), seq, micros(cpu)));
+            |before, &(at, seq, cpu)| Some(ThreadSample::new(before, micros(at), seq, micros(cpu)));
         readings.iter().fold(None, see).unwrap().activity
     }
 

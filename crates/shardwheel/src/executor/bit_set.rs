@@ -4,23 +4,30 @@ use std::ops::Range;
 
 use crate::sync::{Acquire, AtomicU64, Directory, Relaxed, Release};
 
-/// Whoever removes a number sees what was done before it was inserted.
+/// An insert releases and a remove acquires, so the thread that removes a number sees everything
+/// that was done before the number was inserted. If several threads remove it, exactly one
+/// succeeds.
 #[derive(Default)]
 pub(super) struct BitSet {
+    /// The numbers below 64, which is all that most pools need.
     first: AtomicU64,
+    /// The words for higher numbers, which are allocated on first use.
     rest: Directory<AtomicU64>,
 }
 
 impl BitSet {
     fn word(&self, number: usize) -> &AtomicU64 {
-        ((number / 64).checked_sub(1)).map_or(&self.first, |it| self.rest.ensure(it))
+        match number / 64 {
+            0 => &self.first,
+            index => self.rest.ensure(index - 1),
+        }
     }
 
     pub(super) fn insert(&self, number: usize) {
         self.word(number).fetch_or(1 << (number % 64), Release);
     }
 
-    /// False if it was not there, or another thread removed it first.
+    /// False if `number` was not in the set, or another thread removed it first.
     pub(super) fn remove(&self, number: usize) -> bool {
         let bit = 1 << (number % 64);
         self.word(number).fetch_and(!bit, Acquire) & bit != 0
@@ -30,20 +37,29 @@ impl BitSet {
     pub(super) fn first(&self, range: Range<usize>) -> Option<usize> {
         let mut from = range.start;
         while from < range.end {
-            match self.word(from).load(Relaxed) >> (from % 64) {
-                0 => from += 64 - from % 64,
-                bits => {
-                    return Some(from + bits.trailing_zeros() as usize)
-                        .filter(|&it| it < range.end);
-                }
+            let bits = self.word(from).load(Relaxed) >> (from % 64);
+            if bits != 0 {
+                let member = from + bits.trailing_zeros() as usize;
+                return if member < range.end {
+                    Some(member)
+                } else {
+                    None
+                };
             }
+            // Go on from the start of the next word.
+            from += 64 - from % 64;
         }
         None
     }
 
     /// Removes the lowest member in `range`.
     pub(super) fn take(&self, range: Range<usize>) -> Option<usize> {
-        std::iter::from_fn(|| self.first(range.clone())).find(|&it| self.remove(it))
+        loop {
+            let lowest = self.first(range.clone())?;
+            if self.remove(lowest) {
+                return Some(lowest);
+            }
+        }
     }
 }
 

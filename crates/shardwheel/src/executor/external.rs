@@ -13,7 +13,7 @@ pub(crate) type Executor = std::sync::Arc<dyn Fn(Job) + Send + Sync>;
 ///
 /// Dropping it without running it cancels the task. If the task is no longer due, because it has
 /// been cancelled, reset or returned by shutdown, running or dropping the job does nothing. A task
-/// has one job at a time: if it is reset and comes due again first, the same job serves.
+/// has one job at a time: if it is reset and comes due again first, the same job runs it.
 #[must_use = "dropping a job cancels its task"]
 pub struct Job {
     pool: Arc<Pool>,
@@ -36,15 +36,20 @@ impl Job {
     ///
     /// It does not unwind: a panic goes to [`Builder::on_panic`](crate::Builder::on_panic).
     pub fn run(mut self) {
-        let (pool, me) = (&self.pool, thread::current().id());
-        // Shutdown would count even a stale job as running.
-        let Some(due) = self.due.take().and_then(|it| it.keep_if_live(&pool.shared)) else {
+        let pool = &self.pool;
+        let this_thread = thread::current().id();
+        let Some(due) = self.due.take() else {
             return;
         };
-        lock(&pool.running_jobs).push(me);
+        // Shutdown counts every thread in `running_jobs` as a running task. So a job whose task is
+        // no longer due must return before it is listed there.
+        let Some(due) = due.keep_if_live(&pool.shared) else {
+            return;
+        };
+        lock(&pool.running_jobs).push(this_thread);
         pool.run(due, self.dispatched);
         let running = &mut lock(&pool.running_jobs);
-        if let Some(index) = running.iter().position(|&thread| thread == me) {
+        if let Some(index) = running.iter().position(|&thread| thread == this_thread) {
             running.swap_remove(index);
         }
     }

@@ -6,18 +6,22 @@
 //! the pool has one thread, whose work is to call that executor.
 //!
 //! **No task is stranded.** A called thread takes one task from its queue before anything else.
-//! That task may block, so a worker that sends more than one, or finds no thread, also makes the
-//! supervisor look. It goes on looking until every queue is empty.
+//! That task may block. So a worker that sends more than one task, or finds no idle thread, also
+//! asks the supervisor to check the pool. The supervisor goes on checking until every queue is
+//! empty.
 //!
-//! **The race that matters** is a batch against a thread's going idle. The worker marks the queue
-//! ready, fences, and looks again for an idle thread. The thread marks itself idle, fences, and
-//! looks for a ready queue. So one finds the other.
+//! **The race that matters** is a new batch against a pool thread's going idle. The worker marks
+//! the queue ready, fences, and searches again for an idle thread. The pool thread marks itself
+//! idle, fences, and searches for a ready queue. Whichever fence is second sees the other side's
+//! mark.
 //!
 //! | module | job |
 //! |---|---|
 //! | `queue`, `bit_set` | the waiting work; which queues are ready, and which threads idle |
 //! | `pool_thread` | a pool thread |
 //! | `supervisor` | the thread that measures the pool, and starts threads |
+//! | `spawn` | starting and joining any of the engine's threads |
+//! | `external` | the [`Job`] that a user's executor is given |
 //! | `policy`, `activity` | what the measurements mean, as pure functions of them |
 
 mod activity;
@@ -41,13 +45,13 @@ use crossbeam_utils::CachePadded;
 use bit_set::BitSet;
 pub(crate) use external::Executor;
 pub use external::Job;
-use policy::PATIENCE;
+use policy::BEHIND_AFTER;
 pub(crate) use pool_thread::PoolThread;
-use pool_thread::ThreadSlot;
+use pool_thread::ThreadState;
 use queue::{Queue, Work};
 pub(crate) use spawn::{OnStart, Setup, Spawner, Thread};
 pub(crate) use supervisor::Supervisor;
-use supervisor::{LONGEST_DOZE, Spawn};
+use supervisor::{MAX_POLL_INTERVAL, Spawn};
 
 use crate::clock::Nanos;
 use crate::metrics::lateness::Stamp;
@@ -57,30 +61,41 @@ use crate::sync::{Arc, Directory, Gauge, Mutex, Relaxed, SeqCst, fence, lock};
 
 pub(crate) type OnPanic = std::sync::Arc<raw::OnPanic>;
 
+/// How long shutdown waits for the thread that calls a user's executor.
+const WAIT_FOR_EXECUTOR: Duration = Duration::from_millis(100);
+
+/// The queues of due tasks, and the threads that run them.
+///
+/// Each pool thread has an index, which is its place in `idle`, `states` and `members`. A new
+/// thread takes the lowest index that is free.
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     queues: Box<[CachePadded<Queue>]>,
+    /// The queues that may have work and want a thread.
     ready: CachePadded<BitSet>,
-    /// Threads, by slot. The lowest is called first, so that the others can retire.
+    /// The idle threads. The lowest is called first, so that the others stay idle and can retire.
     idle: CachePadded<BitSet>,
     /// When a worker last found an idle thread.
     last_call: CachePadded<Gauge>,
-    /// Only the threads in this many slots, from the first, take work. The policy sets it.
+    /// Only threads whose index is below this take work. The policy sets it.
     limit: Gauge,
-    slots: Directory<CachePadded<ThreadSlot>>,
-    /// The supervisor's, for when it has to run tasks itself.
-    stand_in: CachePadded<ThreadSlot>,
-    /// By slot. It is locked to start, measure and end threads, and never to run tasks.
-    roster: Mutex<Vec<Option<Member>>>,
+    states: Directory<CachePadded<ThreadState>>,
+    /// The supervisor's state, for when no pool thread can be started and it runs tasks itself.
+    supervisor_state: CachePadded<ThreadState>,
+    /// The live threads. The lock is taken to start, measure and end threads, never to run tasks.
+    members: Mutex<Vec<Option<Member>>>,
+    /// The minimum and maximum number of threads.
     threads: RangeInclusive<usize>,
     executor: Option<Executor>,
     /// The thread of each [`Job`] that is running.
     running_jobs: CachePadded<Mutex<Vec<ThreadId>>>,
-    /// [`Shared::report`] has only a weak reference to it.
+    /// Keeps the user's handler alive, since [`Shared::report`] has only a weak reference to it.
     _on_panic: Option<OnPanic>,
 }
 
+/// A live pool thread.
 struct Member {
+    /// Absent under loom, whose threads have no handle of this type.
     thread: Option<Thread>,
     /// Absent until the thread runs, and where the system has none.
     cpu_clock: Option<CpuClock>,
@@ -103,9 +118,9 @@ impl Pool {
             idle: CachePadded::default(),
             last_call: CachePadded::default(),
             limit: Gauge::new(1.max(*threads.start() as u64)),
-            slots: Directory::default(),
-            stand_in: CachePadded::default(),
-            roster: Mutex::default(),
+            states: Directory::default(),
+            supervisor_state: CachePadded::default(),
+            members: Mutex::default(),
             threads,
             executor,
             running_jobs: CachePadded::default(),
@@ -124,35 +139,49 @@ impl Pool {
 
     /// Takes over the jobs and caught panics of `shard`'s worker. It waits for no other thread.
     pub(crate) fn hand_over(&self, shard: usize, jobs: &mut Vec<DueTask>, panics: &mut Vec<Panic>) {
-        let (count, queue) = (jobs.len() + panics.len(), shard % self.queues.len());
+        let count = jobs.len() + panics.len();
+        let queue = shard % self.queues.len();
         if count == 0 {
             return;
         }
-        let (now, stamp) = (self.shared.clock.now(), Stamp::now(&self.shared.clock));
+        let now = self.shared.clock.now();
+        let stamp = Stamp::now(&self.shared.clock);
         self.queues[queue].push(Batch::new(jobs.drain(..), stamp), mem::take(panics), now);
-        let is_attended = self.call(queue) || {
+        let mut found_thread = self.call(queue);
+        if !found_thread {
             self.ready.insert(queue);
+            // Pairs with `PoolThread::wait`: either a thread that is going idle sees the ready
+            // queue, or the second call sees that thread.
             fence(SeqCst);
-            self.call(queue)
-        };
-        if is_attended {
+            found_thread = self.call(queue);
+        }
+        if found_thread {
             self.last_call.store(now.0, Relaxed);
         }
-        if !is_attended || count > 1 {
-            // Shards that fire on the same tick often find the pool busy for a moment.
-            let is_urgent = now.since(Nanos(self.last_call.load(Relaxed))).duration() >= PATIENCE;
-            let wait = if is_urgent { PATIENCE } else { LONGEST_DOZE };
+        if !found_thread || count > 1 {
+            // Shards that fire on the same tick often find the pool busy for a moment. So a check
+            // is urgent only if no worker has found an idle thread lately.
+            let since_last_call = now.since(Nanos(self.last_call.load(Relaxed))).duration();
+            let wait = if since_last_call >= BEHIND_AFTER {
+                BEHIND_AFTER
+            } else {
+                MAX_POLL_INTERVAL
+            };
             self.shared.services().watch.request(now + Nanos::of(wait));
         }
     }
 
-    /// Wakes an idle thread to serve `queue`. False if none may work.
+    /// Wakes an idle thread to serve `queue`. False if no thread within the limit is idle.
     fn call(&self, queue: usize) -> bool {
-        let thread = self.idle.take(0..self.limit());
-        (thread.map(|index| self.slots.ensure(index).call(queue))).is_some()
+        let Some(index) = self.idle.take(0..self.limit()) else {
+            return false;
+        };
+        self.states.ensure(index).call(queue);
+        true
     }
 
-    /// Takes the next ready queue after `present`, which becomes ready if it has work left.
+    /// Takes the next ready queue after `present`, wrapping round, so that queues are served in
+    /// rotation. If the thread thereby leaves work in `present`, that queue is marked ready.
     fn swap_queue(&self, present: usize) -> Option<usize> {
         let later = self.ready.take(present + 1..self.queues.len());
         let next = later.or_else(|| self.ready.take(0..present + 1))?;
@@ -168,27 +197,32 @@ impl Pool {
         queue: usize,
         spawn: &mut impl Spawn,
     ) -> io::Result<bool> {
-        let mut roster = lock(&pool.roster);
-        let index = roster.iter().take_while(|it| it.is_some()).count();
+        let mut members = lock(&pool.members);
+        let index = members.iter().take_while(|member| member.is_some()).count();
         if pool.is_closed() || index >= pool.limit() {
             return Ok(false);
         }
-        // Made in order here, since `close` looks no further than the first that is missing.
-        pool.slots.ensure(index);
+        // `close` wakes threads by iterating over the states, and stops at the first that is
+        // missing. So states are made here, in order, and not by each new thread.
+        pool.states.ensure(index);
         let pool_thread = PoolThread {
             pool: Arc::clone(pool),
             index,
             queue,
         };
-        let (thread, cpu_clock) = (spawn(pool_thread)?, None);
-        pool.set_member(&mut roster, index, Some(Member { thread, cpu_clock }));
+        let member = Member {
+            thread: spawn(pool_thread)?,
+            cpu_clock: None,
+        };
+        pool.set_member(&mut members, index, Some(member));
         Ok(true)
     }
 
-    fn set_member(&self, roster: &mut Vec<Option<Member>>, index: usize, member: Option<Member>) {
-        roster.resize_with(roster.len().max(index + 1), || None);
-        roster[index] = member;
-        let count = roster.iter().flatten().count();
+    /// Adds or removes the thread at `index`, and updates the count that statistics show.
+    fn set_member(&self, members: &mut Vec<Option<Member>>, index: usize, member: Option<Member>) {
+        members.resize_with(members.len().max(index + 1), || None);
+        members[index] = member;
+        let count = members.iter().flatten().count();
         self.shared
             .services()
             .pool
@@ -203,7 +237,8 @@ impl Pool {
         if cfg!(feature = "hdrhistogram") && job.is_live() {
             (shared.lateness(job.shard())).started(&shared.clock, dispatched);
         }
-        if let Some(again) = job.run(shared, &mut |panic| shared.report(panic)).1 {
+        let (_, due_again) = job.run(shared, &mut |panic| shared.report(panic));
+        if let Some(again) = due_again {
             self.hand_over(again.shard(), &mut vec![again], &mut Vec::new());
         }
     }
@@ -214,37 +249,55 @@ impl Pool {
         raw::contain(shared, &mut |panic| shared.report(panic), user_code);
     }
 
-    /// Wakes every thread, to find that the engine has been swept.
+    /// Wakes every pool thread and the supervisor. Each then finds that shutdown has swept the
+    /// engine, and ends.
     pub(crate) fn close(&self) {
         // Either a thread that is about to park sees the sweep, or this sees its `prepare_park`.
         // Loom cannot tell it from the fence with which the sweep has just alerted the workers.
         fence(SeqCst);
-        self.slots.iter().for_each(|slot| slot.parker.unpark());
+        for state in self.states.iter() {
+            state.parker.unpark();
+        }
         self.shared.services().watch.parker.unpark();
     }
 
     /// Waits for a closed pool's tasks, and returns how many are still running at `deadline`. The
     /// caller's own task is neither waited for nor counted.
     pub(crate) fn wait(&self, supervisor: Option<Thread>, deadline: Option<Instant>) -> usize {
-        let me = std::thread::current().id();
-        let jobs = || (lock(&self.running_jobs).iter().filter(|&&it| it != me)).count();
-        spawn::poll_until(deadline, || jobs() == 0);
-        let members = mem::take(&mut *lock(&self.roster)).into_iter().enumerate();
+        let this_thread = std::thread::current().id();
+        let other_running_jobs = || {
+            let running = lock(&self.running_jobs);
+            running
+                .iter()
+                .filter(|&&thread| thread != this_thread)
+                .count()
+        };
+        spawn::poll_until(deadline, || other_running_jobs() == 0);
+
+        let members = mem::take(&mut *lock(&self.members));
         self.shared.services().pool.threads.store(0, Relaxed);
-        let (slots, threads): (Vec<_>, Vec<_>) = members
-            .filter_map(|(index, member)| Some((self.slots.ensure(index), member?.thread?)))
-            .chain(supervisor.map(|thread| (&self.stand_in, thread)))
-            .filter(|(_, thread)| !thread.is_current())
-            .unzip();
-        // An executor's one thread may be stuck in the user's code, which is not a task.
-        let soon = Some(Instant::now() + Duration::from_millis(100));
+        let mut threads = Vec::new();
+        for (index, member) in members.into_iter().enumerate() {
+            if let Some(thread) = member.and_then(|member| member.thread) {
+                threads.push((self.states.ensure(index), thread));
+            }
+        }
+        if let Some(thread) = supervisor {
+            threads.push((&self.supervisor_state, thread));
+        }
+        threads.retain(|(_, thread)| !thread.is_current());
+        let (states, threads): (Vec<_>, Vec<_>) = threads.into_iter().unzip();
+
+        // The thread that calls a user's executor may be stuck in that call. A call is not a task,
+        // so shutdown waits for it only briefly.
+        let soon = Some(Instant::now() + WAIT_FOR_EXECUTOR);
         for thread in threads {
             if self.executor.is_none() || spawn::poll_until(soon, || thread.is_finished()) {
                 thread.join(deadline);
             }
         }
         self.clear();
-        jobs() + slots.iter().filter(|slot| slot.is_in_task()).count()
+        other_running_jobs() + states.iter().filter(|state| state.is_in_task()).count()
     }
 
     /// Drops a closed pool's jobs, and reports the panics that were still queued.

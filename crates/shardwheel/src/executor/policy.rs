@@ -1,4 +1,7 @@
-//! How many pool threads may work at once. It is given the time and the counts, and reads nothing.
+//! How many pool threads may work at once. This number is the *limit*.
+//!
+//! The policy is given the time and the counts, and reads no clock or shared state itself, so
+//! `simulation` can test it.
 //!
 //! After a second of keeping up, the limit falls back towards what is in use. While tasks wait, it
 //! is at least the number of queues that are behind, up to the cores, and moves by two rules.
@@ -6,7 +9,8 @@
 //! - **When nothing completes**, it rises by two for each thread that has newly blocked, so a crowd
 //!   of blocking tasks is met in a few doublings. Threads that compute are joined by more up to the
 //!   number of cores, and beyond that ever more slowly.
-//! - **While tasks complete**, it climbs the hill of their rate. It tries twice the threads, and
+//! - **While tasks complete**, it searches for the best rate by hill climbing. Each *trial* is a
+//!   limit that is measured for one *window* of time. It tries twice the threads, and
 //!   keeps them if the rate rises enough. If not it tries half, and keeps that if the rate holds.
 //!   So brief blocking gets threads, and tasks that queue for one lock do not.
 //!
@@ -17,27 +21,29 @@ use std::mem;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::activity::{Activity, Sighting};
+use super::activity::{Activity, ThreadSample};
 
 /// How long a task waits before the pool counts as behind. A batch of trivial ones takes less.
-pub(super) const PATIENCE: Duration = Duration::from_micros(300);
+pub(super) const BEHIND_AFTER: Duration = Duration::from_micros(300);
 /// The longest wait between two doublings while nothing completes and nothing computes. Six of
 /// them, which get past 64 blocked tasks, then take about 15 ms.
-const DOUBLING: Duration = Duration::from_millis(4);
-/// The least wait while a thread computes, since it may hold a lock that the blocked ones want.
-const BESIDE_COMPUTING: Duration = Duration::from_millis(2);
-/// The least wait when the threads seem short of cores: several scheduler slices.
-const SHORT_OF_CORES: Duration = Duration::from_millis(20);
+const MAX_DOUBLING_WAIT: Duration = Duration::from_millis(4);
+/// The shortest wait while a thread computes, since it may hold a lock that the blocked ones want.
+const WAIT_BESIDE_COMPUTING: Duration = Duration::from_millis(2);
+/// The shortest wait when the threads seem short of cores: several scheduler slices.
+const WAIT_IF_SHORT_OF_CORES: Duration = Duration::from_millis(20);
 /// The shortest and longest time over which a rate is measured, if enough tasks complete in it.
-const WINDOW: (Duration, Duration) = (Duration::from_millis(3), Duration::from_millis(50));
+const MIN_WINDOW: Duration = Duration::from_millis(3);
+const MAX_WINDOW: Duration = Duration::from_millis(50);
 /// More threads are worth having if they give this share of a proportional rise in the rate.
 const WORTHWHILE: f64 = 0.3;
 /// The pool has all the CPU time that it can get once it uses this share of its cores.
 const SATURATED: f64 = 0.8;
-/// The most windows between two trials. One that fails can halve the rate for a window.
-const LONGEST_HOLD: u32 = 16;
+/// The most windows between two trials. Trials are spaced out because one that fails can halve the
+/// rate for a window.
+const MAX_HOLD: u32 = 16;
 /// How long the pool keeps up before the limit falls back to what is in use.
-const MEMORY: Duration = Duration::from_secs(1);
+const FALL_BACK_AFTER: Duration = Duration::from_secs(1);
 
 /// The pool at one moment.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +51,7 @@ pub(super) struct Sample {
     pub(super) now: Duration,
     /// How long the oldest waiting task has waited.
     pub(super) waited: Duration,
-    /// How many queues have a task that has waited for [`PATIENCE`].
+    /// How many queues have a task that has waited for [`BEHIND_AFTER`].
     pub(super) behind: usize,
     /// Tasks finished so far.
     pub(super) completed: u64,
@@ -59,10 +65,10 @@ pub(super) struct Sample {
 
 impl Sample {
     /// Adds one busy thread's part.
-    pub(super) fn count(&mut self, sighting: &Sighting) {
-        self.cpu += sighting.used;
-        self.computing += usize::from(sighting.activity == Activity::Computing);
-        self.blocked += usize::from(sighting.activity == Activity::Blocked);
+    pub(super) fn count(&mut self, thread: &ThreadSample) {
+        self.cpu += thread.used;
+        self.computing += usize::from(thread.activity == Activity::Computing);
+        self.blocked += usize::from(thread.activity == Activity::Blocked);
     }
 }
 
@@ -96,23 +102,28 @@ struct Measurement {
 #[derive(Default)]
 struct Climb {
     window: Window,
-    /// The limit before the one on trial.
+    /// During a trial, the previous limit and its rate, to compare the trial with.
     trial: Option<Measurement>,
+    /// Whether the present or next trial is of fewer threads, and not of more.
     descending: bool,
     /// How many threads a stall or the floor last added, if no window has ended since.
     last_rise: usize,
-    /// How many more windows pass before the next trial, and how many did after the last failure.
+    /// How many more windows pass before the next trial.
     hold: u32,
-    last_hold: u32,
+    /// What `hold` becomes at the next reversal. It grows with each, until more threads help.
+    next_hold: u32,
 }
 
 pub(super) struct Policy {
-    least: usize,
-    most: usize,
+    min: usize,
+    max: usize,
     cores: usize,
     limit: usize,
+    /// The previous sample.
     last: Sample,
+    /// `None` while the pool keeps up.
     backlog: Option<Backlog>,
+    /// When the pool was last behind, or the limit last fell back.
     last_behind: Duration,
     /// How many of the blocked threads the limit has already been raised for.
     replaced: usize,
@@ -121,13 +132,13 @@ pub(super) struct Policy {
 
 impl Policy {
     pub(super) fn new(threads: &RangeInclusive<usize>, cores: usize) -> Self {
-        let least = 1.max(*threads.start());
+        let min = 1.max(*threads.start());
         Self {
-            least,
-            most: *threads.end(),
+            min,
+            max: *threads.end(),
             // Even on one core, a single long computation should not hold up every other task.
             cores: cores.max(2),
-            limit: least,
+            limit: min,
             last: Sample::default(),
             backlog: None,
             last_behind: Duration::ZERO,
@@ -139,13 +150,14 @@ impl Policy {
     /// How many threads may be busy from now on.
     pub(super) fn update(&mut self, sample: Sample) -> usize {
         let last = mem::replace(&mut self.last, sample);
-        if sample.waited < PATIENCE {
+        if sample.waited < BEHIND_AFTER {
             self.keeping_up(&sample);
             return self.limit;
         }
         self.last_behind = sample.now;
         self.replaced = self.replaced.min(sample.blocked);
-        let (elapsed, completed) = (sample.now - last.now, sample.completed - last.completed);
+        let elapsed = sample.now - last.now;
+        let completed = sample.completed - last.completed;
         let was_behind = self.backlog.is_some();
         let mut backlog = self.backlog.unwrap_or(Backlog {
             began: sample.now,
@@ -157,45 +169,53 @@ impl Policy {
             backlog.lateness = sample.waited.min(sample.now - backlog.began);
         }
         if let Some(more) = self.more_for_a_stall(&sample, &backlog) {
-            self.limit = self.most.min(sample.busy + more);
-            (self.replaced, backlog.quiet_since) = (sample.blocked, sample.now);
+            self.limit = self.max.min(sample.busy + more);
+            self.replaced = sample.blocked;
+            backlog.quiet_since = sample.now;
             self.climb.interrupt(more, self.limit);
         } else if was_behind && sample.waited >= elapsed && sample.busy == self.limit {
+            // Every permitted thread has had work since the last sample, so this stretch of time
+            // shows what the limit can do.
             let window = &mut self.climb.window;
             window.length += elapsed;
             window.completed += completed;
             window.cpu += sample.cpu;
             // Each thread must finish a task or two, or a new limit has not shown its effect.
-            let long_enough = (backlog.lateness / 4).clamp(WINDOW.0, WINDOW.1);
+            let long_enough = (backlog.lateness / 4).clamp(MIN_WINDOW, MAX_WINDOW);
             if window.length >= long_enough && window.completed >= 2 * self.limit as u64 {
                 self.end_window();
             }
         }
         self.backlog = Some(backlog);
-        if let more @ 1.. = self.floor().saturating_sub(self.limit) {
+        let floor = self.floor();
+        if self.limit < floor {
+            let more = floor - self.limit;
             self.limit += more;
             self.climb.interrupt(more, self.limit);
         }
         self.limit
     }
 
-    /// Each queue that is behind has a worker filling it, so it gets a thread with no trial.
+    /// The lowest limit while tasks wait. Each queue that is behind has a worker of its own filling
+    /// it, so each gets a thread with no trial, up to the number of cores.
     fn floor(&self) -> usize {
-        (self.last.behind.min(self.cores)).clamp(self.least, self.most)
+        (self.last.behind.min(self.cores)).clamp(self.min, self.max)
     }
 
     /// How long the next sample can wait, while tasks do.
-    pub(super) fn pause(&self) -> Duration {
-        let behind_for = self.backlog.map(|it| self.last.now - it.began);
+    pub(super) fn sample_interval(&self) -> Duration {
+        let behind_for = self.backlog.map(|backlog| self.last.now - backlog.began);
         let lateness = behind_for.unwrap_or_default().min(self.last.waited);
-        (lateness / 16).clamp(PATIENCE, SHORT_OF_CORES / 2)
+        (lateness / 16).clamp(BEHIND_AFTER, WAIT_IF_SHORT_OF_CORES / 2)
     }
 
+    /// Ends the backlog. After long enough with none, lowers the limit towards what is in use.
     fn keeping_up(&mut self, sample: &Sample) {
         self.backlog = None;
-        if sample.now - self.last_behind >= MEMORY {
-            self.limit = (2 * sample.busy + 1).clamp(self.least, self.limit);
-            (self.last_behind, self.replaced) = (sample.now, sample.busy);
+        if sample.now - self.last_behind >= FALL_BACK_AFTER {
+            self.limit = (2 * sample.busy + 1).clamp(self.min, self.limit);
+            self.last_behind = sample.now;
+            self.replaced = sample.busy;
             self.climb = Climb::default();
         }
     }
@@ -205,26 +225,36 @@ impl Policy {
         // Threads that queue for a lock all look blocked each time that its holder is preempted.
         // So the doubling starts again from one whenever tasks have flowed for a whole window.
         let newly_blocked = (sample.blocked - self.replaced).min(self.climb.last_rise.max(1));
-        let mut wait = DOUBLING.min(PATIENCE * newly_blocked.max(1) as u32);
-        if sample.computing >= self.cores && newly_blocked == 0 {
-            // Only a task that spins until a later one runs can be helped now.
-            wait = SHORT_OF_CORES * (sample.computing - self.cores + 1) as u32;
-        } else if sample.computing >= self.cores || sample.computing + sample.blocked < sample.busy
-        {
-            wait = SHORT_OF_CORES;
+        let cores_are_full = sample.computing >= self.cores;
+        let some_are_unknown = sample.computing + sample.blocked < sample.busy;
+
+        // How long nothing must have completed before threads are added.
+        let mut wait = MAX_DOUBLING_WAIT.min(BEHIND_AFTER * newly_blocked.max(1) as u32);
+        if cores_are_full && newly_blocked == 0 {
+            // Another thread would get no core of its own. It can help only a task that spins until
+            // a later task runs, so each further one is added more slowly.
+            wait = WAIT_IF_SHORT_OF_CORES * (sample.computing - self.cores + 1) as u32;
+        } else if cores_are_full || some_are_unknown {
+            wait = WAIT_IF_SHORT_OF_CORES;
         } else if sample.computing != 0 {
-            wait = wait.max(BESIDE_COMPUTING);
+            wait = wait.max(WAIT_BESIDE_COMPUTING);
         }
-        let wait = wait.max(WINDOW.1.min(backlog.lateness / 2));
+        let wait = wait.max(MAX_WINDOW.min(backlog.lateness / 2));
+        if sample.busy < self.limit || sample.now - backlog.quiet_since < wait {
+            return None;
+        }
+
+        // Two for each thread that has newly blocked, or else double those that compute, up to the
+        // cores.
         let free_cores = self.cores.saturating_sub(sample.computing);
         let more = (2 * newly_blocked).max(sample.computing.min(free_cores));
-        (sample.busy >= self.limit && sample.now - backlog.quiet_since >= wait)
-            .then_some(more.max(1))
+        Some(more.max(1))
     }
 
     /// Judges the limit on trial, if there is one, and may put another on trial.
     fn end_window(&mut self) {
-        let (floor, climb) = (self.floor(), &mut self.climb);
+        let floor = self.floor();
+        let climb = &mut self.climb;
         let window = mem::take(&mut climb.window);
         climb.last_rise = 0;
         let seconds = window.length.as_secs_f64();
@@ -245,52 +275,68 @@ impl Policy {
                     climb.descending = false;
                     return;
                 }
-                return climb.turn_round();
+                climb.reverse();
+                return;
             }
             if !climb.descending {
-                climb.last_hold = 0;
+                climb.next_hold = 0;
             }
         } else if climb.hold != 0 {
             climb.hold -= 1;
             return;
         }
         let saturated = window.cpu.as_secs_f64() >= SATURATED * self.cores as f64 * seconds;
-        let fewer = |least: usize| self.limit.div_ceil(2).max(least).min(self.limit);
-        let next = match (climb.descending, saturated) {
-            (false, false) => self.most.min(self.limit.saturating_mul(2)),
-            (false, true) => self.limit,
-            (true, false) => fewer(floor),
-            (true, true) => fewer(floor.max(self.cores)),
+        let next = if climb.descending {
+            // A pool that uses all its cores needs at least a thread for each.
+            let lowest = if saturated {
+                floor.max(self.cores)
+            } else {
+                floor
+            };
+            self.limit.div_ceil(2).max(lowest).min(self.limit)
+        } else if saturated {
+            // More threads could get no more CPU time.
+            self.limit
+        } else {
+            self.max.min(self.limit.saturating_mul(2))
         };
         if next == self.limit {
-            climb.turn_round();
+            climb.reverse();
         } else {
-            (climb.trial, self.limit) = (Some(present), next);
+            climb.trial = Some(present);
+            self.limit = next;
         }
     }
 }
 
 impl Climb {
-    /// Takes in that a stall or the floor has raised the limit by `more`, to `limit`.
+    /// Notes that a stall or the floor has raised the limit by `more`, to `limit`. The window in
+    /// progress measured another limit, so it is discarded.
     fn interrupt(&mut self, more: usize, limit: usize) {
-        (self.window, self.last_rise) = (Window::default(), more);
+        self.window = Window::default();
+        self.last_rise = more;
         match &mut self.trial {
-            // Fewer threads were all blocked, so that trial has failed.
-            Some(_) if self.descending => (self.trial, self.descending) = (None, false),
+            // A trial of fewer threads has run out of them, so it has failed.
+            Some(_) if self.descending => {
+                self.trial = None;
+                self.descending = false;
+            }
+            // The added threads are needed whatever the trial shows, so a failure must keep them.
             Some(before) => before.limit = limit.min(before.limit + more),
             None => {}
         }
     }
 
     /// Makes the next trial go the other way, and come later than the last one did.
-    fn turn_round(&mut self) {
+    fn reverse(&mut self) {
         self.descending = !self.descending;
-        self.hold = self.last_hold;
-        self.last_hold = LONGEST_HOLD.min(self.last_hold + 1);
+        self.hold = self.next_hold;
+        self.next_hold = MAX_HOLD.min(self.next_hold + 1);
     }
 }
 
 impl Measurement {
+    /// Whether this rate is enough above that of `fewer` threads to justify the extra ones.
     fn is_worth_more_than(self, fewer: Self) -> bool {
         let growth = self.limit as f64 / fewer.limit as f64 - 1.0;
         self.rate >= fewer.rate * (1.0 + WORTHWHILE * growth)

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::activity::Sighting;
-use super::policy::{PATIENCE, Policy, Sample};
+use super::activity::ThreadSample;
+use super::policy::{BEHIND_AFTER, Policy, Sample};
 
 /// All times are in microseconds, and multiples of this.
-const STEP: u64 = 10;
+const RESOLUTION: u64 = 10;
 /// How long a thread keeps a core that another wants.
 const SLICE: u64 = 3_000;
 /// How long a thread takes to start.
@@ -25,7 +25,7 @@ enum Task {
 
 use Task::{Compute, ComputeLocked, Sleep, SleepLocked};
 
-const TRIVIAL: Task = Compute(STEP);
+const TRIVIAL: Task = Compute(RESOLUTION);
 
 #[derive(Default)]
 struct Thread {
@@ -34,18 +34,18 @@ struct Thread {
     ready_at: u64,
     task_seq: u64,
     cpu: u64,
-    sighting: Option<Sighting>,
+    thread_sample: Option<ThreadSample>,
 }
 
 #[derive(Debug, Default)]
 struct Outcome {
-    most_threads: usize,
+    max_threads: usize,
     /// The time for which threads were busy, added up.
     thread_time: u64,
     completed: u64,
     /// The longest that any task waited for a thread, and that a trivial one did.
-    latest: u64,
-    latest_trivial: u64,
+    max_wait: u64,
+    max_trivial_wait: u64,
 }
 
 struct Machine {
@@ -55,7 +55,7 @@ struct Machine {
     now: u64,
     policy: Policy,
     limit: usize,
-    next_look: u64,
+    next_check: u64,
     /// Each with the time at which it is due, in that order.
     queue: VecDeque<(u64, Task)>,
     busy: Vec<Thread>,
@@ -70,7 +70,7 @@ impl Machine {
             now: 0,
             policy: Policy::new(&(1..=512), cores),
             limit: 1,
-            next_look: 0,
+            next_check: 0,
             queue: VecDeque::new(),
             busy: Vec::new(),
             outcome: Outcome::default(),
@@ -87,19 +87,21 @@ impl Machine {
     fn stream(&mut self, length: u64, due: impl Fn(u64) -> Vec<Task>) -> &mut Self {
         for tick in 0..length / MS {
             let at = self.now + tick * MS;
-            self.queue.extend(due(tick).into_iter().map(|it| (at, it)));
+            self.queue
+                .extend(due(tick).into_iter().map(|task| (at, task)));
         }
         self
     }
 
     /// Runs for `length`. A task that still waits then counts as late by as much.
     fn run(&mut self, length: u64) -> Outcome {
-        let (end, before) = (self.now + length, self.outcome.completed);
+        let end = self.now + length;
+        let before = self.outcome.completed;
         while self.now < end {
             self.take_tasks();
             self.work();
-            self.now += STEP;
-            if self.now >= self.next_look {
+            self.now += RESOLUTION;
+            if self.now >= self.next_check {
                 self.supervise();
             }
         }
@@ -126,7 +128,8 @@ impl Machine {
                 return true;
             }
             let first = self.queue.front().copied();
-            let Some((due, task)) = first.filter(|it| it.0 <= self.now && count <= self.limit)
+            let Some((due, task)) =
+                first.filter(|&(due, _)| due <= self.now && count <= self.limit)
             else {
                 count -= 1;
                 return false;
@@ -134,17 +137,19 @@ impl Machine {
             self.queue.pop_front();
             self.outcome.note(task, self.now - due);
             let (Compute(left) | Sleep(left) | ComputeLocked(left) | SleepLocked(left)) = task;
-            (thread.task, thread.task_seq) = (Some((task, left)), thread.task_seq + 1);
+            thread.task = Some((task, left));
+            thread.task_seq += 1;
             true
         });
-        self.outcome.most_threads = self.outcome.most_threads.max(count);
-        self.outcome.thread_time += count as u64 * STEP;
+        self.outcome.max_threads = self.outcome.max_threads.max(count);
+        self.outcome.thread_time += count as u64 * RESOLUTION;
     }
 
     fn work(&mut self) {
         // A holder of the lock goes on as an ordinary task would. Like a real mutex the lock is
         // unfair: it goes to the first thread in the list that wants it.
-        let (mut runnable, mut advancing) = (Vec::new(), Vec::new());
+        let mut runnable = Vec::new();
+        let mut advancing = Vec::new();
         let mut holder = self.busy.iter().position(|thread| {
             matches!(thread.task, Some((ComputeLocked(whole) | SleepLocked(whole), left)) if left < whole)
         });
@@ -162,19 +167,17 @@ impl Machine {
                 Sleep(_) | SleepLocked(_) => advancing.push(index),
             }
         }
-        let (rivals, turn) = (
-            runnable.len() + self.neighbours,
-            (self.now / SLICE) as usize,
-        );
+        let rivals = runnable.len() + self.neighbours;
+        let slice = (self.now / SLICE) as usize;
         for (place, index) in runnable.into_iter().enumerate() {
-            if (place + turn * self.cores) % rivals < self.cores {
-                self.busy[index].cpu += STEP;
+            if (place + slice * self.cores) % rivals < self.cores {
+                self.busy[index].cpu += RESOLUTION;
                 advancing.push(index);
             }
         }
         for index in advancing {
             let thread = &mut self.busy[index];
-            thread.task = thread.task.map(|(task, left)| (task, left - STEP));
+            thread.task = thread.task.map(|(task, left)| (task, left - RESOLUTION));
             if thread.task.take_if(|(_, left)| *left == 0).is_some() {
                 thread.task_seq += 1;
                 self.outcome.completed += 1;
@@ -193,11 +196,12 @@ impl Machine {
         };
         for thread in &mut self.busy {
             let cpu = Duration::from_micros(thread.cpu);
-            let sighting = Sighting::new(thread.sighting, sample.now, thread.task_seq, cpu);
-            sample.count(thread.sighting.insert(sighting));
+            let thread_sample =
+                ThreadSample::new(thread.thread_sample, sample.now, thread.task_seq, cpu);
+            sample.count(thread.thread_sample.insert(thread_sample));
         }
         self.limit = self.policy.update(sample);
-        let wanted = if sample.waited >= PATIENCE {
+        let wanted = if sample.waited >= BEHIND_AFTER {
             self.waiting()
         } else {
             self.waiting().min(1)
@@ -207,15 +211,16 @@ impl Machine {
             ready_at: self.now + nth * SPAWN,
             ..Thread::default()
         }));
-        self.next_look = self.now + called * SPAWN + self.policy.pause().as_micros() as u64;
+        self.next_check =
+            self.now + called * SPAWN + self.policy.sample_interval().as_micros() as u64;
     }
 }
 
 impl Outcome {
     fn note(&mut self, task: Task, waited: u64) {
-        self.latest = self.latest.max(waited);
+        self.max_wait = self.max_wait.max(waited);
         if task == TRIVIAL {
-            self.latest_trivial = self.latest_trivial.max(waited);
+            self.max_trivial_wait = self.max_trivial_wait.max(waited);
         }
     }
 }
@@ -225,7 +230,7 @@ fn trivial_tasks_keep_to_one_thread() {
     let outcome = Machine::new(8)
         .stream(300 * MS, |_| vec![TRIVIAL; 20])
         .run(301 * MS);
-    assert_eq!((outcome.most_threads, outcome.completed), (1, 6_000));
+    assert_eq!((outcome.max_threads, outcome.completed), (1, 6_000));
 }
 
 #[test]
@@ -235,7 +240,7 @@ fn one_blocked_task_delays_the_next_by_about_a_millisecond() {
         .burst(1, TRIVIAL)
         .run(10 * MS);
     assert!(
-        outcome.latest <= 3 * MS / 2 && outcome.most_threads == 2,
+        outcome.max_wait <= 3 * MS / 2 && outcome.max_threads == 2,
         "{outcome:?}"
     );
 }
@@ -248,7 +253,7 @@ fn tasks_that_block_for_a_second_are_met_in_a_few_doublings() {
             .burst(blocked, Sleep(SECOND))
             .burst(1, TRIVIAL)
             .run(100 * MS);
-        assert!(outcome.latest < within * MS, "{outcome:?}");
+        assert!(outcome.max_wait < within * MS, "{outcome:?}");
     }
 }
 
@@ -259,7 +264,7 @@ fn tasks_that_complete_between_blocked_ones_do_not_hide_them() {
         machine.burst(1, Sleep(SECOND)).burst(3, TRIVIAL);
     }
     let outcome = machine.run(100 * MS);
-    assert!(outcome.latest < 40 * MS, "{outcome:?}");
+    assert!(outcome.max_wait < 40 * MS, "{outcome:?}");
 }
 
 #[test]
@@ -267,10 +272,11 @@ fn a_steady_stream_of_blocking_tasks_gets_the_threads_that_it_needs_and_few_more
     for (each_ms, blocks_for) in [(20, 100), (20, 200), (20, MS), (100, 500), (2, 50 * MS)] {
         let mut machine = Machine::new(2);
         machine.stream(400 * MS, |_| vec![Sleep(blocks_for); each_ms]);
-        let (outcome, needed) = (machine.run(400 * MS), each_ms * blocks_for as usize / 1000);
-        assert!(outcome.latest < 25 * MS, "{blocks_for} µs: {outcome:?}");
+        let outcome = machine.run(400 * MS);
+        let needed = each_ms * blocks_for as usize / 1000;
+        assert!(outcome.max_wait < 25 * MS, "{blocks_for} µs: {outcome:?}");
         assert!(
-            outcome.most_threads <= 8 * needed,
+            outcome.max_threads <= 8 * needed,
             "{blocks_for} µs: {outcome:?}"
         );
     }
@@ -284,22 +290,24 @@ fn a_rise_in_the_rate_of_slow_tasks_is_followed() {
         vec![Sleep(300 * MS); usize::from(tick % every(tick) == 0)]
     });
     let outcome = machine.run(1200 * MS);
-    assert!(outcome.latest < 25 * MS, "{outcome:?}");
+    assert!(outcome.max_wait < 25 * MS, "{outcome:?}");
 }
 
 #[test]
 fn tasks_that_share_a_lock_get_few_threads_even_on_a_crowded_machine() {
     for (cores, neighbours) in [(1, 0), (2, 0), (64, 0), (2, 3), (2, 7)] {
         // A hold that lasts over about 10 ms, preemption included, looks at first like blocking.
-        let long_hold = (neighbours == 0).then_some(ComputeLocked(5 * MS));
-        let short_holds = [ComputeLocked(20), ComputeLocked(500), SleepLocked(MS)];
-        for task in short_holds.into_iter().chain(long_hold) {
+        let mut holds = vec![ComputeLocked(20), ComputeLocked(500), SleepLocked(MS)];
+        if neighbours == 0 {
+            holds.push(ComputeLocked(5 * MS));
+        }
+        for task in holds {
             let mut machine = Machine::new(cores);
             machine.neighbours = neighbours;
             let early = machine.burst(50_000, task).run(600 * MS);
             let late = machine.run(400 * MS);
             let mean_threads = late.thread_time / (400 * MS);
-            assert!(early.most_threads <= 32, "{cores} {neighbours} {early:?}");
+            assert!(early.max_threads <= 32, "{cores} {neighbours} {early:?}");
             assert!(mean_threads <= 4, "{cores} {neighbours} {late:?}");
         }
     }
@@ -315,7 +323,7 @@ fn each_time_that_a_locks_holder_loses_its_core_does_not_double_the_pool() {
         machine.cores = 2;
         let flowing = machine.run(70 * MS);
         assert!(
-            starved.most_threads.max(flowing.most_threads) <= 64,
+            starved.max_threads.max(flowing.max_threads) <= 64,
             "{flowing:?}"
         );
     }
@@ -330,7 +338,7 @@ fn cpu_bound_tasks_fill_the_cores_and_little_more() {
                 .run(SECOND);
             let possible = cores as u64 * SECOND / length;
             assert!(
-                outcome.most_threads <= 2 * cores + 6,
+                outcome.max_threads <= 2 * cores + 6,
                 "{length} µs: {outcome:?}"
             );
             assert!(
@@ -346,7 +354,7 @@ fn threads_that_wait_for_a_core_are_not_taken_for_blocked() {
     let mut machine = Machine::new(2);
     machine.neighbours = 6;
     let outcome = machine.burst(1_000, Compute(SECOND)).run(SECOND);
-    assert!(outcome.most_threads <= 32, "{outcome:?}");
+    assert!(outcome.max_threads <= 32, "{outcome:?}");
 }
 
 #[test]
@@ -356,7 +364,7 @@ fn tasks_that_never_end_do_not_shut_out_a_later_one() {
         .burst(1, TRIVIAL)
         .run(SECOND);
     assert!(
-        outcome.latest < 500 * MS && outcome.most_threads == 7,
+        outcome.max_wait < 500 * MS && outcome.max_threads == 7,
         "{outcome:?}"
     );
 }
@@ -366,7 +374,7 @@ fn a_long_computation_does_not_slow_the_growth_behind_blocked_tasks() {
     let mut machine = Machine::new(2);
     machine.burst(1, Compute(SECOND)).burst(64, Sleep(SECOND));
     let outcome = machine.burst(1, TRIVIAL).run(100 * MS);
-    assert!(outcome.latest < 30 * MS, "{outcome:?}");
+    assert!(outcome.max_wait < 30 * MS, "{outcome:?}");
 }
 
 #[test]
@@ -375,14 +383,18 @@ fn a_mixture_of_every_kind_is_kept_punctual() {
     machine.stream(SECOND, |tick| {
         let mut tasks = vec![Sleep(100); 10];
         tasks.extend([ComputeLocked(20); 5]);
-        tasks.extend((tick % 10 == 0).then_some(Compute(5 * MS)));
-        tasks.extend((tick % 25 == 0).then_some(Sleep(SECOND)));
+        if tick % 10 == 0 {
+            tasks.push(Compute(5 * MS));
+        }
+        if tick % 25 == 0 {
+            tasks.push(Sleep(SECOND));
+        }
         tasks.push(TRIVIAL);
         tasks
     });
     let outcome = machine.run(SECOND);
     assert!(
-        outcome.latest_trivial < 40 * MS && outcome.most_threads <= 80,
+        outcome.max_trivial_wait < 40 * MS && outcome.max_threads <= 80,
         "{outcome:?}"
     );
 }
@@ -393,14 +405,14 @@ fn threads_are_given_back_when_they_stop_helping_and_return_when_they_would() {
     machine
         .burst(5_000, Sleep(5 * MS))
         .burst(50_000, ComputeLocked(20));
-    assert!(machine.run(600 * MS).most_threads >= 64);
+    assert!(machine.run(600 * MS).max_threads >= 64);
     let convoy = machine.run(300 * MS);
-    assert!(convoy.most_threads <= 4, "{convoy:?}");
+    assert!(convoy.max_threads <= 4, "{convoy:?}");
     machine.queue.clear();
     let blocking = machine
         .stream(300 * MS, |_| vec![Sleep(200); 20])
         .run(300 * MS);
-    assert!(blocking.latest < 50 * MS, "{blocking:?}");
+    assert!(blocking.max_wait < 50 * MS, "{blocking:?}");
 }
 
 #[test]
@@ -408,7 +420,7 @@ fn the_limit_keeps_within_the_range_and_falls_back_once_the_pool_is_quiet() {
     let mut machine = Machine::new(2);
     machine.policy = Policy::new(&(3..=10), 2);
     assert_eq!(
-        machine.burst(30, Sleep(50 * MS)).run(200 * MS).most_threads,
+        machine.burst(30, Sleep(50 * MS)).run(200 * MS).max_threads,
         10
     );
     machine.run(SECOND);
@@ -417,10 +429,10 @@ fn the_limit_keeps_within_the_range_and_falls_back_once_the_pool_is_quiet() {
 
 #[test]
 fn each_queue_that_is_behind_gets_a_thread_at_once_up_to_the_cores() {
-    let limit_for = |behind, most| {
-        Policy::new(&(1..=most), 8).update(Sample {
-            now: PATIENCE,
-            waited: PATIENCE,
+    let limit_for = |behind, max| {
+        Policy::new(&(1..=max), 8).update(Sample {
+            now: BEHIND_AFTER,
+            waited: BEHIND_AFTER,
             behind,
             completed: 1,
             busy: 1,
@@ -429,7 +441,7 @@ fn each_queue_that_is_behind_gets_a_thread_at_once_up_to_the_cores() {
     };
     let cases = [(1, 512), (5, 512), (64, 512), (5, 3)];
     assert_eq!(
-        cases.map(|(behind, most)| limit_for(behind, most)),
+        cases.map(|(behind, max)| limit_for(behind, max)),
         [1, 5, 8, 3]
     );
 }

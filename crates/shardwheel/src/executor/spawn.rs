@@ -10,14 +10,16 @@ use crate::raw::Shared;
 
 /// Linux keeps this many bytes of a thread's name.
 const NAME_LIMIT: usize = 15;
-/// On Windows, how long a thread has to begin before it is taken to be held back.
+/// On Windows, how long a thread has to begin before it is taken to wait for the loader lock.
 const BEGINS_WITHIN: Duration = Duration::from_secs(1);
 
 pub(crate) type OnStart = Arc<dyn Fn() + Send + Sync>;
 
+/// What every one of an engine's threads is started with.
 #[derive(Clone)]
 pub(crate) struct Spawner {
     pub(crate) shared: crate::sync::Arc<Shared>,
+    /// The start of each thread's name.
     pub(crate) prefix: Arc<str>,
     pub(crate) on_start: Option<OnStart>,
     /// Opens to the mask of the thread that built the engine, which is the mask for user code.
@@ -33,7 +35,9 @@ pub(crate) struct Setup {
 /// How far a thread has got with starting.
 struct Progress {
     spawned: Instant,
+    /// Set when the thread begins to run.
     begun: OnceLock<()>,
+    /// Set when the thread's [`Setup`] is finished or dropped.
     set_up: OnceLock<()>,
 }
 
@@ -81,7 +85,8 @@ impl Spawner {
 }
 
 impl Setup {
-    /// Has `contain` call the user's start hook, if there is one. Returns this thread's gate.
+    /// Runs the user's start hook, if there is one, through `contain`, which must catch its panic.
+    /// Returns this thread's signal gate.
     pub(crate) fn finish(self, contain: impl FnOnce(&dyn Fn())) -> SignalGate {
         let spawner = &self.spawner;
         if let Some(hook) = &spawner.on_start {

@@ -1,14 +1,16 @@
 //! The thread that measures the pool for the [`Policy`], and calls as many threads as that allows.
 //!
-//! It looks often while tasks wait, now and then while the pool is in use and keeps up, and never
-//! while the pool is idle. Looking now and then is cheaper than being woken for every batch, which
-//! is the only other way to notice that the first task of one has blocked.
+//! It checks the pool often while tasks wait, now and then while the pool is in use and keeps up,
+//! and never while the pool is idle. Checking now and then is how it notices that the first task of
+//! a batch has blocked. The only other way is to be woken for every batch, which costs more.
+//!
+//! `raw/watch.rs` argues the race between its parking and a worker's request for a check.
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::activity::Sighting;
-use super::policy::{PATIENCE, Policy, Sample};
+use super::activity::ThreadSample;
+use super::policy::{BEHIND_AFTER, Policy, Sample};
 use super::spawn::Thread;
 use super::{Pool, PoolThread, pool_thread};
 use crate::clock::Nanos;
@@ -16,14 +18,14 @@ use crate::os::{CpuClock, SignalGate};
 use crate::raw::Shared;
 use crate::sync::{Arc, MODEL, ParkToken, Relaxed, lock, yield_now};
 
-/// The shortest and longest time between looks at a pool that keeps up. The longest is also the
+/// The shortest and longest time between checks of a pool that keeps up. The longest is also the
 /// longest that a blocked task can go unnoticed, if no other comes due meanwhile.
-const SHORTEST_DOZE: Duration = Duration::from_millis(1);
-pub(super) const LONGEST_DOZE: Duration = Duration::from_millis(8);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
+pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_millis(8);
 /// How often cancelled jobs are purged from a backlog that hardly moves.
 const PURGE_PERIOD: Duration = Duration::from_millis(200);
 /// How long the supervisor runs tasks itself before it asks again for a thread.
-const STAND_IN_FOR: Duration = Duration::from_millis(1);
+const RUN_TASKS_FOR: Duration = Duration::from_millis(1);
 const NEVER: Nanos = Nanos(u64::MAX);
 
 /// Starts a thread for the pool. Loom's threads have no handle of this type.
@@ -31,19 +33,38 @@ pub(crate) trait Spawn: FnMut(PoolThread) -> io::Result<Option<Thread>> {}
 
 impl<F: FnMut(PoolThread) -> io::Result<Option<Thread>>> Spawn for F {}
 
+/// A queue that has work. These sort by age, oldest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WaitingQueue {
+    /// When its oldest work was sent.
+    since: Nanos,
+    index: usize,
+}
+
+/// A park that the supervisor has announced.
+pub(crate) struct SupervisorPark {
+    pub(crate) token: ParkToken,
+    /// `None` if only an unpark ends it.
+    pub(crate) until: Option<Nanos>,
+}
+
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
     policy: Policy,
-    /// The queues that had work at the last look, with the time of their oldest, in that order.
-    waiting: Vec<(Nanos, usize)>,
-    /// By slot, for the threads that were busy at the last look.
-    sightings: Vec<Option<Sighting>>,
+    /// The queues that had work at the last check, oldest first.
+    waiting: Vec<WaitingQueue>,
+    /// By thread index, for the threads that were busy at the last check.
+    thread_samples: Vec<Option<ThreadSample>>,
+    /// The pool at the last check.
     last: Sample,
+    /// When a queue was last behind.
     last_behind: Duration,
-    /// When to look again even if no task waits.
-    doze_until: Nanos,
-    /// When a purge is next considered, and how many tasks had completed when that was set.
-    purge: (Duration, u64),
+    /// When to check again even if no task waits.
+    next_poll: Nanos,
+    /// When a purge is next considered.
+    next_purge: Duration,
+    /// How many tasks had completed when a purge was last considered.
+    completed_at_last_purge: u64,
 }
 
 impl Supervisor {
@@ -52,16 +73,17 @@ impl Supervisor {
             pool: Arc::clone(pool),
             policy: Policy::new(&pool.threads, cores),
             waiting: Vec::new(),
-            sightings: Vec::new(),
+            thread_samples: Vec::new(),
             last: Sample::default(),
             last_behind: Duration::ZERO,
-            doze_until: NEVER,
-            purge: (PURGE_PERIOD, 0),
+            next_poll: NEVER,
+            next_purge: PURGE_PERIOD,
+            completed_at_last_purge: 0,
         }
     }
 
     /// Works until the pool closes. It starts threads with `spawn`, and tells `on_refusal` if that
-    /// fails. Each look begins with `watchdog`.
+    /// fails. Each check begins with `watchdog`.
     pub(crate) fn run(
         mut self,
         signals: &SignalGate,
@@ -70,26 +92,28 @@ impl Supervisor {
         mut watchdog: impl FnMut(&Shared),
     ) {
         let pool = Arc::clone(&self.pool);
-        let (shared, has_no_thread) = (&pool.shared, || {
-            pool.shared.services().pool.threads.load(Relaxed) == 0
-        });
-        while let Some((token, until)) = self.prepare_sleep() {
-            // Loom has no timed wait, so a model goes on at once to a look that can start a thread.
+        let shared = &pool.shared;
+        let has_no_thread = || pool.shared.services().pool.threads.load(Relaxed) == 0;
+        while let Some(SupervisorPark { token, until }) = self.prepare_park() {
+            // Loom has no timed wait, so a model goes on at once to a check that can start a
+            // thread.
             if MODEL && until.is_some() && has_no_thread() {
                 yield_now();
             } else {
-                let until = until.map(|it| shared.clock.ticks.instant(it));
+                let until = until.map(|until| shared.clock.ticks.instant(until));
                 shared.services().watch.parker.park(token, until);
             }
             watchdog(shared);
-            while let Err(error) = self.look(&mut spawn) {
+            while let Err(error) = self.check(&mut spawn) {
                 pool.contain(|| on_refusal(error));
                 if !has_no_thread() {
                     break;
                 }
-                // The tasks may be the very timeouts that would free some threads.
-                let (until, queue) = (Instant::now() + STAND_IN_FOR, self.waiting[0].1);
-                pool_thread::serve(&pool, &pool.stand_in, signals, queue, || {
+                // The pool has no thread and can get none, so run tasks here for a while. They may
+                // be the very timeouts that would end some of the process's other threads.
+                let until = Instant::now() + RUN_TASKS_FOR;
+                let queue = self.waiting[0].index;
+                pool_thread::serve(&pool, &pool.supervisor_state, signals, queue, || {
                     Instant::now() < until
                 });
                 signals.close();
@@ -98,33 +122,52 @@ impl Supervisor {
         }
     }
 
-    /// Announces a sleep. Returns its token and its end, unless the pool is closed.
-    pub(crate) fn prepare_sleep(&self) -> Option<(ParkToken, Option<Nanos>)> {
-        let (pool, watch) = (&self.pool, &self.pool.shared.services().watch);
-        // While tasks wait the policy sets the pace, so a time of zero keeps others from waking it.
-        let plan = || match pool.queues.iter().any(|it| it.len() != 0) {
-            true => Nanos::ZERO,
-            false => self.doze_until.min(watch.first_overdue().unwrap_or(NEVER)),
-        };
-        let mut next_look = plan();
+    /// Announces a park. `None` if the pool is closed.
+    pub(crate) fn prepare_park(&self) -> Option<SupervisorPark> {
+        let pool = &self.pool;
+        // A reason to check may appear while the time is being announced. So read the reasons again
+        // afterwards, until they give no sooner time.
+        let mut next_check = self.wanted_check();
         let token = loop {
-            let token = watch.announce(next_look);
-            match plan() {
-                sooner if sooner < next_look => next_look = sooner,
-                _ => break token,
+            let token = pool.shared.services().watch.announce(next_check);
+            let wanted = self.wanted_check();
+            if wanted >= next_check {
+                break token;
             }
+            next_check = wanted;
         };
-        if next_look == Nanos::ZERO {
-            next_look = pool.shared.clock.now() + Nanos::of(self.policy.pause());
+        if next_check == Nanos::ZERO {
+            next_check = pool.shared.clock.now() + Nanos::of(self.policy.sample_interval());
         }
-        (!pool.is_closed()).then_some((token, Some(next_look).filter(|&it| it != NEVER)))
+        if pool.is_closed() {
+            return None;
+        }
+        let until = if next_check == NEVER {
+            None
+        } else {
+            Some(next_check)
+        };
+        Some(SupervisorPark { token, until })
+    }
+
+    /// The time of the next check, as it is to be announced.
+    ///
+    /// It is zero while tasks wait. The policy then sets the pace, and no worker unparks a
+    /// supervisor whose check is due already.
+    fn wanted_check(&self) -> Nanos {
+        if self.pool.queues.iter().any(|queue| queue.len() != 0) {
+            return Nanos::ZERO;
+        }
+        let first_overdue = self.pool.shared.services().watch.first_overdue();
+        self.next_poll.min(first_overdue.unwrap_or(NEVER))
     }
 
     /// Measures the pool, and acts on that. It fails if the system refuses a thread.
-    fn look(&mut self, spawn: &mut impl Spawn) -> io::Result<()> {
+    fn check(&mut self, spawn: &mut impl Spawn) -> io::Result<()> {
         let sample = self.measure();
         let limit = self.policy.update(sample);
-        // Every thread reads it between tasks, so its cache line is not taken from them needlessly.
+        // Every pool thread reads the limit between tasks. Storing an unchanged value would take
+        // the cache line from all of them for nothing.
         if limit != self.pool.limit() {
             self.pool.limit.store(limit as u64, Relaxed);
         }
@@ -132,60 +175,91 @@ impl Supervisor {
             self.last_behind = sample.now;
         }
         let last = std::mem::replace(&mut self.last, sample);
-        let in_use = sample.completed != last.completed && sample.now - last.now < 2 * LONGEST_DOZE;
-        let doze = (sample.now - self.last_behind).clamp(SHORTEST_DOZE, LONGEST_DOZE);
-        self.doze_until = match in_use && !MODEL {
-            true => Nanos::of(sample.now + doze),
-            false => NEVER,
+        let in_use =
+            sample.completed != last.completed && sample.now - last.now < 2 * MAX_POLL_INTERVAL;
+        // The longer the pool has kept up, the less often it is checked.
+        let poll_interval =
+            (sample.now - self.last_behind).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        self.next_poll = if in_use && !MODEL {
+            Nanos::of(sample.now + poll_interval)
+        } else {
+            NEVER
         };
         self.purge_if_stuck(&sample);
         match self.waiting.first() {
-            Some(&(_, queue)) if sample.behind == 0 && sample.busy == 0 => {
-                self.call(queue, spawn).map(drop)
+            // No queue is behind yet, but no thread is at work either, so none would come by
+            // itself.
+            Some(oldest) if sample.behind == 0 && sample.busy == 0 => {
+                self.call(oldest.index, spawn)?;
+                Ok(())
             }
-            _ => self.reinforce(&self.waiting[..sample.behind], spawn),
+            _ => self.call_threads(&self.waiting[..sample.behind], spawn),
         }
     }
 
     fn measure(&mut self) -> Sample {
         let pool = &self.pool;
-        let oldest = |index: usize| Some((pool.queues[index].oldest()?, index));
-        self.waiting = Vec::from_iter((0..pool.queues.len()).filter_map(oldest));
+        self.waiting.clear();
+        for (index, queue) in pool.queues.iter().enumerate() {
+            if let Some(since) = queue.oldest() {
+                self.waiting.push(WaitingQueue { since, index });
+            }
+        }
         self.waiting.sort_unstable();
         let now = pool.shared.clock.now();
-        let waited = |&(sent, _): &(Nanos, usize)| now.since(sent).duration();
-        let task_seq = |index| pool.slots.ensure(index).task_seq.load(Relaxed);
-        let roster = lock(&pool.roster);
+        let waited = |queue: &WaitingQueue| now.since(queue.since).duration();
+        let task_seq = |index| pool.states.ensure(index).task_seq.load(Relaxed);
+        let members = lock(&pool.members);
         let mut sample = Sample {
             now: now.duration(),
             waited: self.waiting.first().map(waited).unwrap_or_default(),
-            behind: self.waiting.partition_point(|it| waited(it) >= PATIENCE),
-            completed: (pool.slots.iter().map(|it| it.task_seq.load(Relaxed) / 2)).sum(),
+            behind: self
+                .waiting
+                .partition_point(|queue| waited(queue) >= BEHIND_AFTER),
+            // Each task adds two to its thread's `task_seq`.
+            completed: pool
+                .states
+                .iter()
+                .map(|state| state.task_seq.load(Relaxed) / 2)
+                .sum(),
             ..Sample::default()
         };
-        self.sightings.resize(roster.len(), None);
-        for (index, (member, sighting)) in roster.iter().zip(&mut self.sightings).enumerate() {
+        self.thread_samples.resize(members.len(), None);
+        for (index, (member, thread_sample)) in
+            members.iter().zip(&mut self.thread_samples).enumerate()
+        {
             let is_busy = index < pool.limit() && pool.idle.first(index..index + 1).is_none();
-            let (member, before) = (member.as_ref().filter(|_| is_busy), sighting.take());
-            sample.busy += usize::from(member.is_some());
-            // Reading a clock is a system call, so it is done only if tasks wait.
-            if let Some(member) = member.filter(|_| !self.waiting.is_empty()) {
+            let before = thread_sample.take();
+            let Some(member) = member else {
+                continue;
+            };
+            if !is_busy {
+                continue;
+            }
+            sample.busy += 1;
+            // Reading a CPU clock is a system call, so it is done only if tasks wait.
+            if !self.waiting.is_empty() {
                 let cpu = member.cpu_clock.as_ref().and_then(CpuClock::read);
-                let seen =
-                    Sighting::new(before, sample.now, task_seq(index), cpu.unwrap_or_default());
-                sample.count(sighting.insert(seen));
+                let present =
+                    ThreadSample::new(before, sample.now, task_seq(index), cpu.unwrap_or_default());
+                sample.count(&present);
+                *thread_sample = Some(present);
             }
         }
         sample
     }
 
-    /// Deals threads out to the queues that are behind, until each task has one or none is left.
-    fn reinforce(&self, behind: &[(Nanos, usize)], spawn: &mut impl Spawn) -> io::Result<()> {
-        // A queue's own thread may be blocked, and then the others are to take turns at it.
-        behind.iter().for_each(|it| self.pool.ready.insert(it.1));
-        let mut queues = Vec::from_iter(behind.iter().map(|it| it.1));
-        for round in 0.. {
-            queues.retain(|&queue| self.pool.queues[queue].len() > round);
+    /// Calls a thread to each queue that is behind, and then a second to each, and so on, until
+    /// every waiting task has a thread or the limit is reached.
+    fn call_threads(&self, behind: &[WaitingQueue], spawn: &mut impl Spawn) -> io::Result<()> {
+        // The thread that serves a queue may be blocked. Marking the queue ready makes the other
+        // threads come to it between their batches.
+        for queue in behind {
+            self.pool.ready.insert(queue.index);
+        }
+        let mut queues = Vec::from_iter(behind.iter().map(|queue| queue.index));
+        for called_to_each in 0.. {
+            queues.retain(|&queue| self.pool.queues[queue].len() > called_to_each);
             if queues.is_empty() {
                 break;
             }
@@ -200,21 +274,31 @@ impl Supervisor {
 
     /// Wakes an idle thread for `queue`, or starts a new one. False if no more may work.
     fn call(&self, queue: usize, spawn: &mut impl Spawn) -> io::Result<bool> {
-        Ok(self.pool.call(queue) || Pool::add_thread(&self.pool, queue, spawn)?)
+        if self.pool.call(queue) {
+            return Ok(true);
+        }
+        Pool::add_thread(&self.pool, queue, spawn)
     }
 
+    /// Drops the jobs of cancelled tasks if the backlog hardly moves, so that their entries are
+    /// freed.
     fn purge_if_stuck(&mut self, sample: &Sample) {
-        let ((due, completed_before), queues) = (self.purge, &self.pool.queues);
-        if sample.now < due {
+        if sample.now < self.next_purge {
             return;
         }
         let started = Instant::now();
-        let backlog = || queues.iter().map(|it| it.len() as u64).sum::<u64>();
-        if sample.waited >= PURGE_PERIOD && sample.completed - completed_before <= backlog() / 2 {
-            queues.iter().for_each(|it| it.purge_cancelled());
+        let queues = &self.pool.queues;
+        let backlog = || queues.iter().map(|queue| queue.len() as u64).sum::<u64>();
+        let completed = sample.completed - self.completed_at_last_purge;
+        if sample.waited >= PURGE_PERIOD && completed <= backlog() / 2 {
+            for queue in queues {
+                queue.purge_cancelled();
+            }
         }
-        // The pool's threads wait for the locks meanwhile, so this gets a twentieth of the time.
+        // A purge holds the queues' locks, which pool threads need. So purges get at most a
+        // twentieth of the time.
         let period = PURGE_PERIOD.max(20 * started.elapsed());
-        self.purge = (sample.now + period, sample.completed);
+        self.next_purge = sample.now + period;
+        self.completed_at_last_purge = sample.completed;
     }
 }

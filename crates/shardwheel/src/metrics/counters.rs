@@ -1,4 +1,14 @@
 //! Counting timers without a shared counter: each thread writes its own, and readers add them up.
+//!
+//! A thread claims one set of counts, and gives it up when it exits. The counts stay, and the next
+//! thread to claim the set adds to them. Giving up is a release and claiming an acquire, so the new
+//! writer sees the old one's last values, and a set has one writer at a time.
+//!
+//! **The race that matters** is a reading of `pending` against tasks that begin and end. Under
+//! `max_pending`, a task is scheduled in a freed place only after the task that had the place has
+//! been counted as ended. Counts are released when written and acquired when read, and the reader
+//! takes beginnings before endings. So a reader that sees the new beginning also sees that ending,
+//! and never reports more than the limit.
 
 use std::sync::Arc;
 
@@ -6,16 +16,18 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{Acquire, AtomicBool, AtomicU64, Directory, Relaxed, Release};
 
-/// The first eight share a cache line.
+/// Something that is counted. The first eight are the frequent ones, and share a cache line.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
+    /// A task was accepted.
     Scheduled,
+    /// A task was cancelled, or ended by shutdown.
     Cancelled,
-    /// A one-shot started.
+    /// A task that runs once has started.
     Started,
     /// A run of a repeat started.
     Repeated,
-    /// A repeat came to its own end.
+    /// A repeat ended by itself, without being cancelled.
     Completed,
     /// A sleep began to wait.
     SleepArmed,
@@ -25,8 +37,11 @@ pub(crate) enum Event {
     SleepFired,
     /// A due task joined the queue of an async runtime's port.
     Queued,
+    /// A task left that queue.
     Dequeued,
+    /// A task was refused.
     Rejected,
+    /// A panic in user code was caught.
     Panicked,
 }
 
@@ -36,6 +51,7 @@ const EVENTS: usize = Event::Panicked as usize + 1;
 #[repr(C)]
 struct Counts {
     events: [AtomicU64; EVENTS],
+    /// Whether a thread has the right to write these counts.
     claimed: AtomicBool,
 }
 
@@ -51,7 +67,7 @@ impl ThreadCounters {
     pub(crate) fn add(&self, event: Event, times: u64) {
         // There is one writer, so this needs no atomic addition.
         let count = &self.counts.events[event as usize];
-        // Pairs with `Counters::total`, for the sake of `Counters::pending`.
+        // Pairs with `Counters::total`, so that `Counters::pending` never exceeds the limit.
         count.store(count.load(Relaxed) + times, Release);
     }
 }
@@ -68,6 +84,7 @@ impl Drop for ThreadCounters {
 pub(crate) struct Counters(Directory<Arc<CachePadded<Counts>>>);
 
 impl Counters {
+    /// Claims the first set of counts that no thread has, or a new one.
     pub(crate) fn claim(&self) -> ThreadCounters {
         let mut number = 0;
         loop {
@@ -80,6 +97,7 @@ impl Counters {
         }
     }
 
+    /// How often `event` has happened, on all threads.
     pub(crate) fn total(&self, event: Event) -> u64 {
         self.0
             .iter()

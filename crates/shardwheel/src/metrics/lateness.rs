@@ -2,7 +2,7 @@
 
 use crate::clock::{Clock, Tick};
 
-/// A moment on a timer's way to running.
+/// When a worker handed a job to the pool. Without the feature it is empty, and no clock is read.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(#[cfg(feature = "hdrhistogram")] u64);
 
@@ -40,7 +40,7 @@ mod live {
     /// Buckets per doubling, as a power of two: values are kept to about 3%.
     const PRECISION: u32 = 5;
     /// An hour. Greater values are recorded as this.
-    const MOST: u64 = 3_600_000_000_000;
+    const MAX_NANOS: u64 = 3_600_000_000_000;
 
     impl Stamp {
         pub(crate) fn now(clock: &Clock) -> Self {
@@ -51,39 +51,44 @@ mod live {
     /// Counts of nanosecond values, which any thread can add to or read without a lock.
     pub(crate) struct Buckets(Box<[Gauge]>);
 
+    /// The bucket that counts `nanos`. Small values have one each. Above those, `shift` drops all
+    /// but the leading bits, so each doubling of the value takes the same number of buckets.
     fn bucket(nanos: u64) -> usize {
         let shift = (nanos >> PRECISION).checked_ilog2().unwrap_or(0);
         ((u64::from(shift) << PRECISION) + (nanos >> shift)) as usize
     }
 
+    /// The greatest value that `bucket` counts. Reporting that one never understates lateness.
     fn greatest_in(bucket: usize) -> u64 {
         let shift = (bucket >> PRECISION).saturating_sub(1);
-        ((((bucket - (shift << PRECISION)) as u64 + 1) << shift) - 1).min(MOST)
+        ((((bucket - (shift << PRECISION)) as u64 + 1) << shift) - 1).min(MAX_NANOS)
     }
 
     impl Default for Buckets {
         fn default() -> Self {
-            Self((0..=bucket(MOST)).map(|_| Gauge::new(0)).collect())
+            Self((0..=bucket(MAX_NANOS)).map(|_| Gauge::new(0)).collect())
         }
     }
 
     impl Buckets {
         fn add(&self, nanos: u64, count: u64) {
-            self.0[bucket(nanos.min(MOST))].fetch_add(count, Relaxed);
+            self.0[bucket(nanos.min(MAX_NANOS))].fetch_add(count, Relaxed);
         }
 
+        /// Adds several shards' counts into one histogram.
         pub(crate) fn merge<'a>(all: impl Iterator<Item = &'a Self>) -> Histogram<u64> {
-            let mut merged = Histogram::new_with_max(MOST, 2).expect("the bounds are valid");
+            let mut merged = Histogram::new_with_max(MAX_NANOS, 2).expect("the bounds are valid");
             for (bucket, count) in all.flat_map(|buckets| buckets.0.iter().enumerate()) {
-                match count.load(Relaxed) {
-                    0 => {}
-                    count => merged.saturating_record_n(greatest_in(bucket), count),
+                let count = count.load(Relaxed);
+                if count != 0 {
+                    merged.saturating_record_n(greatest_in(bucket), count);
                 }
             }
             merged
         }
     }
 
+    /// One shard's part of [`Lateness`](crate::Lateness), whose fields these are.
     #[derive(Default)]
     pub(crate) struct Recorder {
         pub(crate) dispatch: Buckets,
@@ -91,7 +96,7 @@ mod live {
     }
 
     impl Recorder {
-        /// Notes that `count` timers due on `tick` are being handed on.
+        /// Notes that `count` timers due on `tick` are being fired.
         pub(crate) fn dispatched(&self, clock: &Clock, tick: Tick, count: usize) {
             let late = clock.now().since(clock.ticks.start(tick)).0;
             self.dispatch.add(late, count as u64);
@@ -119,9 +124,9 @@ mod live {
         #[test]
         fn a_lateness_of_a_year_is_clamped() {
             let buckets = Buckets::default();
-            buckets.add(365 * 24 * MOST, 1);
+            buckets.add(365 * 24 * MAX_NANOS, 1);
             let merged = Buckets::merge([&buckets].into_iter());
-            assert!(merged.len() == 1 && merged.equivalent(merged.max(), MOST));
+            assert!(merged.len() == 1 && merged.equivalent(merged.max(), MAX_NANOS));
         }
     }
 }

@@ -26,13 +26,14 @@ pub struct Stats {
     /// Sleeps that have begun to wait, and have not yet completed or been dropped. Each timeout,
     /// interval or queue that is waiting has one.
     pub sleeps_pending: usize,
-    /// How many of those waits have ended with the sleep completing.
+    /// How many waits have ended with the sleep completing. On every kind of timer, a sleep counts
+    /// when it completes, and not when its task is woken.
     pub sleeps_fired: u64,
     /// One for each shard.
     pub shards: Vec<ShardStats>,
     /// Threads in the built-in pool. With a user's executor, at most the one that calls it.
     pub pool_threads: usize,
-    /// About how many due tasks wait for a pool thread, or for their turn on an async runtime. It
+    /// About how many due tasks wait for a pool thread, or for an async runtime to run them. It
     /// lags by up to 20 ms.
     pub pool_backlog: usize,
 }
@@ -56,7 +57,7 @@ impl ShardStats {
     fn read(shared: &Shared, shard: usize) -> Self {
         let gauges = shared.gauges(shard);
         Self {
-            core: (gauges.core.load(Relaxed) as usize).checked_sub(1),
+            core: gauges.core(),
             wakeups: gauges.wakeups.load(Relaxed),
             linked: gauges.linked.load(Relaxed) as usize,
             pages: gauges.pages.load(Relaxed) as usize,
@@ -82,7 +83,8 @@ impl Timer {
         let total = |event| services.counters.total(event);
         let in_pool = (services.pool.backlog.iter()).map(|queue| queue.load(Relaxed));
         Stats {
-            // Endings are read first, so that they seldom run ahead of `scheduled`.
+            // A task is scheduled before it ends. So with the endings read first, they seldom add
+            // up to more than `scheduled`, even while other threads are at work.
             fired: total(Event::Started) + total(Event::Repeated),
             cancelled: total(Event::Cancelled),
             scheduled: total(Event::Scheduled),
@@ -108,7 +110,7 @@ impl Timer {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Lateness {
-    /// From the tick that a task or sleep was due on, to the worker's handing it on.
+    /// From the tick that a task or sleep was due on, until it was woken or handed to the pool.
     pub dispatch: hdrhistogram::Histogram<u64>,
     /// From that hand-off to the task's start. A manual engine records nothing here.
     pub start: hdrhistogram::Histogram<u64>,
