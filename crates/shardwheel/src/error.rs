@@ -9,8 +9,8 @@ use sync_wrapper::SyncWrapper;
 
 /// Why an engine could not be built: a setting out of range, or a thread that would not start.
 ///
-/// The message names the setting, its value and its valid range. If the system refused a thread,
-/// [`Error::source`] is its [`io::Error`].
+/// For a setting, the message names it, its value and its valid range. For a thread, the message
+/// names the thread, and [`Error::source`] is the system's [`io::Error`], which says why.
 #[derive(Debug)]
 pub struct BuildError {
     message: String,
@@ -27,7 +27,7 @@ impl BuildError {
 
     pub(crate) fn spawn(role: impl fmt::Display, source: io::Error) -> Self {
         Self {
-            message: format!("could not spawn the engine's {role} thread: {source}"),
+            message: format!("could not spawn the engine's {role} thread"),
             source: Some(source),
         }
     }
@@ -47,7 +47,8 @@ pub(crate) fn within<T: PartialOrd + fmt::Debug>(
     Err(BuildError::setting(name, value, valid))
 }
 
-/// An entry has room for a hundred years of ticks only if they are a microsecond or longer.
+/// Checks the length of a tick. An entry has room for a hundred years of ticks only if they are a
+/// microsecond or longer.
 pub(crate) fn check_tick(tick: Duration) -> Result<(), BuildError> {
     let ticks = Duration::from_micros(1)..=Duration::from_secs(3600);
     within("tick", tick, ticks, "1µs to 1h")
@@ -94,6 +95,7 @@ impl fmt::Display for ScheduleErrorKind {
 
 impl Error for ScheduleErrorKind {}
 
+/// A [`ScheduleErrorKind`], with the details that the message gives.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Refusal {
     Stopped(ShutDown),
@@ -177,15 +179,17 @@ impl<F> From<ScheduleError<F>> for io::Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShutDown(pub(crate) Cause);
 
+/// Why a timer does not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
+    /// The engine was shut down or dropped.
     Shutdown,
+    /// This is the child of a `fork`, and the engine's threads stayed in the parent.
     Fork,
-    /// The runtime that hosted the port has gone.
+    /// The async runtime that hosted the port has gone.
     Runtime,
-    NoThread {
-        os_error: i32,
-    },
+    /// The system refuses the global engine its threads. This cause may pass.
+    NoThread { os_error: i32 },
 }
 
 impl fmt::Display for ShutDown {

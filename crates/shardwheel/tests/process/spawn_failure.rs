@@ -44,7 +44,10 @@ fn a_build_that_fails_half_way_is_an_error_and_leaves_no_thread() {
             let (_limit, started) = (room_for(room), Counter::new());
             let builder = Engine::builder().shards(4).on_thread_start(started.task());
             let error = builder.build().unwrap_err();
-            assert!(error.source().unwrap().is::<io::Error>());
+            let source = error.source().unwrap();
+            assert!(source.is::<io::Error>());
+            // A report prints each error in the chain, so the message must not repeat its source.
+            assert!(!error.to_string().contains(&source.to_string()), "{error}");
             assert_mentions(error, &["could not spawn", role]);
             assert_eq!(started.count() as u64, room);
             wait_for_threads(baseline);
