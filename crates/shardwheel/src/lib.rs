@@ -1,6 +1,8 @@
 //! A sharded timer engine, for millions of connection timeouts, request deadlines and
-//! heartbeats. It needs no async runtime. On tokio, the `shardwheel-tokio` crate is a drop-in for
-//! `tokio::time`.
+//! heartbeats. It runs closures later, and has sleeps and timeouts for any async runtime or none.
+//!
+//! **On tokio, start with the `shardwheel-tokio` crate**, which is a drop-in for `tokio::time`.
+//! Anywhere else, start here. There is nothing to set up:
 //!
 //! ```
 //! use std::time::Duration;
@@ -12,18 +14,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! # Guarantees
+//! In async code:
 //!
-//! - **Never early.** A timer is due on the first tick at or after its deadline.
-//! - **Exactly one ending.** A task runs once, is cancelled, or is returned by shutdown. Cancel and
-//!   reset win until it starts.
-//! - **No waiting.** Schedule, cancel, reset and poll take no lock, and in steady state do not
-//!   allocate. On tokio, a call now and then moves the runtime's alarm.
-//! - **Every deadline is enforced.** After a stall a timeout waits once more, for about 4 ms, so
-//!   that a reply which lay unread still wins.
-//! - **A slow task delays no tick.** Tasks run on a pool that grows, and panics are contained.
-//! - **Memory follows live timers**, and an idle engine wakes no thread.
-//! - **Any duration is safe.** More than 100 years means never.
+//! ```
+//! use std::time::Duration;
+//!
+//! # futures::executor::block_on(async {
+//! let reply = std::future::pending::<String>(); // a peer that never answers
+//! assert!(shardwheel::timeout(Duration::from_millis(5), reply).await.is_err());
+//! # });
+//! ```
 //!
 //! # Where to start
 //!
@@ -34,7 +34,22 @@
 //! | change settings, or shut down | [`Engine`], [`Builder`], [`set_global`] |
 //! | test without waiting | [`ManualEngine`] |
 //! | have timers come due on your own event loop | [`Port`] |
-//! | keep timers there with no engine at all | [`Wheel`] |
+//! | keep timers on that loop with no engine at all | [`Wheel`] |
+//!
+//! # Guarantees
+//!
+//! - **Never early.** A timer is due on the first tick at or after its deadline. A tick is 1 ms by
+//!   default.
+//! - **Exactly one ending.** A task, which is a scheduled closure, runs once, is cancelled, or is
+//!   returned by shutdown. Cancel and reset win until it starts.
+//! - **No waiting.** Schedule, cancel, reset and poll take no lock, and in steady state do not
+//!   allocate. On tokio, a call now and then resets one of tokio's own timers.
+//! - **Every deadline is enforced.** After a stall a timeout waits once more, for about 4 ms, so
+//!   that a reply which lay unread still wins.
+//! - **A slow task delays no tick of an engine.** Its tasks run on a pool that grows, and panics are
+//!   contained. On tokio or a [`Port`], a slow task holds up the thread that runs it.
+//! - **Memory follows live timers**, and an idle engine wakes no thread.
+//! - **Any duration is safe.** More than 100 years means never.
 //!
 //! # Features
 //!
@@ -42,6 +57,11 @@
 //!
 //! - `futures-core`: `Stream` for [`Interval`] and [`DelayQueue`].
 //! - `hdrhistogram`: `Timer::lateness`, live histograms of how late timers are.
+//!
+//! # Writing an adapter
+//!
+//! Applications need none of this. [`host`] runs timers inside another async runtime, and
+//! [`TimeoutSleep`] gives a library's own future the rule that [`timeout`] follows.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs, unreachable_pub, unused_crate_dependencies)]
