@@ -3,7 +3,8 @@
 //! After a stall, a timer can wake a connection's task before the executor has seen the packets
 //! that came in the meantime, and quinn then closes a live connection as idle. The timer cannot
 //! prevent that by staying pending, because quinn compares the deadline with the clock itself. So
-//! the whole task is held back, by the rule that `shardwheel::timeout` follows.
+//! the whole task is held back, by the rule that `shardwheel::timeout` follows: if it is polled
+//! late, it first waits about 4 ms more. Every task here is one of quinn's async tasks.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -21,8 +22,10 @@ use crate::clock::Clock;
 const LONG_WAIT: Duration = Duration::from_millis(50);
 
 thread_local! {
-    /// The deadline of the timer that the running task has polled. quinn does not say which task a
-    /// timer is for, and has one timer for each connection's task.
+    /// The deadline of the timer that the running task has polled.
+///
+/// quinn does not say which task a timer is for. But each connection's task has one timer, so
+/// the timer leaves its deadline here, and [`CatchUp`] collects it after polling the task.
     static POLLED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -34,10 +37,11 @@ pub(crate) fn note_deadline(deadline: Instant) {
 /// A task's wait for one deadline.
 struct Wait {
     deadline: Instant,
-    /// From this instant on the task is held back: the deadline, or the end of a long wait.
+    /// From this instant on, a poll of the task must wait for `hold`. It is the deadline, or
+    /// [`LONG_WAIT`] after the wait began if that is later.
     held_from: Instant,
     /// A timeout for `held_from`. It is made when the wait begins, although it is polled only
-    /// afterwards, because a timeout that is made after its deadline allows for no stall.
+    /// afterwards, because a timeout that is made after its deadline gets no extension.
     hold: TimeoutSleep,
 }
 
@@ -52,7 +56,8 @@ impl Wait {
     }
 }
 
-/// One of quinn's tasks, which is not polled past a long wait until the executor has caught up.
+/// One of quinn's tasks. Once a long wait is over, the task is not polled until the executor has
+/// had time to read its sockets.
 pub(crate) struct CatchUp {
     task: Pin<Box<dyn Future<Output = ()> + Send>>,
     clock: Arc<Clock>,
@@ -71,6 +76,7 @@ impl CatchUp {
         }
     }
 
+    /// Ready if the task may be polled.
     fn poll_caught_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(wait) = &mut self.wait else {
             return Poll::Ready(());

@@ -5,9 +5,12 @@ use std::time::Instant;
 
 use shardwheel::Timer;
 
+/// The clock that quinn reads. A manual engine's clock stops for good at shutdown, and quinn would
+/// then never see a deadline come. So from then on this clock advances with the system's.
 #[derive(Debug)]
 pub(crate) struct Clock {
     pub(crate) timer: Timer,
+    /// Set once a timer has found the engine shut down.
     handover: OnceLock<Handover>,
 }
 
@@ -33,14 +36,14 @@ impl Clock {
         }
     }
 
-    /// Follows the system's clock from now on, with no jump.
+    /// Advances with the system's clock from now on, starting from the engine's present time.
     pub(crate) fn hand_over(&self) {
         self.handover.get_or_init(|| {
             let before = Instant::now();
             let engine = self.timer.now();
             let after = Instant::now();
-            // A threaded engine's clock is the system's, and falls between the two readings. Its
-            // offset must be zero, however long this thread was preempted between them.
+            // A reading that falls between the two shows that the engine is on the system's clock.
+            // The two clocks must then stay equal, however long this thread was preempted here.
             let system = if (before..=after).contains(&engine) {
                 engine
             } else {

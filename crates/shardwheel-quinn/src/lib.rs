@@ -1,7 +1,8 @@
 //! Runs [quinn]'s loss, pacing, keep-alive and idle timers on a [shardwheel] engine.
 //!
 //! Wrap the runtime that an endpoint would have used in a [`QuinnRuntime`]. The inner runtime still
-//! runs tasks and sockets, and needs no time driver.
+//! runs tasks and sockets. On tokio, pass `shardwheel_tokio::timer()`, which follows a paused
+//! clock. On another executor, or with no time driver, pass a clone of [`shardwheel::global`].
 //!
 //! ```
 //! use std::net::UdpSocket;
@@ -9,10 +10,10 @@
 //! use quinn::{Endpoint, EndpointConfig, TokioRuntime};
 //! use shardwheel_quinn::QuinnRuntime;
 //!
-//! let tokio = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+//! let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
 //! let _context = tokio.enter();
 //!
-//! let runtime = QuinnRuntime::new(Arc::new(TokioRuntime), shardwheel::global().clone());
+//! let runtime = QuinnRuntime::new(Arc::new(TokioRuntime), shardwheel_tokio::timer());
 //! let socket = UdpSocket::bind("127.0.0.1:0")?;
 //! let endpoint = Endpoint::new(EndpointConfig::default(), None, socket, Arc::new(runtime))?;
 //! # Ok::<(), std::io::Error>(())

@@ -13,8 +13,8 @@ use crate::catch_up::CatchUp;
 use crate::clock::Clock;
 use crate::timer::QuinnTimer;
 
-/// A [`quinn::Runtime`] with another's tasks and sockets, and a shardwheel engine's timers and
-/// clock.
+/// A [`quinn::Runtime`] with another runtime's tasks and sockets, and a shardwheel engine's timers
+/// and clock.
 ///
 /// quinn reads all its time here, so it follows a manual clock:
 ///
@@ -44,7 +44,8 @@ use crate::timer::QuinnTimer;
 /// from where it stopped. So connections neither hang nor time out falsely.
 ///
 /// # Panics
-/// Polling a timer panics only if it has to move and the system refuses the global engine a thread.
+/// Polling a timer panics only if its engine has shut down, and the system then refuses the global
+/// engine a thread.
 #[derive(Clone, Debug)]
 pub struct QuinnRuntime {
     inner: Arc<dyn Runtime>,

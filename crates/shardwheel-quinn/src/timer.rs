@@ -11,12 +11,13 @@ use shardwheel::Sleep;
 use crate::catch_up;
 use crate::clock::Clock;
 
+/// A sleep that moves to the global engine if its own engine shuts down.
 #[derive(Debug)]
 pub(crate) struct QuinnTimer {
     clock: Arc<Clock>,
     sleep: Sleep,
     /// Whether `sleep` has moved to the global engine, whose clock may differ from `clock`.
-    moved: bool,
+    has_moved: bool,
 }
 
 impl QuinnTimer {
@@ -24,7 +25,7 @@ impl QuinnTimer {
         Self {
             sleep: clock.timer.sleep_until(deadline),
             clock,
-            moved: false,
+            has_moved: false,
         }
     }
 
@@ -35,7 +36,7 @@ impl QuinnTimer {
 
 impl AsyncTimer for QuinnTimer {
     fn reset(mut self: Pin<&mut Self>, deadline: Instant) {
-        if self.moved {
+        if self.has_moved {
             let delay = self.time_until(deadline);
             self.sleep.reset_after(delay);
         } else {
@@ -44,7 +45,7 @@ impl AsyncTimer for QuinnTimer {
     }
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.moved {
+        if !self.has_moved {
             catch_up::note_deadline(self.sleep.deadline());
             if ready!(self.sleep.poll_elapsed(cx)).is_ok() {
                 return Poll::Ready(());
@@ -54,7 +55,7 @@ impl AsyncTimer for QuinnTimer {
             self.clock.hand_over();
             let delay = self.time_until(self.sleep.deadline());
             self.sleep = shardwheel::global().sleep(delay);
-            self.moved = true;
+            self.has_moved = true;
         }
         Pin::new(&mut self.sleep).poll(cx)
     }

@@ -1,4 +1,5 @@
-//! The runtime, alone and under real QUIC connections on loopback, with tokio's time driver off.
+//! The runtime, alone and under real QUIC connections on loopback, mostly with tokio's time driver
+//! off.
 
 mod connections;
 mod relay;

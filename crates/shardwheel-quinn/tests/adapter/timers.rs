@@ -37,6 +37,23 @@ fn only_the_latest_of_swinging_deadlines_counts() {
 }
 
 #[test]
+fn the_tokio_runtimes_timer_follows_a_paused_clock() {
+    let tokio = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    tokio.block_on(async {
+        let runtime = runtime(&shardwheel_tokio::timer());
+        let start = runtime.now();
+        let mut timer = runtime.new_timer(start + 3600 * SECOND);
+        let expiry = poll_fn(|cx| timer.as_mut().poll(cx));
+        tokio::time::timeout(7200 * SECOND, expiry).await.unwrap();
+        assert_eq!((runtime.now() - start).as_secs(), 3600);
+    });
+}
+
+#[test]
 fn timers_keep_their_deadlines_after_shutdown() {
     run(async {
         let engine = Engine::new().unwrap();
