@@ -8,7 +8,8 @@ use crate::engine::global;
 use crate::future::{DelayQueue, IdleTimeout, Interval, Sleep, Timeout, TimeoutSleep};
 use crate::timer::Timer;
 
-// It is no part of any protocol, so loom need not see it.
+// This is the standard library's thread-local even under loom, since no other thread depends on it.
+// It may be gone while the thread exits, and then the thread counts as having entered no timer.
 std::thread_local! {
     /// The timers that this thread has entered, the latest last.
     static ENTERED: RefCell<Vec<Rc<Timer>>> = const { RefCell::new(Vec::new()) };
@@ -23,7 +24,8 @@ impl Timer {
     /// Until the guard drops, the free futures ([`sleep`], [`timeout`], ..) and the adapters'
     /// defaults use this timer on this thread.
     ///
-    /// Guards may be dropped in any order. The latest one that is left counts.
+    /// Guards may be dropped in any order. The current timer is that of the latest guard still
+    /// alive.
     ///
     /// ```
     /// use std::time::Duration;
@@ -58,12 +60,17 @@ impl Timer {
 
 #[inline]
 fn entered() -> Option<Rc<Timer>> {
-    ENTERED.try_with(|it| it.borrow().last().cloned()).ok()?
+    let latest = ENTERED.try_with(|entered| entered.borrow().last().cloned());
+    latest.unwrap_or(None)
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        let _ = ENTERED.try_with(|it| it.borrow_mut().retain(|it| !Rc::ptr_eq(it, &self.0)));
+        let _ = ENTERED.try_with(|entered| {
+            entered
+                .borrow_mut()
+                .retain(|timer| !Rc::ptr_eq(timer, &self.0));
+        });
     }
 }
 
@@ -108,6 +115,7 @@ pub fn idle_timeout(limit: Duration) -> IdleTimeout {
 /// If `period` is zero.
 #[track_caller]
 pub fn interval(period: Duration) -> Interval {
+    // The call is outside the closure, so that a panic names this function's caller.
     Timer::with_current(Timer::clone).interval(period)
 }
 

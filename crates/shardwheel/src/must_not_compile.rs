@@ -28,52 +28,53 @@ fn is_unpin<T: Unpin>() {}
 
 // Tasks run on other threads.
 case! { task_is_send, "E0277",
-    "let it = ", good "Arc", bad "Rc",
-    "::new(0); let _ = global().schedule(Duration::MAX, move || drop(it));"
+    "let value = ", good "Arc", bad "Rc",
+    "::new(0); let _ = global().schedule(Duration::MAX, move || drop(value));"
 }
 case! { task_at_is_send, "E0277",
-    "let it = ", good "Arc", bad "Rc",
-    "::new(0); let _ = global().schedule_at(Instant::now(), move || drop(it));"
+    "let value = ", good "Arc", bad "Rc",
+    "::new(0); let _ = global().schedule_at(Instant::now(), move || drop(value));"
 }
 case! { repeat_is_send, "E0277",
-    "let it = ", good "Arc", bad "Rc",
-    "::new(0); let _ = global().repeat(PLAN, move || Break(drop(it.clone())));"
+    "let value = ", good "Arc", bad "Rc",
+    "::new(0); let _ = global().repeat(PLAN, move || Break(drop(value.clone())));"
 }
 case! { executor_is_sync, "E0277",
-    "let it = ", good "Mutex", bad "RefCell",
-    "::new(0); let _ = Engine::builder().executor(move |_| drop(&it));"
+    "let value = ", good "Mutex", bad "RefCell",
+    "::new(0); let _ = Engine::builder().executor(move |_| drop(&value));"
 }
 
-// They outlive their callers.
+// Tasks outlive the functions that schedule them, so they cannot borrow.
 case! { task_is_static, "E0373",
-    "let it = 0; let _ = global().schedule(Duration::MAX, ", good "move", bad "", "|| drop(&it));"
+    "let value = 0; let _ = global().schedule(Duration::MAX, ", good "move", bad "", "|| drop(&value));"
 }
 case! { task_at_is_static, "E0373",
-    "let it = 0; let _ = global().schedule_at(Instant::now(), ", good "move", bad "",
-    "|| drop(&it));"
+    "let value = 0; let _ = global().schedule_at(Instant::now(), ", good "move", bad "",
+    "|| drop(&value));"
 }
 case! { repeat_is_static, "E0373",
-    "let it = 0; let _ = global().repeat(PLAN, ", good "move", bad "", "|| Break(drop(&it)));"
+    "let value = 0; let _ = global().repeat(PLAN, ", good "move", bad "", "|| Break(drop(&value)));"
 }
 
-// Nothing is used up twice.
+// A repeat runs many times, so it cannot give away what it owns. A job runs only once.
 case! { repeat_keeps_what_it_owns, "E0507",
-    "let it = String::new(); let _ = global().repeat(PLAN, move || Break(drop(", good "it.clone()", bad "it",
+    "let value = String::new(); let _ = global().repeat(PLAN, move || Break(drop(", good "value.clone()", bad "value",
     ")));"
 }
 case! { job_runs_once, "E0382",
     "fn run(job: Job, other: Job) { job.run(); ", good "other", bad "job", ".run(); }"
 }
 
-// An error and an unfired task are `Sync` whatever their closure, so sharing one must not reach it.
+// An error and an unfired task are `Sync` even if their closure is not. That is sound only while a
+// shared reference gives no access to the closure.
 case! { error_hides_its_task, "E0507",
-    "fn task<F>(it: ", good "", bad "&", "ScheduleError<F>) -> F { it.into_task() }"
+    "fn task<F>(error: ", good "", bad "&", "ScheduleError<F>) -> F { error.into_task() }"
 }
 case! { unfired_hides_its_task, "E0507",
-    "fn run(it: ", good "", bad "&", "Unfired) { it.run() }"
+    "fn run(unfired: ", good "", bad "&", "Unfired) { unfired.run() }"
 }
 
-// Each holds the one `HELD` of its entry.
+// An entry has one `HELD` flag, so the handle or sleep that owns the flag cannot be cloned.
 case! { handle_is_unique, "E0277",
     "is_clone::<", good "TimerId", bad "TimerHandle", ">();"
 }
@@ -97,7 +98,7 @@ case! { timeout_is_as_unpin_as_its_future, "E0277",
 
 // Discarding one of these would silently cancel its timer.
 case! { guard_must_be_used, "",
-    "fn guard(it: TimerHandle) { ", good "let _kept = ", bad "", "it.cancel_on_drop(); }"
+    "fn guard(handle: TimerHandle) { ", good "let _kept = ", bad "", "handle.cancel_on_drop(); }"
 }
 case! { sleep_must_be_used, "",
     "", good "let _kept = ", bad "", "sleep(Duration::MAX);"

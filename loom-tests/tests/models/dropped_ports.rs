@@ -70,7 +70,8 @@ fn rearming_in_place_races_the_drop() {
     });
 }
 
-/// Whether it is armed on the port or on the engine, a sleep is never refused, and completes on time.
+/// Whether it is armed on the port or on the engine, a sleep is never refused, and completes on
+/// time.
 #[test]
 fn a_first_poll_races_the_drop() {
     check(2, &[0, 1], || {
@@ -99,8 +100,8 @@ fn waking_the_owner_races_the_drop() {
         let (world, driver, mut port, handle, _) = with_task();
         let wakes = Arc::<Wakes>::default();
         let _ = port.next_due(&Waker::from(Arc::clone(&wakes)));
-        // The second reset wakes nobody. But it conflicts with the drop, which makes loom try ending
-        // the first reset in the middle of the drop.
+        // The second reset wakes nobody. But it conflicts with the drop, which makes loom try
+        // ending the first reset in the middle of the drop.
         let reset = spawn_on(port.timer(), move |_| {
             assert!(handle.reset(ms(2)) && handle.reset(ms(1)));
         });

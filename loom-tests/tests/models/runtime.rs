@@ -1,7 +1,7 @@
 //! A stand-in for an async runtime, as a hosted port sees it.
 //!
-//! Its state is behind a lock that is not loom's, and its atomics are relaxed. So it orders nothing,
-//! and cannot hide a missing ordering in the port.
+//! Its state is behind a lock that is not loom's, and its atomics are relaxed. So it orders
+//! nothing, and cannot hide a missing ordering in the port.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,5 @@
-//! Taking and giving back entries, and the threads' counters, with no pin anywhere. A page has two entries.
+//! Taking and giving back entries, and the threads' counters, with no pin anywhere. A page has two
+//! entries.
 
 use std::time::Duration;
 

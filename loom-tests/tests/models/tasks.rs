@@ -136,7 +136,8 @@ fn cancel_reset_and_firing_race() {
     });
 }
 
-/// The new closure is written into an entry that the worker and the pool thread may still be reading.
+/// The new closure is written into an entry that the worker and the pool thread may still be
+/// reading.
 #[test]
 fn rearming_in_place_races_firing() {
     check(3, &[false, true], || {

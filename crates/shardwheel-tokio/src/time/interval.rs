@@ -47,8 +47,8 @@ pub fn interval_at(start: Instant, period: Duration) -> Interval {
 #[derive(Debug)]
 pub struct Interval {
     sleep: Sleep,
-    /// The next tick, until a poll sets `sleep` for it. A sleep keeps its waker, so setting it any
-    /// sooner would wake a task that is not waiting for a tick.
+    /// The next tick's deadline, from when a tick is returned until the next poll moves `sleep`
+    /// there. As in tokio, a task that is not waiting for a tick must not be woken by one.
     next: Option<Instant>,
     period: Duration,
     missed: MissedTickBehavior,
@@ -73,14 +73,17 @@ impl Interval {
         Poll::Ready(due)
     }
 
-    /// How far the next tick is from one that came `late`.
+    /// The time from one tick's deadline to the next, if that tick was taken `late`.
     fn stride(&self, late: Duration) -> Duration {
+        if late <= MISSED_AFTER {
+            return self.period;
+        }
         match self.missed {
-            _ if late <= MISSED_AFTER => self.period,
             MissedTickBehavior::Burst => self.period,
             MissedTickBehavior::Delay => late + self.period,
             MissedTickBehavior::Skip => {
-                // The remainder is less than the period, whose nanoseconds fit.
+                // Go to the next whole number of periods after the deadline. The remainder is less
+                // than the period, which is at most 30 years, so it fits in a `u64`.
                 let past_grid = (late.as_nanos() % self.period.as_nanos()) as u64;
                 late + self.period - Duration::from_nanos(past_grid)
             }

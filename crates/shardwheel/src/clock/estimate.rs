@@ -8,48 +8,60 @@
 //! tenth faster or slower than the hardware, to follow NTP. So the extrapolation assumes the
 //! fastest, and stops at [`WINDOW`], where even under the slowest it is within 11 µs.
 //!
-//! The counter is used only while it moves forwards, and has shown the same rate twice. Each
-//! precise reading checks it, and one that it would have fallen short of starts calibration afresh.
+//! The counter is used only while it moves forwards, and only after *calibration* has measured the
+//! same rate twice. Each precise reading also checks the rate: if the extrapolation would have been
+//! below that reading, calibration starts again.
 //!
-//! An x86 counter that stands still has stalled, and the kernel will move its clock to another
-//! source. ARM's is coarse, and stands still between its steps. The kernel never abandons that one,
-//! so its clock stands still too, and an equal reading is as good as a later one.
+//! Two equal readings of the counter mean different things on different processors:
+//!
+//! - On x86 the counter has stalled, and the kernel will move its clock to another source. Time may
+//!   have passed unseen, so the extrapolation is refused.
+//! - ARM's counter is *coarse*: it stands still between its increments. The kernel never abandons
+//!   it, so the kernel's clock stands still too, and the extrapolation still holds.
+//!
+//! Each thread has its own [`Estimate`], so nothing here is shared. Bare times are nanoseconds.
 
 use super::Nanos;
 use crate::os::COUNTER_IS_COARSE;
 
 /// Added to every bound, because the processor may read the counter before earlier instructions.
-const HOISTING: u64 = 1_000;
+const REORDERING_MARGIN: u64 = 1_000;
 /// How long one precise reading serves.
 const WINDOW: u64 = 44_000;
 /// For a long delay a reading may serve for several windows, but for no longer than this or a tick.
 /// The bound is then within a quarter of a tick.
 const LONG_WINDOW: u64 = 1_000_000;
-/// A precise reading slower than `WINDOW / SLOWEST_READING` is discarded. The thread was preempted,
-/// so there is no telling which value of the counter goes with it.
-const SLOWEST_READING: u32 = 64;
-// Over a window, the fastest and the slowest clock part by a little over a fifth of it.
-const _: () =
-    assert!(HOISTING + WINDOW * 208 / 1000 + WINDOW / SLOWEST_READING as u64 * 111 / 100 <= 11_000);
+/// A precise reading that takes longer than `WINDOW / READING_DIVISOR` is discarded. The thread was
+/// preempted, so there is no telling which value of the counter goes with it.
+const READING_DIVISOR: u32 = 64;
+// The promise of 11 µs has three parts: the margin for reordering, the gap that opens over a window
+// between the fastest and the slowest clock, and the time that the precise reading itself took.
+const _: () = assert!(
+    REORDERING_MARGIN + WINDOW * 208 / 1000 + WINDOW / READING_DIVISOR as u64 * 111 / 100 <= 11_000
+);
 /// The least time over which the counter's rate is measured.
-const CALIBRATION: u64 = 500_000;
+const CALIBRATION_SPAN: u64 = 500_000;
 /// Rates are nanoseconds per cycle, with this many fractional bits.
-const FRACTION: u32 = 24;
-/// In place of the last reading, it refuses every bound until the next precise one, since no
-/// reading is later. A caller may ask again without taking one, so a refusal must last.
+const RATE_FRACTION_BITS: u32 = 24;
+/// Stored in `last` to refuse every bound until the next precise reading. No reading of the counter
+/// is later than this, so each looks as if it had run backwards. A refusal must last like this,
+/// because a caller may ask for another bound without taking a precise reading first.
 const REFUSING: u64 = u64::MAX;
 
 /// One thread's extrapolation from this processor's counter.
 pub(crate) type Estimate = Extrapolation<COUNTER_IS_COARSE>;
 
-/// The kind of counter is a parameter so that any processor can test both.
+/// The last precise reading, and the rate at which to extrapolate from it.
+///
+/// Whether the counter is coarse is a parameter, so that any processor can test both kinds.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Extrapolation<const COARSE: bool> {
-    /// The counter just before the last precise reading, and that reading.
+    /// The counter just before the last precise reading.
     base_cycles: u64,
+    /// The last precise reading.
     base_time: u64,
-    /// The counter at the last reading of either kind, or [`REFUSING`].
+    /// The latest reading of the counter, or [`REFUSING`].
     last: u64,
     /// The most that the clock can advance in a cycle, or zero until that has been measured.
     rate: u32,
@@ -78,8 +90,10 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         self.extrapolate(cycles, self.window.saturating_mul(1 + extra_windows))
     }
 
-    /// `bound`, or the last bound for a long delay if that is later. The bound drops at each precise
-    /// reading, which would otherwise let two equal delays end out of order.
+    /// `bound`, or the last bound for a long delay if that is later.
+    ///
+    /// A bound runs ahead of the true time, and falls back at each precise reading. Without this,
+    /// the later of two equal delays could end first.
     #[inline(always)]
     pub(super) fn keep_rising(&mut self, bound: Nanos) -> Nanos {
         self.last_long_bound = self.last_long_bound.max(bound);
@@ -101,8 +115,10 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         self.extrapolate(cycles, u32::MAX)
     }
 
+    /// An upper bound on the time. `None` if the counter cannot be trusted at present, or has
+    /// advanced by `max_cycles` since the last precise reading.
     #[inline(always)]
-    fn extrapolate(&mut self, cycles: impl FnOnce() -> u64, most: u32) -> Option<Nanos> {
+    fn extrapolate(&mut self, cycles: impl FnOnce() -> u64, max_cycles: u32) -> Option<Nanos> {
         if self.rate == 0 {
             return None;
         }
@@ -113,16 +129,23 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         }
         self.last = cycles;
         let elapsed = cycles.wrapping_sub(self.base_cycles);
-        (elapsed < u64::from(most)).then(|| Nanos(self.bound_after(elapsed)))
+        if elapsed < u64::from(max_cycles) {
+            Some(Nanos(self.bound_after(elapsed)))
+        } else {
+            None
+        }
     }
 
+    /// The latest that the time can be, `cycles` after the last precise reading.
     #[inline(always)]
     fn bound_after(&self, cycles: u64) -> u64 {
-        self.base_time + HOISTING + ((cycles * u64::from(self.rate)) >> FRACTION)
+        self.base_time + REORDERING_MARGIN + ((cycles * u64::from(self.rate)) >> RATE_FRACTION_BITS)
     }
 
-    /// Takes a precise reading, and bases the next extrapolations on it. It usually follows a
-    /// call for a bound, which has just read the counter.
+    /// Takes a precise reading, and bases the next extrapolations on it.
+    ///
+    /// `cycles` reads the counter, `now` the precise clock, and `unslewed` the clock that the
+    /// counter's rate is measured against.
     #[inline]
     pub(super) fn refresh(
         &mut self,
@@ -130,6 +153,7 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         now: impl FnOnce() -> Nanos,
         unslewed: impl FnOnce() -> Option<Nanos>,
     ) -> Nanos {
+        // A call for a bound has usually just read the counter, and that reading will do.
         let before = match self.last {
             REFUSING => cycles(),
             last => last,
@@ -138,11 +162,14 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         let after = cycles();
         if self.rate == 0 || self.fell_short(after, time) {
             self.calibrate(&cycles, unslewed);
-            (self.base_cycles, self.base_time, self.last) = (after, time, REFUSING);
+            self.base_cycles = after;
+            self.base_time = time;
+            self.last = REFUSING;
             return Nanos(time);
         }
-        let was_quick = after.wrapping_sub(before) <= u64::from(self.window / SLOWEST_READING);
-        (self.base_cycles, self.base_time) = (before, time);
+        let was_quick = after.wrapping_sub(before) <= u64::from(self.window / READING_DIVISOR);
+        self.base_cycles = before;
+        self.base_time = time;
         self.last = if was_quick { after } else { REFUSING };
         Nanos(time)
     }
@@ -154,16 +181,25 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
         elapsed.is_ok_and(|elapsed| self.bound_after(elapsed.into()) < time)
     }
 
+    /// Makes one observation for calibration, and adopts the rate if that completes it.
     #[cold]
     fn calibrate(&mut self, cycles: impl Fn() -> u64, unslewed: impl FnOnce() -> Option<Nanos>) {
         if self.rate != 0 {
-            (self.rate, self.calibration) = (0, Calibration::default());
+            // The rate in use has proved too low, so start again.
+            self.rate = 0;
+            self.calibration = Calibration::default();
         }
-        let (before, time, after) = (cycles(), unslewed(), cycles());
-        if let Some(rate) = time.and_then(|time| self.calibration.measure(before, time, after)) {
-            // A tenth for the slewing of the kernel's tick, and a little for that of its frequency.
+        let before = cycles();
+        let time = unslewed();
+        let after = cycles();
+        let Some(time) = time else {
+            return;
+        };
+        if let Some(rate) = self.calibration.measure(before, time, after) {
+            // Assume the fastest clock that NTP can cause: it may lengthen the kernel's own tick by
+            // a tenth, and raise the frequency by a little more.
             self.rate = u32::try_from(rate + rate / 10 + rate / 500).unwrap_or(0);
-            self.window = u32::try_from((WINDOW << FRACTION) / rate).unwrap_or(0);
+            self.window = u32::try_from((WINDOW << RATE_FRACTION_BITS) / rate).unwrap_or(0);
         }
     }
 }
@@ -172,28 +208,35 @@ impl<const COARSE: bool> Extrapolation<COARSE> {
 #[derive(Default)]
 struct Calibration {
     /// The start of the measurement in progress: a time, and the counter just after it.
-    mark: Option<(Nanos, u64)>,
-    /// The previous measurement.
+    start: Option<(Nanos, u64)>,
+    /// The rate that the previous measurement gave.
     rate: u64,
 }
 
 impl Calibration {
-    /// Notes a reading of the clock between two of the counter. Returns the rate once two
+    /// Notes a reading of the clock, taken between the counter's `before` and `after`.
+    /// Returns the rate once two
     /// measurements in a row agree.
     fn measure(&mut self, before: u64, time: Nanos, after: u64) -> Option<u64> {
-        let (marked_time, marked_cycles) = *self.mark.get_or_insert((time, after));
-        let Nanos(elapsed) = time.since(marked_time);
-        if elapsed < CALIBRATION {
+        let (start_time, start_cycles) = *self.start.get_or_insert((time, after));
+        let Nanos(elapsed) = time.since(start_time);
+        if elapsed < CALIBRATION_SPAN {
             return None;
         }
-        self.mark = Some((time, after));
+        self.start = Some((time, after));
         // The cycles are counted inside the timed span, so the rate errs high.
-        let measured = (u128::from(elapsed) << FRACTION)
-            .checked_div(u128::from(before.saturating_sub(marked_cycles)))
+        let measured = (u128::from(elapsed) << RATE_FRACTION_BITS)
+            .checked_div(u128::from(before.saturating_sub(start_cycles)))
             .and_then(|rate| u32::try_from(rate).ok())
             .map_or(0, u64::from);
         let previous = std::mem::replace(&mut self.rate, measured);
-        (measured.abs_diff(previous) < measured / 512).then(|| measured.min(previous))
+        let agree = measured.abs_diff(previous) < measured / 512;
+        // Both measurements err high, so the lower is the better.
+        if agree {
+            Some(measured.min(previous))
+        } else {
+            None
+        }
     }
 }
 
@@ -206,7 +249,7 @@ mod tests {
 
     /// A machine whose counter runs at 3 GHz until a test meddles with it.
     #[derive(Default)]
-    struct Bench {
+    struct Machine {
         estimate: Extrapolation<false>,
         time: u64,
         /// How far the clock has been slewed.
@@ -219,16 +262,16 @@ mod tests {
         cheap_readings: u32,
     }
 
-    impl Bench {
+    impl Machine {
         fn warm() -> Self {
-            let mut bench = Self {
+            let mut machine = Self {
                 counter: 1 << 40,
                 ..Self::default()
             };
-            bench.run(20_000, 100, 300);
-            assert!(bench.cheap_readings > 5_000, "the fast path never opened");
-            bench.cheap_readings = 0;
-            bench
+            machine.run(20_000, 100, 300);
+            assert!(machine.cheap_readings > 5_000, "the fast path never opened");
+            machine.cheap_readings = 0;
+            machine
         }
 
         /// Takes readings `nanos` and `cycles` apart, and checks every one.
@@ -253,16 +296,16 @@ mod tests {
 
     #[test]
     fn a_thread_that_calls_seldom_gets_precise_readings() {
-        let mut bench = Bench::default();
-        bench.run(1_000, 100_000, 300_000);
-        assert_eq!(bench.cheap_readings, 0);
+        let mut machine = Machine::default();
+        machine.run(1_000, 100_000, 300_000);
+        assert_eq!(machine.cheap_readings, 0);
     }
 
     #[test]
     fn a_thread_at_a_servers_pace_gets_cheap_readings_too() {
-        let mut bench = Bench::warm();
-        bench.run(900, 20_000, 60_000);
-        assert_eq!(bench.cheap_readings, 600);
+        let mut machine = Machine::warm();
+        machine.run(900, 20_000, 60_000);
+        assert_eq!(machine.cheap_readings, 600);
     }
 
     #[test]
@@ -271,25 +314,26 @@ mod tests {
             .into_iter()
             .flat_map(|tick| [(tick, -10), (tick, 10)])
         {
-            let mut bench = Bench {
+            let mut machine = Machine {
                 estimate: Extrapolation::for_tick(Nanos(tick)),
                 slew,
-                ..Bench::default()
+                ..Machine::default()
             };
-            bench.run(20_000, 100, 300);
-            let (mut last, mut precise_readings) = (0, 0);
+            machine.run(20_000, 100, 300);
+            let mut last = 0;
+            let mut precise_readings = 0;
             for _ in 0..50_000 {
-                bench.time += 100;
-                bench.slewed += slew;
-                bench.counter += 300;
-                let now = bench.time.wrapping_add_signed(bench.slewed);
-                let cheap = bench.estimate.bound(|| bench.counter, true);
+                machine.time += 100;
+                machine.slewed += slew;
+                machine.counter += 300;
+                let now = machine.time.wrapping_add_signed(machine.slewed);
+                let cheap = machine.estimate.bound(|| machine.counter, true);
                 let bound = cheap.unwrap_or_else(|| {
                     precise_readings += 1;
-                    let unslewed = || Some(Nanos(bench.time));
-                    (bench.estimate).refresh(|| bench.counter, || Nanos(now), unslewed)
+                    let unslewed = || Some(Nanos(machine.time));
+                    (machine.estimate).refresh(|| machine.counter, || Nanos(now), unslewed)
                 });
-                let Nanos(bound) = bench.estimate.keep_rising(bound);
+                let Nanos(bound) = machine.estimate.keep_rising(bound);
                 assert!(bound >= now.max(last) && bound <= now + (tick / 4).max(11_000));
                 last = bound;
             }
@@ -299,22 +343,23 @@ mod tests {
 
     #[test]
     fn a_loose_bound_serves_for_longer_and_is_never_low() {
-        let mut bench = Bench::warm();
-        let fastest = bench.time + 1_100_000_000;
-        let mut after = |cycles| bench.estimate.loose_bound(|| bench.counter + cycles);
+        let mut machine = Machine::warm();
+        let fastest = machine.time + 1_100_000_000;
+        let mut after = |cycles| machine.estimate.loose_bound(|| machine.counter + cycles);
         assert!(after(3_000_000_000).is_some_and(|Nanos(bound)| bound >= fastest));
         assert_eq!((after(2_000_000_000), after(1 << 32)), (None, None));
     }
 
     #[test]
     fn a_precise_reading_that_was_interrupted_serves_for_nothing() {
-        let Bench {
+        let Machine {
             mut estimate,
             time,
             counter,
             ..
-        } = Bench::warm();
-        let (before, after) = (counter + 300_000, counter + 360_000);
+        } = Machine::warm();
+        let before = counter + 300_000;
+        let after = counter + 360_000;
         assert_eq!(estimate.tight_bound(|| before), None);
         estimate.refresh(|| after, || Nanos(time + 120_000), || None);
         assert_eq!(estimate.tight_bound(|| after + 300), None);
@@ -323,35 +368,39 @@ mod tests {
 
     #[test]
     fn an_interruption_as_calibration_ends_makes_no_later_bound_low() {
-        let (mut estimate, time) = (Estimate::default(), Cell::new(0));
+        let mut estimate = Estimate::default();
+        let time = Cell::new(0);
         let cycles = || 3 * time.get();
         while estimate.rate == 0 {
-            let interrupted = || Nanos(time.replace(time.get() + 2 * CALIBRATION));
+            let interrupted = || Nanos(time.replace(time.get() + 2 * CALIBRATION_SPAN));
             estimate.refresh(cycles, interrupted, || Some(Nanos(time.get())));
         }
         for _ in 0..3 {
             time.set(time.get() + 100);
             let bounds = [estimate.loose_bound(cycles), estimate.tight_bound(cycles)];
             let now = Nanos(time.get());
-            assert!(bounds.into_iter().flatten().all(|it| it >= now));
+            assert!(bounds.into_iter().flatten().all(|bound| bound >= now));
         }
     }
 
     #[test]
     fn a_counter_that_has_stalled_is_refused_until_a_precise_reading() {
-        let mut bench = Bench::warm();
+        let mut machine = Machine::warm();
         for cycles in [0, 300, 600] {
-            assert_eq!(bench.estimate.loose_bound(|| bench.counter + cycles), None);
+            assert_eq!(
+                machine.estimate.loose_bound(|| machine.counter + cycles),
+                None
+            );
         }
     }
 
     #[test]
     fn a_stalled_counter_is_never_low() {
         for phase in 0..500 {
-            let mut bench = Bench::warm();
-            bench.run(phase, 100, 300);
-            bench.run(100, 1_000_000, 0);
-            bench.run(20_000, 100, 300);
+            let mut machine = Machine::warm();
+            machine.run(phase, 100, 300);
+            machine.run(100, 1_000_000, 0);
+            machine.run(20_000, 100, 300);
         }
     }
 
@@ -368,34 +417,40 @@ mod tests {
         ];
         for jump in jumps {
             for phase in (0..6_000).step_by(97) {
-                let mut bench = Bench::warm();
-                bench.run(phase, 100, 300);
-                bench.jumped = jump.max(0) as u64 * 2 / 5;
-                bench.run(1, 100, jump);
-                bench.run(20_000, 100, 300);
-                bench.run(1_000, 100, -300);
+                let mut machine = Machine::warm();
+                machine.run(phase, 100, 300);
+                machine.jumped = jump.max(0) as u64 * 2 / 5;
+                machine.run(1, 100, jump);
+                machine.run(20_000, 100, 300);
+                machine.run(1_000, 100, -300);
             }
         }
     }
 
     #[test]
     fn the_fastest_slew_is_never_low() {
-        let mut bench = Bench::warm();
+        let mut machine = Machine::warm();
         for slew in [-10, 10, -10] {
-            bench.slew = slew;
-            bench.run(20_000, 100, 300);
+            machine.slew = slew;
+            machine.run(20_000, 100, 300);
         }
-        assert!(bench.cheap_readings > 59_000);
+        assert!(machine.cheap_readings > 59_000);
     }
 
     /// Takes readings 7 ns apart on a machine whose clock is derived from a counter that advances
     /// by `step` every `period` nanoseconds. Checks each, and returns how many were cheap.
     fn on_a_coarse_counter(period: u64, step: u64, slew_percent: u64) -> u32 {
-        let (mut estimate, mut cheap_readings) = (Extrapolation::<true>::default(), 0);
+        let mut estimate = Extrapolation::<true>::default();
+        let mut cheap_readings = 0;
         for steps in (0..400_000).map(|reading| reading * 7 / period) {
-            let (cycles, unslewed) = (|| (1 << 40) + steps * step, Nanos(steps * period));
+            let cycles = || (1 << 40) + steps * step;
+            let unslewed = Nanos(steps * period);
             let now = Nanos(unslewed.0 * slew_percent / 100);
-            assert!(estimate.loose_bound(cycles).is_none_or(|it| it >= now));
+            assert!(
+                estimate
+                    .loose_bound(cycles)
+                    .is_none_or(|bound| bound >= now)
+            );
             let cheap = estimate.tight_bound(cycles);
             cheap_readings += u32::from(cheap.is_some());
             let bound =
@@ -425,7 +480,8 @@ mod tests {
 
     #[test]
     fn a_coarse_counter_that_runs_backwards_is_refused_until_a_precise_reading() {
-        let (mut estimate, mut time) = (Extrapolation::<true>::default(), 0);
+        let mut estimate = Extrapolation::<true>::default();
+        let mut time = 0;
         while estimate.tight_bound(|| time / 40).is_none() {
             estimate.refresh(|| time / 40, || Nanos(time), || Some(Nanos(time)));
             time += 400;
@@ -445,16 +501,20 @@ mod tests {
         let unslewed = || os::unslewed_time().map(Nanos::of);
         let mut cheap_readings = 0;
         let mut estimate = Estimate::default();
-        for round in 0..200 {
+        for repetition in 0..200 {
             if !cores.is_empty() {
-                os::pin(cores[round % cores.len()]);
+                os::pin(cores[repetition % cores.len()]);
             }
-            if round % 20 == 0 {
-                std::thread::sleep(std::time::Duration::from_millis(round as u64));
+            if repetition % 20 == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(repetition as u64));
             }
             for _ in 0..5_000 {
                 let truth = now();
-                assert!(estimate.loose_bound(cycles).is_none_or(|it| it >= truth));
+                assert!(
+                    estimate
+                        .loose_bound(cycles)
+                        .is_none_or(|bound| bound >= truth)
+                );
                 let cheap = estimate.tight_bound(cycles);
                 cheap_readings += u32::from(cheap.is_some());
                 assert!(cheap.unwrap_or_else(|| estimate.refresh(cycles, now, unslewed)) >= truth);
@@ -462,10 +522,11 @@ mod tests {
         }
         // qemu's counter moves once a microsecond, which is too seldom to be of use.
         let ten_steps = |_| {
-            let (start, mut last) = (now(), cycles());
+            let start = now();
+            let mut last = cycles();
             for _ in 0..10 {
                 last = std::iter::repeat_with(cycles)
-                    .find(|&it| it != last)
+                    .find(|&reading| reading != last)
                     .unwrap();
             }
             now().since(start)

@@ -1,4 +1,10 @@
 //! An engine's time: integer nanoseconds since its start, real or manual.
+//!
+//! | module | job |
+//! |---|---|
+//! | `units` | [`Nanos`] and [`Tick`] |
+//! | `ticks` | converting between those and instants |
+//! | `estimate` | the cheap upper bound on the time, from the processor's counter |
 
 mod estimate;
 mod ticks;
@@ -15,7 +21,8 @@ pub(crate) use units::{Nanos, Tick};
 use crate::os;
 use crate::sync::{Gauge, Relaxed};
 
-/// Its clones keep the same time.
+/// A source of time, and the grid of ticks that deadlines are rounded to. Clones keep the same
+/// time.
 #[derive(Clone)]
 #[repr(C)]
 pub(crate) struct Clock {
@@ -25,20 +32,25 @@ pub(crate) struct Clock {
 
 #[derive(Clone)]
 enum Source {
+    /// The system's monotonic clock.
     System {
+        /// Whether that clock runs on the processor's counter, so that an [`Estimate`] can be used.
         has_counter: bool,
     },
+    /// A manual engine's clock.
     Manual(Arc<Manual>),
-    /// An async runtime's own, which a test may pause.
+    /// An async runtime's own clock, which a test may pause.
     Following(Arc<dyn Fn() -> Instant + Send + Sync>),
 }
 
-/// Only `advance` moves it. Whoever sees a timer fire sees its time too, because the time is stored
-/// before the entry's word is released.
+/// A clock that only `ManualEngine::advance` moves.
+///
+/// Relaxed accesses are enough. The time is stored before the due entries' words are released, so
+/// a thread that sees a timer fire also sees the time at which it fired.
 #[derive(Default)]
 struct Manual {
     now: Gauge,
-    /// The first tick that a new deadline may have.
+    /// The first tick that a new deadline may have. It is zero except in `with_tick_closed`.
     first_open_tick: Gauge,
     /// How many seeds for jitter it has handed out.
     seeds: Gauge,
@@ -59,6 +71,7 @@ impl Clock {
         Self { ticks, source }
     }
 
+    /// A clock that follows an async runtime's, which `now` reads.
     pub(crate) fn following(
         ticks: Ticks,
         now: impl Fn() -> Instant + Send + Sync + 'static,
@@ -87,13 +100,16 @@ impl Clock {
         matches!(self.source, Source::Following(_))
     }
 
-    /// Whether a test moves the time, so that nothing is ever late. A runtime's clock has never
-    /// been paused if its reading falls between two real ones.
+    /// Whether a test moves the time, so that nothing is ever late.
+    ///
+    /// A runtime does not say whether its clock has been paused. But a clock that never was gives
+    /// the real time, so its reading falls between two readings of the system's.
     pub(crate) fn is_exact(&self) -> bool {
         let Source::Following(now) = &self.source else {
             return self.is_manual();
         };
-        let (before, now) = (Instant::now(), now());
+        let before = Instant::now();
+        let now = now();
         !(before..=Instant::now()).contains(&now)
     }
 
@@ -132,8 +148,8 @@ impl Clock {
         bound.unwrap_or_else(|| self.refresh(estimate))
     }
 
-    /// A time that is not before `delay` from now. It is at most 11 µs after that, or for a delay of
-    /// a second or more, a quarter of a tick if that is longer.
+    /// A time that is not before `delay` from now. It is at most 11 µs too late. For a delay of a
+    /// second or more, it may instead be up to a quarter of a tick too late.
     #[inline(always)]
     pub(crate) fn time_after(&self, delay: Duration, estimate: &mut Estimate) -> Nanos {
         let is_long = delay.as_secs() != 0;
@@ -154,9 +170,12 @@ impl Clock {
     /// Whether one cheap reading shows that time `at` is still to come.
     #[inline(always)]
     fn is_surely_before(&self, at: Nanos, estimate: &mut Estimate) -> bool {
-        estimate.loose_bound(os::cycles).is_some_and(|it| it < at)
+        estimate
+            .loose_bound(os::cycles)
+            .is_some_and(|bound| bound < at)
     }
 
+    /// The precise time. It also becomes the base of `estimate`, where the counter can be used.
     #[inline(never)]
     fn refresh(&self, estimate: &mut Estimate) -> Nanos {
         match self.source {
@@ -172,17 +191,18 @@ impl Clock {
     /// The tick on which a timer for time `at` is due.
     #[inline]
     pub(crate) fn tick_at(&self, at: Nanos) -> Tick {
-        self.open(self.ticks.ceil(at))
+        self.first_open(self.ticks.ceil(at))
     }
 
     /// The tick on which a timer for right now is due.
     #[inline(never)]
     pub(crate) fn current_tick(&self) -> Tick {
-        self.open(self.ticks.floor(self.now()))
+        self.first_open(self.ticks.floor(self.now()))
     }
 
+    /// `tick`, or the next tick if a manual clock has closed that one.
     #[inline]
-    fn open(&self, tick: Tick) -> Tick {
+    fn first_open(&self, tick: Tick) -> Tick {
         match &self.source {
             Source::System { .. } | Source::Following(_) => tick,
             Source::Manual(manual) => tick.max(Tick(manual.first_open_tick.load(Relaxed))),
@@ -198,8 +218,9 @@ impl Clock {
     }
 
     /// Runs `tasks`, during which a manual clock puts deadlines for right now on the next tick.
+    /// Otherwise a task that keeps scheduling itself with no delay would never let `advance` end.
     ///
-    /// `tasks` must not unwind.
+    /// `tasks` must not unwind, or the tick would stay closed.
     pub(crate) fn with_tick_closed<R>(&self, tasks: impl FnOnce() -> R) -> R {
         let Source::Manual(manual) = &self.source else {
             return tasks();

@@ -1,4 +1,4 @@
-//! Conversions between instants, times and ticks. None divides or wraps.
+//! Conversions between instants, times and ticks. None needs a division, and none can overflow.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use super::{Nanos, Tick};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticks {
     origin: Instant,
+    /// The length of one tick, in nanoseconds.
     length: u64,
     /// `u64::MAX / length`. Multiplying by it takes a fraction of the time of a division.
     reciprocal: u64,
@@ -18,7 +19,8 @@ pub(crate) struct Ticks {
 impl Ticks {
     /// `length` must not be zero.
     pub(crate) fn new(origin: Instant, length: Duration) -> Self {
-        let (Nanos(length), Nanos(horizon)) = (Nanos::of(length), Nanos::HORIZON);
+        let Nanos(length) = Nanos::of(length);
+        let Nanos(horizon) = Nanos::HORIZON;
         Self {
             origin,
             length,
@@ -40,7 +42,8 @@ impl Ticks {
     /// The tick in progress at time `at`.
     #[inline]
     pub(crate) fn floor(&self, Nanos(at): Nanos) -> Tick {
-        // The product falls short of the quotient by at most one.
+        // `reciprocal` was rounded down, so `guess` is the true quotient or one less. In the second
+        // case, the remainder is a whole tick or more.
         let guess = ((u128::from(at) * u128::from(self.reciprocal)) >> 64) as u64;
         Tick(guess + u64::from(at - guess * self.length >= self.length))
     }
@@ -147,7 +150,8 @@ mod tests {
 
     #[test]
     fn instants_convert_both_ways() {
-        let (ticks, time) = (grid(7), Nanos(3_000_000_004));
+        let ticks = grid(7);
+        let time = Nanos(3_000_000_004);
         assert_eq!(ticks.length(), Nanos(7));
         assert_eq!(ticks.instant_of_tick(Tick(3)), ticks.instant(Nanos(21)));
         assert_eq!(ticks.time_of(ticks.instant(time)), time);

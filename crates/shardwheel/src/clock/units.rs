@@ -20,10 +20,12 @@ impl Nanos {
     /// lengths cannot overflow.
     #[inline]
     pub(crate) const fn of(duration: Duration) -> Self {
-        const MOST_SECONDS: u64 = 1 << 32;
-        let seconds = match duration.as_secs() {
-            seconds @ ..MOST_SECONDS => seconds,
-            _ => MOST_SECONDS,
+        const MAX_SECONDS: u64 = 1 << 32;
+        // `min` cannot be called in a `const fn`.
+        let seconds = if duration.as_secs() < MAX_SECONDS {
+            duration.as_secs()
+        } else {
+            MAX_SECONDS
         };
         Self(seconds * 1_000_000_000 + duration.subsec_nanos() as u64)
     }
@@ -60,6 +62,10 @@ impl Tick {
     /// This tick, unless it is [`Self::NEVER`].
     #[inline]
     pub(crate) fn finite(self) -> Option<Self> {
-        (self != Self::NEVER).then_some(self)
+        if self == Self::NEVER {
+            None
+        } else {
+            Some(self)
+        }
     }
 }

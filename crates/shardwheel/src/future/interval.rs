@@ -1,4 +1,6 @@
 //! Ticks at a fixed rate.
+//!
+//! Here a *tick* is one of the interval's own. The unit of the clock is called an *engine tick*.
 
 use std::mem;
 use std::pin::Pin;
@@ -10,9 +12,9 @@ use crate::clock::Nanos;
 use crate::repeat::MissedTickBehavior;
 use crate::timer::Timer;
 
-/// How many ticks in a row may be ready before an interval yields. It lets a short backlog through
-/// in one go. It is small because a timeout round the loop needs several polls to give up.
-const MOST_IN_A_ROW: u8 = 8;
+/// How many ticks in a row may be ready before an interval yields. A short backlog passes with no
+/// yield. The number is small because a timeout around the caller's loop is polled only at a yield.
+const MAX_IN_A_ROW: u8 = 8;
 
 /// Ticks one period apart, on a grid that never drifts, from [`Timer::interval`].
 ///
@@ -86,27 +88,42 @@ impl Interval {
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
         let in_a_row = mem::take(&mut self.in_a_row);
         ready!(Pin::new(&mut self.sleep).poll(cx));
-        if in_a_row == MOST_IN_A_ROW {
+        if in_a_row == MAX_IN_A_ROW {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let (due, clock) = (self.sleep.deadline(), &self.sleep.shared().clock);
+        let due = self.sleep.deadline();
+        let clock = &self.sleep.shared().clock;
+        // On a clock that a test moves, a ready tick is always given, so that the test is
+        // repeatable. `is_system` comes first only because it is the cheaper question.
         if clock.is_system() || !clock.is_exact() {
             self.in_a_row = in_a_row + 1;
         }
-        let (ticks, now) = (&clock.ticks, clock.instant());
-        // No engine tick precedes the engine's start.
-        let due_on = match ticks.time_of(due) {
+        let next = self.next_deadline(due);
+        self.sleep.reset(next);
+        Poll::Ready(due)
+    }
+
+    /// The deadline of the tick that follows the one that was `due`.
+    #[inline]
+    fn next_deadline(&self, due: Instant) -> Instant {
+        let clock = &self.sleep.shared().clock;
+        let ticks = &clock.ticks;
+        let now = clock.instant();
+        // A sleep completes on the first engine tick at or after its deadline, and only the time
+        // since then counts as lateness. A deadline before the engine's start has no such tick.
+        let rounded_due = match ticks.time_of(due) {
             Nanos::ZERO => due,
             time => ticks.instant_of_tick(ticks.ceil(time)),
         };
-        let [behind, late] = [due, due_on].map(|at| Nanos::of(now.saturating_duration_since(at)));
+        let behind = Nanos::of(now.saturating_duration_since(due));
+        let late = Nanos::of(now.saturating_duration_since(rounded_due));
         let period = Nanos::of(self.period);
-        // A period that had to be cut short must still mean never, however long ago `due` was.
-        let is_cut = period > Nanos::HORIZON && period.duration() < self.period;
         let stride = self.missed.stride(period, behind, late).duration();
-        self.sleep.reset(if is_cut { now } else { due } + stride);
-        Poll::Ready(due)
+        // `Nanos::of` cuts a huge period short. It must still mean never, so it is measured from
+        // now: from a `due` long ago, it could end within the horizon.
+        let is_cut = period > Nanos::HORIZON && period.duration() < self.period;
+        if is_cut { now + stride } else { due + stride }
     }
 
     /// Makes the next tick one period from now.

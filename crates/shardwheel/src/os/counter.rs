@@ -47,8 +47,11 @@ pub(crate) fn unslewed_time() -> Option<Duration> {
     // SAFETY: a `timespec` is made of integers, and the call only writes it.
     return unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
-        (libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time) == 0)
-            .then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        if libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time) == 0 {
+            Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        } else {
+            None
+        }
     };
     #[cfg(not(all(target_os = "linux", not(miri))))]
     None

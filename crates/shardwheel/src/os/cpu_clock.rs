@@ -1,4 +1,7 @@
-//! How much CPU time another thread has used. Reading it opens no file.
+//! How much CPU time another thread has used. The pool tells blocked threads by it.
+//!
+//! A thread gets its own [`CpuClock`], which any thread can then read. Reading opens no file, so it
+//! works when the process has run out of descriptors.
 
 pub(crate) use system::CpuClock;
 
@@ -24,7 +27,7 @@ mod system {
             // SAFETY: this thread is alive, and `clock` is valid for the write.
             let result =
                 unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock) };
-            (result == 0).then_some(Self(clock))
+            if result == 0 { Some(Self(clock)) } else { None }
         }
 
         /// `None` once the thread has ended.
@@ -33,7 +36,10 @@ mod system {
             let mut time: libc::timespec = unsafe { std::mem::zeroed() };
             // SAFETY: `time` is valid for the write, and the system checks the clock's id.
             let result = unsafe { libc::clock_gettime(self.0, &raw mut time) };
-            (result == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+            if result != 0 {
+                return None;
+            }
+            Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
         }
     }
 }
@@ -46,7 +52,8 @@ mod system {
 
     impl CpuClock {
         pub(crate) fn of_this_thread() -> Option<Self> {
-            // SAFETY: this thread is alive. The port is borrowed from it, and needs no release.
+            // SAFETY: this thread is alive. The Mach port is borrowed from it, and needs no
+            // release.
             Some(Self(unsafe {
                 libc::pthread_mach_thread_np(libc::pthread_self())
             }))
@@ -64,8 +71,10 @@ mod system {
             let length = |time: libc::time_value_t| {
                 Duration::new(time.seconds as u64, time.microseconds as u32 * 1000)
             };
-            (result == libc::KERN_SUCCESS)
-                .then(|| length(info.user_time) + length(info.system_time))
+            if result != libc::KERN_SUCCESS {
+                return None;
+            }
+            Some(length(info.user_time) + length(info.system_time))
         }
     }
 }
@@ -96,7 +105,8 @@ mod system {
             OwnedHandle::try_from(handle).ok().map(Self)
         }
 
-        /// The times move only every 16 ms, so cycles are preferred. Wine does not count those.
+        /// `GetThreadTimes` moves only every 16 ms, so the count of cycles is preferred. Wine does
+        /// not count cycles, and there the times must do.
         pub(crate) fn read(&self) -> Option<Duration> {
             let thread = self.0.as_raw_handle();
             let mut cycles = 0;
@@ -110,7 +120,10 @@ mod system {
             let nanos = |time: &FILETIME| {
                 100 * (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime))
             };
-            read.then(|| Duration::from_nanos(nanos(kernel) + nanos(user)))
+            if !read {
+                return None;
+            }
+            Some(Duration::from_nanos(nanos(kernel) + nanos(user)))
         }
     }
 }

@@ -4,7 +4,8 @@ use crate::sync::{Gauge, Relaxed};
 
 static FORKS: Gauge = Gauge::new(0);
 
-/// Identifies this process among its ancestors and descendants.
+/// A number that is higher in the child of a `fork` than in its parent. An engine notes it when it
+/// is built, and so can tell later that it is in a child.
 #[inline]
 pub(crate) fn generation() -> u64 {
     FORKS.load(Relaxed)
@@ -22,8 +23,9 @@ pub(crate) fn watch() {
 
 /// Makes the child of every later `fork` call `handler`, which must neither allocate nor lock.
 ///
-/// `registered` is the handler's own flag. Threads that race here each register it, so it must be
-/// harmless twice. If they waited for one another, a child forked meanwhile would wait for ever.
+/// `registered` records that `handler` has been registered. Threads that race here may each
+/// register it, so it must be harmless to call twice. A `Once` would prevent that, but a child
+/// forked while another thread was inside the `Once` would wait on it for ever.
 pub(crate) fn in_child_once(registered: &Gauge, handler: extern "C" fn()) {
     if registered.load(Relaxed) == 0 {
         in_child(handler);

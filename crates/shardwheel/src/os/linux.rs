@@ -65,7 +65,8 @@ pub(crate) fn set_cores(thread: ThreadId, cores: &[usize]) -> bool {
 
 /// The cores that the process may use: this thread's and the main thread's.
 ///
-/// A real-time main thread may never yield its cores, so in that case every thread's cores count.
+/// A real-time main thread may never yield its cores, so the engine needs others to run on. In that
+/// case the cores of every thread in the process count.
 pub(crate) fn allowed_cores() -> Vec<usize> {
     let mut threads = vec![THIS_THREAD, main_thread()];
     if Scheduling::of(main_thread()).is_ok_and(Scheduling::is_real_time) {
@@ -147,14 +148,16 @@ impl Scheduling {
 
 /// Gives this thread the policy and niceness that it would have if the main thread had started it.
 ///
-/// A real-time policy is not copied: a main thread that busy-polls would never yield to an equal.
+/// A real-time policy is not copied. A real-time thread is not preempted by one of equal priority,
+/// so a main thread that busy-polls would starve this one.
 pub(crate) fn adopt_process_priority() -> io::Result<()> {
     let (Ok(own), Ok(mut main)) = (Scheduling::of(THIS_THREAD), Scheduling::of(main_thread()))
     else {
         // If either thread's settings cannot be read, assume that they are the same.
         return Ok(());
     };
-    // A new thread inherits none of the flags, and under this flag no raised priority either.
+    // Do as the kernel does for a new thread. That inherits none of the flags, and under
+    // `RESET_ON_FORK` no raised priority either.
     if main.flags & Scheduling::RESET_ON_FORK != 0 {
         main.nice = main.nice.max(0);
     }
@@ -215,7 +218,8 @@ pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
 pub(crate) fn prefault(start: *mut u8, len: usize) {
     /// From Linux 5.14. Older kernels refuse it, and the faults then come as usual.
     const MADV_POPULATE_WRITE: libc::c_int = 23;
-    // A filter may allow only the advice that `malloc` gives.
+    // A seccomp filter may allow only the advice that `malloc` gives, and kill the process for
+    // this.
     if !super::seccomp::was_seen() {
         // SAFETY: this advice changes no contents.
         unsafe { advise(start, len, MADV_POPULATE_WRITE) };
@@ -236,8 +240,11 @@ unsafe fn advise(start: *mut u8, len: usize, advice: libc::c_int) {
     }
 }
 
-/// Whole pages inside `range`, which never start where a huge page could. In a heap of huge pages
-/// some kernels round the length *up* to one, but all of them refuse a start in the middle of one.
+/// The whole pages of memory inside `range`, less the first if a huge page could start there.
+///
+/// If the heap is made of huge pages, some kernels round the length *up* to a whole huge page,
+/// which would discard memory beyond the range. But every kernel refuses a range that starts in the
+/// middle of a huge page, so such a start is always safe.
 fn pages_inside(range: Range<usize>, page: usize) -> Range<usize> {
     const MIN_PAGES_IN_A_HUGE_PAGE: usize = 16;
     let mut first = range.start.div_ceil(page);

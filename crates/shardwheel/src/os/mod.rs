@@ -45,7 +45,8 @@ pub(crate) fn pin(core: usize) -> bool {
 /// Starts loading the cache line at `address`, which need not be valid.
 #[inline]
 pub(crate) fn prefetch<T>(address: *const T) {
-    // The simulated machine in `benches/contention` sees every other access by itself.
+    // The simulated machine in `benches/contention` sees loads and stores by itself, but must be
+    // told of a prefetch.
     #[cfg(shardwheel_contention)]
     {
         unsafe extern "C" {

@@ -5,10 +5,12 @@ use std::time::Instant;
 use super::{THIS_THREAD, ThreadId};
 use crate::sync::{AtomicU32, Relaxed};
 
+/// A futex, made of the standard library's parking.
 #[derive(Default)]
 pub(crate) struct Futex {
     pub(crate) word: AtomicU32,
-    /// The last thread to sleep here. A waker only ever tries the lock, and for reading.
+    /// The last thread to sleep here. `wake` only tries this lock, so it never waits. If the try
+    /// fails, the sleeper is still registering, and has yet to read `word`.
     #[cfg(not(shardwheel_loom))]
     sleeper: crate::sync::RwLock<Option<std::thread::Thread>>,
     #[cfg(shardwheel_loom)]

@@ -5,12 +5,13 @@
 
 use crate::sync::{Gauge, Relaxed};
 
+/// Not zero once [`is_filtered`] has been true for any thread.
 static SEEN: Gauge = Gauge::new(0);
 
 /// Whether this thread may have a filter.
 ///
 /// It reads `/proc`, as `available_parallelism` does. Many filters allow `prctl` only to name a
-/// thread, so that is no way to ask.
+/// thread, so asking by `prctl` might itself kill the process.
 pub(crate) fn is_filtered() -> bool {
     if !cfg!(all(target_os = "linux", not(miri))) {
         return false;

@@ -11,7 +11,9 @@ use mask::Mask;
 
 /// Switches one thread between blocking the process's signals and the mask for user code.
 ///
-/// The default does nothing, for a thread that is not the engine's own.
+/// The gate is *closed* while the signals are blocked, and *open* while the thread has the mask for
+/// user code. The default does nothing,
+/// for a thread that is not the engine's own.
 #[derive(Clone, Default)]
 pub(crate) struct SignalGate {
     /// The mask for user code, while the gate is closed.
@@ -31,6 +33,8 @@ impl SignalGate {
     /// A gate for threads that are started closed, which opens to this thread's present mask.
     pub(crate) fn for_new_threads() -> Self {
         let gate = Self::closed();
+        // Closing has read this thread's mask, and changed it. Put it back through a clone, so that
+        // `gate` itself stays closed.
         gate.clone().open();
         gate
     }
@@ -88,7 +92,11 @@ mod mask {
                 }
                 let result =
                     libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, &raw mut before);
-                (result == 0).then_some(Self(before))
+                if result == 0 {
+                    Some(Self(before))
+                } else {
+                    None
+                }
             }
         }
 

@@ -12,14 +12,15 @@ use crate::clock::Tick;
 use crate::raw::{Fired, PortRef, Shared};
 use crate::sync::{Gauge, Relaxed};
 
-/// Most timers come from the loop's own thread, so a few shards are enough for the others.
+/// The most shards in a port. Most of its timers come from the event loop's own thread, so a few
+/// shards are enough to keep the other threads apart.
 const MAX_SHARDS: usize = 8;
 
-/// How many timers [`Port::run`] fires before it lets other tasks run.
-const RUN_STEP: usize = 1024;
+/// How many timers [`Port::run`] fires before it lets other async tasks run.
+const RUN_BATCH: usize = 1024;
 
-/// How far ahead [`Port::run`] sets its alarm at least. An executor's timer that is ready at once
-/// does not show that the executor has read its sockets.
+/// The least time ahead for which [`Port::run`] sets its alarm. Timers must fire after the executor
+/// has read its sockets, and an alarm that was ready at once would not have waited for that.
 const MIN_ALARM_DELAY: Duration = Duration::from_micros(20);
 
 /// Makes timers come due on your own event loop, from [`Timer::port`].
@@ -29,7 +30,7 @@ const MIN_ALARM_DELAY: Duration = Duration::from_micros(20);
 /// never times out a reply that came in time. A task must still be `Send`, but it can reach the
 /// loop's own state with no lock, through a thread-local.
 ///
-/// A port has shards of its own, which those calls run, so no worker sees its timers. It shares the
+/// A port has shards of its own, which `run_due` runs, so no worker sees its timers. It shares the
 /// engine's clock, statistics, limit and shutdown. An owner that stalls delays only its own
 /// port, and shutdown wakes the port's sleeps without it. When it is dropped, its timers go on as
 /// ordinary ones: each sleep is woken once, so that its next poll arms it on the engine.
@@ -94,7 +95,8 @@ impl Port {
         &self.timer
     }
 
-    /// When to call [`Self::run_due`] next, unless `waker` is woken first. `None` means only then.
+    /// When to call [`Self::run_due`] next, unless `waker` is woken first. With `None`, wait for
+    /// `waker` alone.
     ///
     /// Call this each time before the loop waits. The instant may have passed, and there may turn
     /// out to be nothing to run. `waker` replaces any earlier one. It is woken from any thread,
@@ -114,33 +116,39 @@ impl Port {
 
     /// Runs the tasks and wakes the sleeps that are due, in tick order, and returns how many.
     ///
-    /// A deadline that was past when it was given counts as the tick at that time.
+    /// A timer whose deadline had already passed when it was set is ordered by when it was set.
     ///
-    /// It stops after `most`, and [`Self::next_due`] then says that more are due. A task can still
-    /// cancel or reset a later one, and what it schedules for right now waits for the next call.
+    /// It stops after `max` timers, and [`Self::next_due`] then says that more are due. A task can
+    /// still cancel or reset a later one, and what it schedules for right now waits for the next
+    /// call.
     ///
     /// This does not unwind: a panic goes to [`Builder::on_panic`](crate::Builder::on_panic).
-    pub fn run_due(&mut self, most: usize) -> usize {
+    pub fn run_due(&mut self, max: usize) -> usize {
         let clock = &self.timer.shared.clock;
-        self.run_until(clock.ticks.floor(clock.now()), most)
+        self.run_until(clock.ticks.floor(clock.now()), max)
     }
 
-    fn run_until(&mut self, until: Tick, most: usize) -> usize {
+    /// One turn: fires up to `max` of the timers that are due by tick `until`, and returns how
+    /// many.
+    fn run_until(&mut self, until: Tick, max: usize) -> usize {
         let shared = &self.timer.shared;
         let mut count = 0;
         let report = &mut |panic| shared.report(panic);
         self.port.begin_turn(until);
-        while count < most && self.port.step(until, most - count, &mut self.fired) {
+        while count < max && self.port.step(until, max - count, &mut self.fired) {
             count += self.fired.wake(shared, report);
             for job in self.fired.jobs.drain(..) {
-                // Only this port could make a repeat due again, so no job is left.
-                count += usize::from(job.run(shared, report).0);
+                // A job comes back only if its repeat was fired again during the run. Only this
+                // thread fires the port's timers, so that cannot happen here.
+                let (ran, _) = job.run(shared, report);
+                count += usize::from(ran);
             }
         }
         count
     }
 
-    /// Runs the port for good, as a task of any executor. `sleep_until` is that executor's own timer.
+    /// Runs the port for good, as an async task of any executor.
+    /// `sleep_until` is that executor's own timer.
     ///
     /// Timers fire only up to a deadline that the executor's timer has reached, so they come due
     /// where its own would. With [`Timer::enter`], no timer need be passed around.
@@ -173,12 +181,13 @@ impl Port {
             if let Stage::Firing(reached) = stage {
                 let clock = &self.timer.shared.clock;
                 let until = clock.ticks.time_of(reached).min(clock.now());
-                if self.run_until(clock.ticks.floor(until), RUN_STEP) < RUN_STEP {
+                if self.run_until(clock.ticks.floor(until), RUN_BATCH) < RUN_BATCH {
                     stage = Stage::Idle;
                 }
             }
 
-            // This also tells the threads that flood the port how far behind it is.
+            // This is called even while timers are left to fire, because it also publishes how far
+            // behind the port is, which slows the callers that flood it.
             let due = self.next_due(cx.waker());
             if let Some(at) = stage.new_alarm(due, self.timer.now()) {
                 alarm.set(Some(sleep_until(at)));
@@ -203,13 +212,14 @@ enum Stage {
     Idle,
     /// The alarm is set for this instant.
     Waiting(Instant),
-    /// The alarm has rung for this instant, and timers up to it may be left. They fire a step at a
-    /// time, with a yield and no sleep between steps.
+    /// The alarm has rung for this instant, and timers up to it may be left. They fire a batch at a
+    /// time, with a yield and no sleep between batches.
     Firing(Instant),
 }
 
 impl Stage {
-    /// When to set the alarm for, if the port is next `due` and the present alarm will not do.
+    /// The instant to set a new alarm for, given when the port is next `due`. `None` if no alarm is
+    /// needed, or the present one is soon enough.
     fn new_alarm(self, due: Option<Instant>, now: Instant) -> Option<Instant> {
         let wanted = due?.max(now + MIN_ALARM_DELAY);
         match self {
@@ -220,7 +230,10 @@ impl Stage {
     }
 }
 
-/// Wakes a task, and notes that the wake came through here. The executor orders the flag.
+/// The alarm's waker. It raises a flag and wakes the async task, which can thus tell a wake by the
+/// alarm from any other.
+///
+/// The flag can be relaxed, because an executor orders a wake before the poll that follows it.
 struct FlagWaker {
     task: Waker,
     flag: Gauge,
