@@ -82,7 +82,9 @@ impl Runtime {
     }
 
     fn is_due(&self, state: &State) -> bool {
-        (state.alarm).is_some_and(|at| at <= self.0.origin + state.reached)
+        state
+            .alarm
+            .is_some_and(|at| at <= self.0.origin + state.reached)
     }
 
     fn take_waker_if_due(&self, state: &mut State) -> Option<Waker> {

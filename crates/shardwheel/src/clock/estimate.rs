@@ -214,9 +214,8 @@ struct Calibration {
 }
 
 impl Calibration {
-    /// Notes a reading of the clock, taken between the counter's `before` and `after`.
-    /// Returns the rate once two
-    /// measurements in a row agree.
+    /// Notes a reading of the clock, taken between the counter's `before` and `after`. Returns the
+    /// rate once two measurements in a row agree.
     fn measure(&mut self, before: u64, time: Nanos, after: u64) -> Option<u64> {
         let (start_time, start_cycles) = *self.start.get_or_insert((time, after));
         let Nanos(elapsed) = time.since(start_time);
@@ -286,7 +285,8 @@ mod tests {
                 let Nanos(bound) = cheap.unwrap_or_else(|| {
                     self.jumped = 0;
                     let unslewed = || Some(Nanos(self.time));
-                    (self.estimate).refresh(|| self.counter, || Nanos(now), unslewed)
+                    self.estimate
+                        .refresh(|| self.counter, || Nanos(now), unslewed)
                 });
                 assert!(bound >= now, "{} ns low", now - bound);
                 assert!(bound <= now + 11_000 + self.jumped);
@@ -331,7 +331,9 @@ mod tests {
                 let bound = cheap.unwrap_or_else(|| {
                     precise_readings += 1;
                     let unslewed = || Some(Nanos(machine.time));
-                    (machine.estimate).refresh(|| machine.counter, || Nanos(now), unslewed)
+                    machine
+                        .estimate
+                        .refresh(|| machine.counter, || Nanos(now), unslewed)
                 });
                 let Nanos(bound) = machine.estimate.keep_rising(bound);
                 assert!(bound >= now.max(last) && bound <= now + (tick / 4).max(11_000));

@@ -3,7 +3,11 @@
 //! It exists only under `--cfg shardwheel_loom`, and is no part of the public API. Each method just
 //! calls the real code, on a manual clock with a tick of 1 ms.
 
-#![allow(missing_docs, missing_debug_implementations)]
+#![allow(
+    missing_docs,
+    missing_debug_implementations,
+    clippy::missing_panics_doc
+)]
 
 use std::time::Duration;
 
@@ -127,7 +131,8 @@ impl ModelEngine {
 
     /// Runs a job on this thread. Returns the job if its task is a repeat that is due again.
     pub fn run(&self, ModelJob(job): ModelJob) -> Option<ModelJob> {
-        job.run(&self.timer.shared, &mut fail).1.map(ModelJob)
+        let (_, due_again) = job.run(&self.timer.shared, &mut fail);
+        due_again.map(ModelJob)
     }
 
     /// Makes the job that a user's executor would get.
@@ -178,7 +183,8 @@ impl ModelEngine {
     /// Whether the watchdog would find a shard's worker overdue, if it did not run for `wait`.
     pub fn is_overdue_after(&self, shard: usize, wait: Duration) -> bool {
         let shared = &self.timer.shared;
-        (shared.services().watch).take_overdue(shard, shared.clock.now() + Nanos::of(wait))
+        let later = shared.clock.now() + Nanos::of(wait);
+        shared.services().watch.take_overdue(shard, later)
     }
 
     pub fn worker(&self, ModelDriver(driver): ModelDriver) -> ModelWorker {

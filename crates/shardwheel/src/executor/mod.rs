@@ -235,7 +235,9 @@ impl Pool {
     fn run(&self, job: DueTask, dispatched: Stamp) {
         let shared = &self.shared;
         if cfg!(feature = "hdrhistogram") && job.is_live() {
-            (shared.lateness(job.shard())).started(&shared.clock, dispatched);
+            shared
+                .lateness(job.shard())
+                .started(&shared.clock, dispatched);
         }
         let (_, due_again) = job.run(shared, &mut |panic| shared.report(panic));
         if let Some(again) = due_again {

@@ -199,7 +199,7 @@ impl Policy {
     /// The lowest limit while tasks wait. Each queue that is behind has a worker of its own filling
     /// it, so each gets a thread with no trial, up to the number of cores.
     fn floor(&self) -> usize {
-        (self.last.behind.min(self.cores)).clamp(self.min, self.max)
+        self.last.behind.min(self.cores).clamp(self.min, self.max)
     }
 
     /// How long the next sample can wait, while tasks do.

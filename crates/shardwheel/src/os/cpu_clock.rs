@@ -1,4 +1,4 @@
-//! How much CPU time another thread has used. The pool tells blocked threads by it.
+//! How much CPU time another thread has used. The pool uses this to find blocked threads.
 //!
 //! A thread gets its own [`CpuClock`], which any thread can then read. Reading opens no file, so it
 //! works when the process has run out of descriptors.

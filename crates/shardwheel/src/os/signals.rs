@@ -12,8 +12,7 @@ use mask::Mask;
 /// Switches one thread between blocking the process's signals and the mask for user code.
 ///
 /// The gate is *closed* while the signals are blocked, and *open* while the thread has the mask for
-/// user code. The default does nothing,
-/// for a thread that is not the engine's own.
+/// user code. The default does nothing, for a thread that is not the engine's own.
 #[derive(Clone, Default)]
 pub(crate) struct SignalGate {
     /// The mask for user code, while the gate is closed.

@@ -147,8 +147,8 @@ impl Port {
         count
     }
 
-    /// Runs the port for good, as an async task of any executor.
-    /// `sleep_until` is that executor's own timer.
+    /// Runs the port for good, as an async task of any executor. `sleep_until` is that executor's
+    /// own timer.
     ///
     /// Timers fire only up to a deadline that the executor's timer has reached, so they come due
     /// where its own would. With [`Timer::enter`], no timer need be passed around.

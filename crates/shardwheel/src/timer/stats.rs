@@ -81,7 +81,11 @@ impl Timer {
         let engine = Shared::engine(&self.shared);
         let services = engine.services();
         let total = |event| services.counters.total(event);
-        let in_pool = (services.pool.backlog.iter()).map(|queue| queue.load(Relaxed));
+        let in_pool = services
+            .pool
+            .backlog
+            .iter()
+            .map(|queue| queue.load(Relaxed));
         Stats {
             // A task is scheduled before it ends. So with the endings read first, they seldom add
             // up to more than `scheduled`, even while other threads are at work.
