@@ -19,7 +19,7 @@
 //!
 //! | [`Stage`] | means | a poll | a reset |
 //! |---|---|---|---|
-//! | `Fresh`, `Reset` | no task is waiting | completes it or arms it | notes the deadline |
+//! | `Fresh`, `Long`, `Reset` | no task is waiting | completes it or arms it | notes the deadline |
 //! | `Waiting`, `Overdue` | its entry will wake a task | completes it, or is pending | moves the entry |
 //! | `Complete` | it has completed | is ready | notes the deadline |
 //!
@@ -81,6 +81,8 @@ impl<'a> Kind<'a> {
 enum Stage {
     /// It has been neither polled nor reset, or a poll has found its set stopped.
     Fresh,
+    /// Fresh, and made with a long delay on an engine's real clock. See [`State::arm_long`].
+    Long,
     /// It has not been polled since a reset. Any entry is left from an earlier deadline.
     Reset,
     Waiting,
@@ -167,7 +169,11 @@ impl Timer {
     /// A future that completes `delay` from now.
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        Deadline::after(self, delay).into_sleep()
+        let mut sleep = Deadline::after(self, delay).into_sleep();
+        if delay.as_secs() != 0 && self.shared.port().is_none() && self.shared.clock.is_system() {
+            sleep.0.stage = Stage::Long;
+        }
+        sleep
     }
 
     /// A future that completes at `deadline`.
@@ -279,20 +285,21 @@ impl Sleep {
     #[inline(always)]
     pub(super) fn may_have_fired(&self) -> bool {
         match self.0.stage {
-            Stage::Fresh | Stage::Reset => false,
+            Stage::Fresh | Stage::Long | Stage::Reset => false,
             Stage::Waiting => self.0.time <= self.0.fired_up_to(),
             Stage::Overdue | Stage::Complete => true,
         }
     }
 
-    /// The usual poll, which touches no entry. If this is false, [`Self::poll_in_full`] must follow.
+    /// The usual poll, which leaves the sleep pending. If this is false, [`Self::poll_in_full`] must follow.
     #[inline]
     pub(super) fn waits_as_it_is(&mut self, waker: &Waker) -> bool {
         let state = &mut *self.0;
-        if state.entry.is_none() {
-            return state.take_over(waker);
+        match state.stage {
+            Stage::Waiting => state.will_wake(waker) && state.fired_up_to() < state.time,
+            Stage::Long => state.arm_long(waker),
+            _ => state.entry.is_none() && state.take_over(waker),
         }
-        state.stage == Stage::Waiting && state.will_wake(waker) && state.fired_up_to() < state.time
     }
 
     /// Polls the sleep, on whichever set it belongs. It spends none of a runtime's budget.
@@ -421,7 +428,7 @@ impl State {
         let fired_up_to = self.fired_up_to();
         let has_alarm = (shared.hosting()).is_some_and(|hosting| hosting.drive == Drive::Alarm);
         match self.stage {
-            Stage::Fresh => false,
+            Stage::Fresh | Stage::Long => false,
             Stage::Complete => true,
             _ if has_alarm && fired_up_to != FiredUpTo::STOPPED => {
                 self.is_due(&mut context, fired_up_to)
@@ -457,6 +464,25 @@ impl State {
         self.postponed = (deadline - kept.time) as u32;
         self.stage = Stage::Waiting;
         true
+    }
+
+    /// Arms a long sleep, unless its deadline has come or its engine has stopped.
+    ///
+    /// The entry that it gets is usually still in the wheel, for well before the deadline. The worker
+    /// would have taken it out by then, so that spares a reading of the clock. A stuck worker makes
+    /// this wrong, and the sleep then waits for that worker, but a long sleep is hardly ever due yet.
+    #[inline(never)]
+    fn arm_long(&mut self, waker: &Waker) -> bool {
+        const WORKER_LAG: Nanos = Nanos(10_000_000);
+        let mut context = ThreadContext::enter(self.set.shared());
+        let deadline = self.deadline_time();
+        let ticks = &self.set.shared().clock.ticks;
+        let is_far_off = (context.next_spare_is_filed_for())
+            .is_some_and(|tick| ticks.start(tick) + WORKER_LAG <= deadline);
+        if !is_far_off && context.has_come(deadline) {
+            return false;
+        }
+        self.arm_new_entry(&mut context, waker, Stage::Waiting)
     }
 
     #[inline(always)]
@@ -523,28 +549,39 @@ impl State {
             return Polled::Pending;
         }
 
-        let shared = self.set.shared();
-        if let Some(hosting) = shared.hosting() {
+        if let Some(hosting) = self.set.shared().hosting() {
             if let Some(timer) = hosting.host.relocate(waker, self.place.has_moved()) {
                 return Polled::Elsewhere(timer);
             }
         }
-        // A clone need not equal its original, and only the clone's address is safe from reuse.
-        let waker = waker.clone();
         let old_waker = (self.entry.take()).and_then(|entry| entry.cancel(&mut context));
-        self.waker_kind = WakerKind::of(waker.vtable());
-        self.entry = SleepRef::arm(&mut context, waker, self.tick(stage));
-        let Some(entry) = &self.entry else {
-            self.set_stage(&context, Stage::Fresh);
-            return Polled::Stopped;
-        };
-        if shared.port().is_none() {
-            self.place = Place(entry.shard() as u16);
-        }
-        self.set_stage(&context, stage);
+        let is_armed = self.arm_new_entry(&mut context, waker, stage);
         drop(context);
         drop(old_waker);
-        Polled::Pending
+        if is_armed {
+            Polled::Pending
+        } else {
+            Polled::Stopped
+        }
+    }
+
+    /// Gives a sleep that has no entry a new one, and enters `stage`. False if the set has stopped.
+    #[inline(always)]
+    fn arm_new_entry(&mut self, context: &mut ThreadContext, waker: &Waker, stage: Stage) -> bool {
+        context.ready_in_a_row = 0;
+        // A clone need not equal its original, and only the clone's address is safe from reuse.
+        let waker = waker.clone();
+        self.waker_kind = WakerKind::of(waker.vtable());
+        let Some(entry) = SleepRef::arm(context, waker, self.tick(stage)) else {
+            self.set_stage(context, Stage::Fresh);
+            return false;
+        };
+        if self.set.shared().port().is_none() {
+            self.place = Place(entry.shard() as u16);
+        }
+        self.entry = Some(entry);
+        self.set_stage(context, stage);
+        true
     }
 
     /// The tick to arm the entry for, in a `stage` that waits.
@@ -579,7 +616,7 @@ impl State {
         context.count(match stage {
             Stage::Waiting | Stage::Overdue => Event::SleepArmed,
             Stage::Complete => Event::SleepFired,
-            Stage::Fresh | Stage::Reset => Event::SleepCancelled,
+            Stage::Fresh | Stage::Long | Stage::Reset => Event::SleepCancelled,
         });
     }
 }
@@ -681,22 +718,28 @@ impl State {
 impl DropByValue for State {
     #[inline(always)]
     fn drop_by_value(self) {
-        let mut context = ThreadContext::enter(self.set.shared());
-        context.return_set_ref(self.set);
-        let Some(mut entry) = self.entry else {
+        // As locals the fields stay in registers. Used in place, the whole state would be copied
+        // first, and copying fields that have just been written stalls the processor.
+        let Self {
+            set,
+            entry,
+            time,
+            stage,
+            waker_kind,
+            ..
+        } = self;
+        let mut context = ThreadContext::enter(set.shared());
+        context.return_set_ref(set);
+        let Some(mut entry) = entry else {
             return;
         };
-        if self.stage.is_waiting() {
+        if stage.is_waiting() {
             context.count(Event::SleepCancelled);
         }
-        if context.task_waker == Some(self.waker_kind) {
+        if context.task_waker == Some(waker_kind) {
             // In any other stage the entry is not armed for `time`. A runtime's port has always been
             // run up to time zero, so no sleep will take such an entry over without arming it.
-            let time = if self.stage == Stage::Waiting {
-                self.time
-            } else {
-                0
-            };
+            let time = if stage == Stage::Waiting { time } else { 0 };
             match context.kept_sleep.replace(KeptSleep { entry, time }) {
                 Some(turned_out) => entry = turned_out.entry,
                 None => return,

@@ -110,6 +110,8 @@ fn a_sleep_that_has_fired_lets_go_of_its_waker() {
 fn a_sleep_of_any_length_that_is_first_polled_after_its_deadline_is_ready() {
     let engine = shardwheel::Engine::new().unwrap();
     let port = engine.timer().port();
+    // This leaves a spare in the wheel, which the engine's sleep below will find.
+    drop(armed(engine.timer(), 2 * HOUR, || ()));
     let mut sleeps = [engine.timer(), port.timer()].map(|timer| timer.sleep(secs(1)));
     pass(sleeps[1].deadline());
     assert!(sleeps.iter_mut().all(|sleep| poll(sleep).is_ready()));

@@ -52,6 +52,11 @@ impl ThreadCache {
         self.spares.pop()
     }
 
+    #[inline(always)]
+    pub(in crate::raw) fn peek_spare(&self) -> Option<&Ref<Spare>> {
+        self.spares.last()
+    }
+
     /// As [`Self::pop_spare`], unless that one is in a wheel.
     pub(in crate::raw) fn pop_unlinked(&mut self) -> Option<Ref<Spare>> {
         self.spares.last().filter(|it| !it.word().is_linked())?;

@@ -282,6 +282,12 @@ impl ThreadContext {
         shard
     }
 
+    /// The tick that the entry for this thread's next timer is filed for, if it is in a wheel.
+    #[inline(always)]
+    pub(crate) fn next_spare_is_filed_for(&self) -> Option<Tick> {
+        self.cache.peek_spare()?.filed_for()
+    }
+
     /// Takes the kept sleep, if it wakes `waker` and its time `will_do`.
     #[inline(always)]
     pub(crate) fn take_kept_sleep(

@@ -360,6 +360,12 @@ fn where_to_file(word: Word, filed: Tick, cursor: Tick) -> Tick {
 }
 
 impl Ref<Spare> {
+    /// The tick that it was filed for a moment ago, if it was in a wheel.
+    #[inline(always)]
+    pub(in crate::raw) fn filed_for(&self) -> Option<Tick> {
+        self.word().is_linked().then(|| self.state().filed())
+    }
+
     /// Arms a timer. After shutdown, `value` comes back.
     #[inline(always)]
     pub(in crate::raw) fn arm<P: Pack>(
