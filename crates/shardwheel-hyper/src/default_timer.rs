@@ -1,15 +1,9 @@
 //! Which timer an adapter uses when it is given none.
 
-use shardwheel::Timer;
+#[cfg(feature = "tokio")]
+pub(crate) use shardwheel_tokio::with_default_timer;
 
-/// Lends `make` the [default timer](crate#the-default-timer).
-#[inline]
-pub(crate) fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
-    #[cfg(feature = "tokio")]
-    if !Timer::is_entered() {
-        if let Some(made) = shardwheel_tokio::with_timer(&make) {
-            return made;
-        }
-    }
-    Timer::with_current(make)
+#[cfg(not(feature = "tokio"))]
+pub(crate) fn with_default_timer<T>(make: impl Fn(&shardwheel::Timer) -> T) -> T {
+    shardwheel::Timer::with_current(make)
 }

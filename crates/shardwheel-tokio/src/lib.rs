@@ -77,3 +77,19 @@ pub fn timer() -> shardwheel::Timer {
 pub fn with_timer<T>(make: impl FnOnce(&shardwheel::Timer) -> T) -> Option<T> {
     runtime::try_with_timer(make)
 }
+
+/// Lends `make` the timer that the adapters use when they are given none: the one that this thread
+/// has [entered](shardwheel::Timer::enter), or else that of [`with_timer`], or else the global one.
+///
+/// # Panics
+/// In a runtime that has no time driver.
+#[inline]
+#[track_caller]
+pub fn with_default_timer<T>(make: impl Fn(&shardwheel::Timer) -> T) -> T {
+    if !shardwheel::Timer::is_entered() {
+        if let Some(made) = with_timer(&make) {
+            return made;
+        }
+    }
+    shardwheel::Timer::with_current(make)
+}

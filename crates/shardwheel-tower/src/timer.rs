@@ -18,7 +18,10 @@ impl TimerChoice {
         let sleep = |timer: &Timer| TimeoutSleep::after(timer, limit);
         match &self.0 {
             Some(timer) => sleep(timer),
-            None => with_default_timer(sleep),
+            #[cfg(feature = "tokio")]
+            None => shardwheel_tokio::with_default_timer(sleep),
+            #[cfg(not(feature = "tokio"))]
+            None => Timer::with_current(sleep),
         }
     }
 }
@@ -27,16 +30,4 @@ impl From<Timer> for TimerChoice {
     fn from(timer: Timer) -> Self {
         Self(Some(timer))
     }
-}
-
-/// Lends `make` the [default timer](crate#the-default-timer).
-#[inline]
-fn with_default_timer<T>(make: impl Fn(&Timer) -> T) -> T {
-    #[cfg(feature = "tokio")]
-    if !Timer::is_entered() {
-        if let Some(made) = shardwheel_tokio::with_timer(&make) {
-            return made;
-        }
-    }
-    Timer::with_current(make)
 }
