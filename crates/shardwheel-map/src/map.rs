@@ -6,16 +6,15 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use shardwheel::Timer;
 
 use crate::clock::Time;
-use crate::reentry;
 use crate::shard::{Live, Shard};
-use crate::shared::Shared;
+use crate::shared::{ShardGuard, Shared};
 
 /// A concurrent map that hands each entry to a callback when its time is up.
 ///
@@ -65,7 +64,7 @@ impl<K, V> Drop for Owner<K, V> {
 /// The shard of one key, locked.
 struct Locked<'a, K, V> {
     shared: &'a Arc<Shared<K, V>>,
-    shard: MutexGuard<'a, Shard<K, V>>,
+    shard: ShardGuard<'a, K, V>,
     number: usize,
     /// The half of the key's hash that did not choose the shard.
     hash: u32,
@@ -150,6 +149,9 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
     }
 
     /// A clone of the value of `key`. The deadline stays as it is.
+    ///
+    /// # Panics
+    /// If the value's `clone` uses this map, whose lock it runs under.
     #[must_use]
     pub fn get<Q>(&self, key: &Q) -> Option<V>
     where
@@ -182,10 +184,11 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
     /// Calls `change` on the value of `key`, and returns its result. The deadline stays as it is.
     ///
     /// `change` runs under a lock that other keys share, so keep it short. If it panics, the value
-    /// stays in the map as `change` left it.
+    /// stays in the map as `change` left it. It may use another map, but as with any two locks,
+    /// threads that nest two maps in opposite orders can deadlock.
     ///
     /// # Panics
-    /// If `change` uses this map.
+    /// If `change` uses this map, even from inside another map's closure.
     pub fn update<Q, R>(&self, key: &Q, change: impl FnOnce(&mut V) -> R) -> Option<R>
     where
         K: Borrow<Q>,
@@ -194,7 +197,7 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
         let shared = &*self.0.shared;
         let mut locked = self.lock(key);
         let live = locked.shard.get(locked.hash, key, shared.clock.now())?;
-        Some(reentry::forbid(shared, || change(&mut live.entry.value)))
+        Some(change(&mut live.entry.value))
     }
 
     /// As [`Self::update`], but an absent key first gets the value from `make`, to expire `ttl` from
@@ -232,10 +235,10 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
         let mut locked = self.lock(&key);
         let now = shared.clock.now();
         if let Some(live) = locked.shard.get_or_vacate(locked.hash, &key, now) {
-            return reentry::forbid(shared, || change(&mut live.entry.value));
+            return change(&mut live.entry.value);
         }
-        value = reentry::forbid(shared, make);
-        let result = reentry::forbid(shared, || change(&mut value));
+        value = make();
+        let result = change(&mut value);
         let expiry = shared.expiry(now, ttl);
         locked
             .shard

@@ -1,36 +1,65 @@
-//! Catches a closure that calls the map whose lock it runs under.
+//! Catches a call to a map from code that runs under one of that map's locks: a closure, a value's
+//! `clone` or a key's `eq`.
 //!
 //! Such a call would deadlock only when the two keys share a shard. It would pass most tests, and
 //! then hang in production, so it panics every time instead.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ptr;
 
+/// The address of no map.
+const NO_MAP: usize = 0;
+
 thread_local! {
-    /// The address of the map whose closure this thread is in, or zero.
-    static LOCKED_MAP: Cell<usize> = const { Cell::new(0) };
+    /// The address of the map that this thread locked last, of those that it still has locked.
+    static INNERMOST: Cell<usize> = const { Cell::new(NO_MAP) };
+
+    /// The addresses of the others. There are some only while one map's closure uses another map.
+    static OUTER: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs `closure`, during which [`check`] panics for `map`.
-#[inline]
-pub(crate) fn forbid<M, R>(map: &M, closure: impl FnOnce() -> R) -> R {
-    struct Restore(usize);
+/// Marks a map as locked by this thread. Marks must be dropped in the reverse of their order.
+pub(crate) struct Mark {
+    previous: usize,
+}
 
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            LOCKED_MAP.set(self.0);
+impl Mark {
+    /// # Panics
+    /// If this thread has a mark on `map` already.
+    #[inline]
+    pub(crate) fn new<M>(map: &M) -> Self {
+        let address = ptr::from_ref(map).addr();
+        let previous = INNERMOST.get();
+        if previous != NO_MAP {
+            push_outer(previous, address);
+        }
+        INNERMOST.set(address);
+        Self { previous }
+    }
+}
+
+impl Drop for Mark {
+    #[inline]
+    fn drop(&mut self) {
+        INNERMOST.set(self.previous);
+        if self.previous != NO_MAP {
+            pop_outer();
         }
     }
-
-    let _restore = Restore(LOCKED_MAP.replace(ptr::from_ref(map).addr()));
-    closure()
 }
 
-#[inline]
-pub(crate) fn check<M>(map: &M) {
+// A map may be used in a thread-local's destructor, when `OUTER` has gone. Hence `try_with`.
+#[cold]
+fn push_outer(previous: usize, entering: usize) {
+    let is_outer = OUTER.try_with(|outer| outer.borrow().contains(&entering));
     assert!(
-        LOCKED_MAP.get() != ptr::from_ref(map).addr(),
-        "a closure of `ExpiryMap::update` or `update_or_insert` used its own map, whose lock it holds"
+        entering != previous && is_outer != Ok(true),
+        "a closure, `clone` or `eq` that an `ExpiryMap` called under its lock used its own map"
     );
+    _ = OUTER.try_with(|outer| outer.borrow_mut().push(previous));
+}
+
+#[cold]
+fn pop_outer() {
+    _ = OUTER.try_with(|outer| outer.borrow_mut().pop());
 }

@@ -1,6 +1,7 @@
 //! What a map's handles share with its task on the timer, and the locks on it.
 
 use std::mem;
+use std::ops::{Deref, DerefMut};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use shardwheel::Timer;
 
 use crate::alarm::Alarm;
 use crate::clock::{Clock, Time};
-use crate::reentry;
+use crate::reentry::Mark;
 use crate::shard::{Expiry, Shard};
 
 /// A power of two. With several for each core, two threads seldom want the same lock. The limit is
@@ -22,6 +23,28 @@ static SHARDS: LazyLock<usize> = LazyLock::new(|| {
 
 /// A lock that shares no cache line with another.
 type Lock<T> = CachePadded<Mutex<T>>;
+
+/// A locked shard. While it lives, this thread panics if it asks for any shard of the same map.
+pub(crate) struct ShardGuard<'a, K, V> {
+    shard: MutexGuard<'a, Shard<K, V>>,
+    _mark: Mark,
+}
+
+impl<K, V> Deref for ShardGuard<'_, K, V> {
+    type Target = Shard<K, V>;
+
+    #[inline]
+    fn deref(&self) -> &Shard<K, V> {
+        &self.shard
+    }
+}
+
+impl<K, V> DerefMut for ShardGuard<'_, K, V> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Shard<K, V> {
+        &mut self.shard
+    }
+}
 
 pub(crate) struct Shared<K, V> {
     shards: Box<[Lock<Shard<K, V>>]>,
@@ -49,10 +72,13 @@ impl<K, V> Shared<K, V> {
 
     /// Poison is ignored, because the user's code never runs while a shard is half changed.
     #[inline]
-    pub(crate) fn shard(&self, number: usize) -> MutexGuard<'_, Shard<K, V>> {
-        reentry::check(self);
+    pub(crate) fn shard(&self, number: usize) -> ShardGuard<'_, K, V> {
+        let mark = Mark::new(self);
         let locked = self.shards[number].lock();
-        locked.unwrap_or_else(PoisonError::into_inner)
+        ShardGuard {
+            shard: locked.unwrap_or_else(PoisonError::into_inner),
+            _mark: mark,
+        }
     }
 
     pub(crate) fn alarm(&self) -> MutexGuard<'_, Alarm> {

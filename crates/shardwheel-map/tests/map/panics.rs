@@ -1,7 +1,8 @@
 //! Panics in the user's code.
 
+use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::mpsc;
+use std::sync::{Arc, Weak, mpsc};
 
 use shardwheel::Engine;
 use shardwheel_map::ExpiryMap;
@@ -95,4 +96,92 @@ fn a_closure_that_uses_its_own_map_panics_whatever_the_key() {
     let make = || _ = map.len();
     assert!(panic_of(|| map.update_or_insert(1, HOUR, make, |()| ())).contains("its own map"));
     assert_eq!(map.update(&0, |()| other.insert(0, (), HOUR)), Some(None));
+}
+
+// The next two tests ask for several keys. If the check were missing, a key on another shard would
+// fail the test, where one on the same shard would hang it.
+
+#[test]
+fn a_closure_that_uses_its_own_map_through_other_maps_panics() {
+    let engine = manual();
+    let [outer, middle, inner] = [(); 3].map(|()| map_on(&engine.timer()).0);
+    for map in [&outer, &middle, &inner] {
+        map.insert(0, (), HOUR);
+    }
+    for used in [&outer, &middle, &inner] {
+        for key in 1..4 {
+            let in_middle = |_: &mut ()| inner.update(&0, |()| used.get(&key));
+            let nest = || outer.update(&0, |()| middle.update(&0, in_middle));
+            assert!(panic_of(nest).contains("its own map"));
+        }
+    }
+    // The panics left no map marked as locked.
+    let nested = inner.update(&0, |()| middle.update(&0, |()| outer.get(&0)));
+    assert_eq!(nested, Some(Some(Some(()))));
+}
+
+#[test]
+fn a_clone_or_an_eq_that_uses_its_own_map_panics() {
+    type Map = ExpiryMap<Nosy, Nosy>;
+
+    /// Removes `other` from its map, if it has one, when it is cloned or compared.
+    #[derive(Default)]
+    struct Nosy {
+        number: u64,
+        map: Weak<Map>,
+        other: u64,
+    }
+
+    impl Nosy {
+        fn plain(number: u64) -> Self {
+            Self {
+                number,
+                ..Self::default()
+            }
+        }
+
+        fn use_map(&self) {
+            if let Some(map) = self.map.upgrade() {
+                map.remove(&Self::plain(self.other));
+            }
+        }
+    }
+
+    impl Clone for Nosy {
+        fn clone(&self) -> Self {
+            self.use_map();
+            Self::plain(self.number)
+        }
+    }
+
+    impl PartialEq for Nosy {
+        fn eq(&self, other: &Self) -> bool {
+            other.use_map();
+            self.number == other.number
+        }
+    }
+
+    impl Eq for Nosy {}
+
+    impl Hash for Nosy {
+        fn hash<H: Hasher>(&self, hasher: &mut H) {
+            self.number.hash(hasher);
+        }
+    }
+
+    let engine = manual();
+    let map = Arc::new(Map::new(&engine.timer(), |_, _| ()));
+    for other in 1..4 {
+        let nosy = || Nosy {
+            number: 0,
+            map: Arc::downgrade(&map),
+            other,
+        };
+        let key = Nosy::plain(0);
+        map.insert(Nosy::plain(0), nosy(), HOUR);
+        assert!(panic_of(|| map.get(&key)).contains("its own map"));
+        assert!(panic_of(|| map.get_and_renew(&key, HOUR)).contains("its own map"));
+        assert!(panic_of(|| map.remove(&nosy())).contains("its own map"));
+        assert!(map.remove(&key).is_some());
+    }
 }
