@@ -1,5 +1,6 @@
 //! When a repeating timer runs.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -129,32 +130,56 @@ impl Repeat {
     }
 
     /// What makes the plan impossible, if anything does.
+    #[inline]
     pub(crate) fn fault(&self) -> Option<&'static str> {
         if self.period.is_zero() {
             Some("its period is 0, and must be positive")
+        } else if self.times == Some(0) {
+            Some("its `times` is 0, and must be at least 1")
         } else {
-            (self.times == Some(0)).then_some("its `times` is 0, and must be at least 1")
+            None
         }
     }
 }
 
-/// A plan in progress.
+/// A plan in progress. It has the plan's times in the clock's units, so that no run converts them.
 pub(crate) struct Cadence {
-    plan: Repeat,
+    period: Nanos,
+    jitter: Nanos,
+    /// Absent if there is no limit.
+    runs_left: Option<NonZeroU64>,
+    fixed_rate: bool,
+    missed: MissedTickBehavior,
     /// The exact time of the next run before jitter, and the tick that it was armed for.
     due: Nanos,
     pub(crate) tick: Tick,
-    /// Absent if the plan has no jitter.
-    random: Option<Rng>,
+    random: Rng,
 }
 
 impl Cadence {
-    pub(crate) fn start(plan: Repeat, clock: &Clock) -> Self {
+    /// `time_after` gives the time that is a delay from now, or a close upper bound.
+    #[inline(always)]
+    pub(crate) fn start(
+        plan: &Repeat,
+        clock: &Clock,
+        time_after: impl FnOnce(Duration) -> Nanos,
+    ) -> Self {
+        let due = time_after(plan.first);
+        // A seed costs more than all the rest, and only jitter needs one.
+        let seed = if plan.jitter.is_zero() {
+            0
+        } else {
+            clock.seed()
+        };
         let mut cadence = Self {
-            plan,
-            due: clock.now() + Nanos::of(plan.first),
+            period: Nanos::of(plan.period),
+            jitter: Nanos::of(plan.jitter),
+            runs_left: plan.times.and_then(NonZeroU64::new),
+            fixed_rate: plan.fixed_rate,
+            missed: plan.missed,
+            due,
             tick: Tick::NEVER,
-            random: (!plan.jitter.is_zero()).then(|| Rng::with_seed(clock.seed())),
+            random: Rng::with_seed(seed),
         };
         cadence.tick = match cadence.draw_jitter() {
             Nanos::ZERO if plan.first.is_zero() => clock.current_tick(),
@@ -163,9 +188,16 @@ impl Cadence {
         cadence
     }
 
+    #[inline(always)]
     fn draw_jitter(&mut self) -> Nanos {
-        let Nanos(most) = Nanos::of(self.plan.jitter);
-        Nanos(self.random.as_mut().map_or(0, |it| it.u64(..=most)))
+        if self.jitter == Nanos::ZERO {
+            return Nanos::ZERO;
+        }
+        // Drawing from a copy lets `start` keep the cadence in registers.
+        let mut random = self.random.clone();
+        let jitter = Nanos(random.u64(..=self.jitter.0));
+        self.random = random;
+        jitter
     }
 
     /// Makes the run that came due on `tick`. Returns the next run's tick, if there is a next:
@@ -177,24 +209,32 @@ impl Cadence {
         run: impl FnOnce() -> bool,
     ) -> Option<Tick> {
         let tick_start = clock.ticks.start(tick);
-        let started = clock.now();
-        if tick != self.tick {
+        let was_reset = tick != self.tick;
+        let lateness_matters = self.fixed_rate && self.missed != MissedTickBehavior::Burst;
+        // Reading the clock is a large part of a run's cost, and most plans do not need it.
+        let started = if was_reset || lateness_matters {
+            clock.now()
+        } else {
+            tick_start
+        };
+        if was_reset {
             // A reset starts a new grid. One with no delay was made somewhere inside this tick.
             self.due = started.clamp(tick_start, tick_start + clock.ticks.length());
         }
         let again = run();
-        let period = Nanos::of(self.plan.period);
-        self.due = if self.plan.fixed_rate {
+        self.due = if self.fixed_rate {
             let [behind, late] = [self.due, tick_start].map(|at| started.since(at));
-            self.due + self.plan.missed.stride(period, behind, late)
+            self.due + self.missed.stride(self.period, behind, late)
         } else {
-            clock.now() + period
+            clock.now() + self.period
         };
         // Jitter longer than the period can draw a time before this run's. Waiting for this run
         // must not count as falling behind, which would move the grid.
         self.tick = clock.ticks.ceil(self.due + self.draw_jitter()).max(tick);
-        self.plan.times = self.plan.times.map(|left| left - 1);
-        (again && self.plan.times != Some(0)).then_some(self.tick)
+        if let Some(runs_left) = self.runs_left {
+            self.runs_left = Some(NonZeroU64::new(runs_left.get() - 1)?);
+        }
+        again.then_some(self.tick)
     }
 }
 
@@ -209,7 +249,7 @@ mod tests {
     /// The tick after a first run that was due at 100 ms, starts at `start` and takes `length`.
     fn next(plan: Repeat, start: u64, length: u64) -> Option<u64> {
         let clock = Clock::manual(Duration::from_millis(1));
-        let mut cadence = Cadence::start(plan, &clock);
+        let mut cadence = Cadence::start(&plan, &clock, Nanos::of);
         clock.advance_to(Nanos(start));
         cadence
             .run(Tick(100), &clock, || {
@@ -223,7 +263,7 @@ mod tests {
     fn missed_runs_follow_the_policy() {
         let after = |start| {
             [Burst, Delay, Skip]
-                .map(|it| next(Repeat::fixed_rate(PERIOD).missed(it), start, 7 * MS))
+                .map(|policy| next(Repeat::fixed_rate(PERIOD).missed(policy), start, 7 * MS))
         };
         assert_eq!(after(550 * MS), [200, 650, 600].map(Some));
         assert_eq!(after(105 * MS), [200, 200, 200].map(Some));

@@ -114,3 +114,26 @@ fn two_cancels_by_id_race_and_the_winner_reuses_the_entry() {
         won
     });
 }
+
+/// A lone winner leaves a new serial in the entry, which the old id must not reach.
+#[test]
+fn a_cancel_by_id_races_another_and_the_id_of_the_entrys_next_task() {
+    check(2, &[false, true], || {
+        let (world, driver) = World::new();
+        let Scheduled { handle, probe: old } = world.schedule(10);
+        let old_id = handle.id();
+        drop(handle);
+        let other = world.spawn(move |world| world.timer.cancel(old_id));
+        let won = world.timer.cancel(old_id);
+        let Scheduled { handle, probe: new } = world.schedule(10);
+        let new_id = handle.id();
+        drop(handle);
+        assert_ne!(won, other.join());
+        assert_ne!(new_id, old_id);
+        assert!(world.timer.cancel(new_id));
+        old.assert_ended(false);
+        new.assert_ended(false);
+        world.finish([driver]);
+        won
+    });
+}

@@ -80,8 +80,10 @@ impl TimerId {
     /// Cancels the task.
     #[inline]
     pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
-        let (mut context, mut cancelled) = (self.enter(shared)?, None);
-        let ended = self.visit(&mut context)?.cancel(|closure| {
+        let mut context = self.enter(shared)?;
+        let visitor = self.visit(&mut context)?;
+        let mut cancelled = None;
+        let ended = visitor.cancel(context.next_serial(), |closure| {
             cancelled = Some(Cancelled { _closure: closure });
         });
         if cancelled.is_some() {

@@ -47,6 +47,14 @@ pub(super) struct Route {
     uses: u64,
 }
 
+impl Route {
+    /// Counts entries that the thread took from its shard without asking [`Routes::shard`].
+    #[inline]
+    pub(super) fn count_uses(&mut self, entries: usize) {
+        self.uses += entries as u64;
+    }
+}
+
 impl Routes {
     /// `homes` has a core for each shard, if cores are known. Cores of `allowed` that are nobody's
     /// home are dealt out among the shards.
@@ -121,7 +129,7 @@ impl Routes {
         linked: impl Fn(usize) -> u64,
     ) -> usize {
         let core = os::current_core();
-        if core != route.core || route.uses % STRIDE == 0 {
+        if core != route.core || route.uses == 0 || route.uses >= STRIDE {
             let open = self.open.load(Relaxed) as usize;
             let Some(home) = self.home(core, thread).checked_rem(open) else {
                 return 0;

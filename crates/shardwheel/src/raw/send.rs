@@ -59,15 +59,24 @@ impl Shared {
     /// Makes `shard`'s runner begin a pass in time.
     #[inline(never)]
     pub(super) fn alert(&self, shard: usize, urgency: Urgency) {
-        let wakeup = self.wakeup(shard);
-        if wakeup.must_unpark(urgency) {
-            match self.port() {
-                None => {
-                    self.services().watch.worker_called(shard, &self.clock);
-                    wakeup.parker.unpark();
+        if self.wakeup(shard).must_unpark(urgency) {
+            self.unpark(shard);
+        }
+    }
+
+    #[inline(never)]
+    fn unpark(&self, shard: usize) {
+        let parker = &self.wakeup(shard).parker;
+        match self.port() {
+            None => {
+                // A worker that is slow to get a core must not cost each caller a clock reading.
+                let watch = &self.services().watch;
+                if !(parker.has_been_woken() && watch.is_called(shard)) {
+                    watch.worker_called(shard, &self.clock);
+                    parker.unpark();
                 }
-                Some(port) => wakeup.parker.unpark_with(|| port.wake(self)),
             }
+            Some(port) => parker.unpark_with(|| port.wake(self)),
         }
     }
 

@@ -61,6 +61,7 @@ impl TaskRef {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn repeat<F: FnMut() -> ControlFlow<()> + Send + 'static>(
         shared: &Arc<Shared>,
         plan: Repeat,
@@ -71,14 +72,26 @@ impl TaskRef {
             context.count(Event::Rejected);
             return Err(ScheduleError::new(Refusal::InvalidRepeat(fault), task));
         }
-        let cadence = Cadence::start(plan, &shared.clock);
+        let cadence = Cadence::start(&plan, &shared.clock, |delay| context.time_after(delay));
         let tick = cadence.tick;
-        Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick).or_else(|refused| {
-            match shared.successor_for_tasks() {
-                Some(engine) => Self::repeat(engine, plan, refused.task),
-                None => Err(ScheduleError::new(refuse(&context), refused.task)),
-            }
-        })
+        match Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick) {
+            Ok(repeat) => Ok(repeat),
+            Err(refused) => Self::repeat_elsewhere(context, plan, refused.task),
+        }
+    }
+
+    /// As [`Self::once_elsewhere`].
+    #[cold]
+    #[inline(never)]
+    fn repeat_elsewhere<F: FnMut() -> ControlFlow<()> + Send + 'static>(
+        context: ContextGuard,
+        plan: Repeat,
+        task: F,
+    ) -> Result<Self, ScheduleError<F>> {
+        match context.shared.successor_for_tasks() {
+            Some(engine) => Self::repeat(engine, plan, task),
+            None => Err(ScheduleError::new(refuse(&context), task)),
+        }
     }
 
     #[inline(always)]
@@ -90,10 +103,13 @@ impl TaskRef {
         if !context.take_permit() {
             return Err(task);
         }
-        let entry = context.arm(task, tick);
-        entry
-            .map(|it| Self(Owner::new(it)))
-            .inspect_err(|_| context.give_permit())
+        match context.arm(task, tick) {
+            Ok(entry) => Ok(Self(Owner::new(entry))),
+            Err(task) => {
+                context.give_permit();
+                Err(task)
+            }
+        }
     }
 
     #[inline]
@@ -132,10 +148,11 @@ impl TaskRef {
         if context.shared.is_forked() {
             return false;
         }
-        let notify = self.0.reset(when(&mut context));
-        notify
-            .map(|it| context.shared.notify(&self.0, it))
-            .is_some()
+        let Some(notify) = self.0.reset(when(&mut context)) else {
+            return false;
+        };
+        context.shared.notify(&self.0, notify);
+        true
     }
 }
 
@@ -179,7 +196,7 @@ impl ShutDown {
             _ if shared.is_forked() => Cause::Fork,
             _ if shared
                 .successor()
-                .is_some_and(|it| !it.has_reached(Phase::Closing)) =>
+                .is_some_and(|engine| !engine.has_reached(Phase::Closing)) =>
             {
                 Cause::Runtime
             }

@@ -94,6 +94,11 @@ impl Watch {
         !self.has_workers() || (self.workers[shard].fetch_update(Relaxed, Relaxed, park)).is_ok()
     }
 
+    /// Whether a worker has been called since its last pass.
+    pub(super) fn is_called(&self, shard: usize) -> bool {
+        self.workers[shard].load(Relaxed) & CALLED != 0
+    }
+
     /// Notes that a worker is about to be unparked. It may never get the core to say so itself.
     pub(super) fn worker_called(&self, shard: usize, clock: &Clock) {
         if self.has_workers() {

@@ -45,6 +45,12 @@ impl Parker {
         self.0.word.load(Relaxed) != token.0
     }
 
+    /// Whether an unpark has been completed since the last `prepare_park`.
+    #[inline]
+    pub(crate) fn has_been_woken(&self) -> bool {
+        self.0.word.load(Relaxed) & UNPARKED != 0
+    }
+
     pub(crate) fn unpark(&self) {
         self.unpark_with(|| {
             self.0.wake();
@@ -56,7 +62,7 @@ impl Parker {
     #[inline]
     pub(crate) fn unpark_with(&self, wake: impl FnOnce() -> bool) {
         let word = &self.0.word;
-        if word.load(Relaxed) & UNPARKED == 0 {
+        if !self.has_been_woken() {
             let unparking = word.fetch_or(UNPARKING, Relaxed) | UNPARKING;
             if wake() {
                 let _ = word.compare_exchange(unparking, unparking | UNPARKED, Relaxed, Relaxed);

@@ -109,6 +109,7 @@ impl Timer {
     ///
     /// # Errors
     /// As for [`Self::schedule`], and if the plan has a zero period or zero `times`.
+    #[inline]
     pub fn repeat<F>(&self, plan: Repeat, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,

@@ -2,7 +2,7 @@
 //!
 //! The collector runs deferred functions on whichever thread happens to pin, which could make one
 //! cancel pay for freeing thousands of pages. So the only function that is ever deferred sets a
-//! flag, and the driver does the freeing itself, a page at a time.
+//! flag, and the driver does the freeing itself, a few pages at a time.
 
 use crossbeam_epoch::LocalHandle;
 

@@ -19,7 +19,7 @@ use super::stack::{IndexStack, MAX_INDEX};
 use crate::metrics::ShardGauges;
 use crate::raw::Shared;
 use crate::raw::entry::{
-    Cutter, EntryKey, Free, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit,
+    Cutter, EntryKey, Free, FreedPages, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit,
 };
 use crate::sync::{Acquire, Arc, AtomicPtr, AtomicU32, Directory, Gauge, Relaxed, Release, fence};
 
@@ -181,7 +181,7 @@ impl Slab {
             if slot.state.publish(capacity) {
                 return Some(LocalFreeList::new(page, capacity, list));
             }
-            self.free_page(page);
+            self.free_page(page, &mut FreedPages::default());
         }
         None
     }
@@ -215,7 +215,7 @@ impl Slab {
         }
         if given.emptied && given.orphaned {
             // SAFETY: every entry is free, and the grace period ended before `orphan`.
-            unsafe { self.free_page(page) };
+            unsafe { self.free_page(page, &mut FreedPages::default()) };
         }
         given.emptied
     }
@@ -242,7 +242,11 @@ impl Slab {
     ///
     /// # Safety
     /// A grace period has passed since this slab's [`Self::age`] retired it.
-    pub(in crate::raw) unsafe fn vacate(&self, RetiredPage(index): RetiredPage) {
+    pub(in crate::raw) unsafe fn vacate(
+        &self,
+        RetiredPage(index): RetiredPage,
+        freed: &mut FreedPages,
+    ) {
         let slot = self.slot(index);
         let page = slot.page();
         match slot.state.vacate() {
@@ -251,7 +255,7 @@ impl Slab {
             Vacated::Unlisted => _ = self.vacant.push(index, &slot.below),
         }
         // SAFETY: it had no entry in use, and whoever found it by id has unpinned.
-        unsafe { self.free_page(page) };
+        unsafe { self.free_page(page, freed) };
     }
 
     /// Closes the slab, marks every entry dead but for pending timers of the `kept` kinds, and shows
@@ -276,21 +280,22 @@ impl Slab {
     /// This is done once, after [`Self::sweep`] and a grace period, and [`Self::visit`] is not
     /// called again.
     pub(in crate::raw) unsafe fn orphan(&self) {
+        let mut freed = FreedPages::default();
         for index in 0..self.len.load(Relaxed) & !CLOSED {
             let slot = self.slot(index);
             if slot.state.orphan() {
                 // SAFETY: no entry is in use, and nobody is looking into the page.
-                unsafe { self.free_page(slot.page()) };
+                unsafe { self.free_page(slot.page(), &mut freed) };
             }
         }
     }
 
     /// # Safety
     /// Nobody refers to the page or any of its entries.
-    unsafe fn free_page(&self, page: Page) {
+    unsafe fn free_page(&self, page: Page, freed: &mut FreedPages) {
         self.pages.fetch_sub(1, Relaxed);
         self.gauges.pages.fetch_sub(1, Relaxed);
         // SAFETY: the caller's promise. For the engine, see the comment on the type.
-        unsafe { page.free() };
+        unsafe { page.free(freed) };
     }
 }

@@ -21,12 +21,17 @@ const MOST_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
 const FIRST_CAPACITY: u32 = if MODEL { 2 } else { 15 };
 const LAST_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
 
+/// A thread that has found its shard's cache empty this many times in a row is in a burst.
+const BURST: u32 = 256;
+
 pub(in crate::raw) struct ThreadCache {
     /// The next to be used is last.
     spares: Vec<Ref<Spare>>,
     /// Free entries, and their shard.
     free: Option<(LocalFreeList, usize)>,
     next_capacity: u32,
+    /// How many times in a row the shard's cache has been empty.
+    misses: u32,
     cutter: Cutter,
     /// How many entries this thread has taken from slabs. Back-pressure resets it.
     pub(in crate::raw) taken: u32,
@@ -38,6 +43,7 @@ impl Default for ThreadCache {
             spares: Vec::with_capacity(MOST_SPARES),
             free: None,
             next_capacity: FIRST_CAPACITY,
+            misses: 0,
             cutter: Cutter::default(),
             taken: 0,
         }
@@ -59,7 +65,9 @@ impl ThreadCache {
 
     /// As [`Self::pop_spare`], unless that one is in a wheel.
     pub(in crate::raw) fn pop_unlinked(&mut self) -> Option<Ref<Spare>> {
-        self.spares.last().filter(|it| !it.word().is_linked())?;
+        if self.spares.last()?.word().is_linked() {
+            return None;
+        }
         self.spares.pop()
     }
 
@@ -72,9 +80,28 @@ impl ThreadCache {
     ) -> Option<Ref<Spare>> {
         let Shard { cache, slab, .. } = &shared.shards[shard];
         if cache.take(slab, &mut self.spares) {
+            self.misses = 0;
             return self.spares.pop();
         }
+        self.misses = self.misses.saturating_add(1);
         self.allocate(shared, shard)
+    }
+
+    /// In a burst, turns more of the free entries at hand into spares, so that the next timers need
+    /// not look up their shard and its cache. Returns how many.
+    #[inline]
+    pub(in crate::raw) fn stock_up(&mut self) -> usize {
+        if self.misses < BURST || !self.spares.is_empty() {
+            return 0;
+        }
+        let Some((list, _)) = &mut self.free else {
+            return 0;
+        };
+        let entries = (1..MAGAZINE).map_while(|_| list.pop());
+        self.spares.extend(entries.map(Ref::into_spare));
+        // Spares are used from the end, and the processor prefetches best in address order.
+        self.spares.reverse();
+        self.spares.len()
     }
 
     /// An entry that is in no wheel.

@@ -106,6 +106,7 @@ impl ThreadContext {
     }
 
     /// This thread's membership of the engine's collector.
+    #[inline]
     pub(super) fn epoch(&mut self) -> &LocalHandle {
         self.epoch
             .get_or_insert_with(|| self.shared.collector.register())
@@ -255,7 +256,9 @@ impl ThreadContext {
         // An engine that has not started has no spares, so each of its first timers comes here.
         self.shared.start_workers().ok()?;
         let shard = self.shard_for(may_pause_for);
-        self.cache.restock(&self.shared, shard)
+        let entry = self.cache.restock(&self.shared, shard);
+        self.route.count_uses(self.cache.stock_up());
+        entry
     }
 
     /// An entry for a port's task that is due already. If that were re-armed in the wheel, the turn

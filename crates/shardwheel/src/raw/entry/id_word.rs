@@ -9,6 +9,10 @@
 //! about to reuse or free the entry first *revokes* the id, which clears the serial, so no new
 //! visitor can come. If there are visitors at that moment it does not wait for them. It leaves the
 //! entry behind, and the last of them to leave inherits it.
+//!
+//! A visitor that ends the timer and keeps the entry puts in a new serial as it revokes the old one.
+//! Whoever cancels by id is likely to want the next timer's id too, which then costs no atomic
+//! write. Until someone asks for that id, no visitor can know the new serial.
 
 use crate::sync::{AcqRel, AtomicU64, Relaxed, yield_now};
 
@@ -16,7 +20,7 @@ use crate::sync::{AcqRel, AtomicU64, Relaxed, yield_now};
 const VISITOR_BITS: u32 = 8;
 const VISITORS: u64 = (1 << VISITOR_BITS) - 1;
 
-/// Zero while the entry has no id.
+/// Zero while the entry has no serial.
 #[derive(Default)]
 pub(super) struct IdWord(AtomicU64);
 
@@ -65,9 +69,14 @@ impl IdWord {
     }
 
     /// [`Self::leave`] and [`Self::revoke`] in one step, for a visitor that has ended the timer.
+    /// True if it was the only visitor, and the entry then has `next_serial` for its next timer.
     #[inline]
-    pub(super) fn leave_and_revoke(&self) -> bool {
-        self.change(|word| (word & VISITORS) - 1) & VISITORS == 1
+    pub(super) fn leave_and_renew(&self, next_serial: u64) -> bool {
+        let before = self.change(|word| match word & VISITORS {
+            1 => next_serial << VISITOR_BITS,
+            visitors => visitors - 1,
+        });
+        before & VISITORS == 1
     }
 
     /// Returns the word from before. Whoever ends up with the entry must come after everyone
@@ -108,6 +117,15 @@ mod tests {
 
         let word = with_serial(7);
         assert!(word.visit(7) && word.visit(7));
-        assert!(!word.leave_and_revoke() && !word.visit(7) && word.leave());
+        assert!(!word.leave_and_renew(8) && !word.visit(7) && word.leave());
+        assert_eq!(word.serial(|| 9), 9);
+    }
+
+    #[test]
+    fn a_lone_visitor_leaves_the_next_serial() {
+        let word = with_serial(7);
+        assert!(word.visit(7) && word.leave_and_renew(8) && !word.visit(7));
+        assert_eq!(word.serial(|| 9), 8);
+        assert!(word.revoke() && !word.visit(8));
     }
 }

@@ -11,7 +11,7 @@ mod state;
 mod tag;
 mod word;
 
-pub(super) use page::{Cutter, Header, Page};
+pub(super) use page::{Cutter, FreedPages, Header, Page};
 pub(crate) use payload::Closure;
 pub(super) use payload::{KEYS_PER_SPARE, Once, Pack, Repeater};
 pub(super) use refs::{

@@ -2,9 +2,10 @@
 //!
 //! One live timer keeps its whole page, so pages are small. But only whole OS pages go back to the
 //! system, and an allocator would put a small page across them. So a large slab cuts its pages from
-//! *blocks*. A freed page is discarded at once, and its block goes with the last of them.
+//! *blocks*. Freed pages are discarded in runs, and a block goes with the last of its pages.
 
 use std::alloc::{self, Layout};
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::{Entry, Home, MAX_OFFSET, Tag};
@@ -126,16 +127,64 @@ impl Page {
         unsafe { self.0.as_ref() }
     }
 
+    /// Frees the page, and leaves its memory to `freed`.
+    ///
     /// # Safety
     /// Nobody refers to the page or any of its entries. The caller keeps the engine alive by some
     /// other reference than this page's.
-    pub(in crate::raw) unsafe fn free(self) {
+    pub(in crate::raw) unsafe fn free(self, freed: &mut FreedPages) {
         // SAFETY: the page is the caller's alone, and is not used again. Entries need no drop.
         unsafe {
             let header = self.0.read();
             (0..header.capacity).for_each(|offset| self.entry(offset).as_ref().mark_freed());
-            os::discard(self.0.as_ptr().cast(), Self::size(header.capacity));
-            drop(header.block);
+            let start = self.0.addr().get() - header.block.0.addr().get();
+            freed.add(header.block, start..start + Self::size(header.capacity));
         }
+    }
+}
+
+/// Gathers freed pages that lie side by side, and discards each such run in one system call, since
+/// every call interrupts the process's other cores. Dropping it discards the last run.
+#[derive(Default)]
+pub(in crate::raw) struct FreedPages(Option<Run>);
+
+impl FreedPages {
+    /// # Safety
+    /// `bytes` lie within `block`, and are never used again.
+    unsafe fn add(&mut self, block: std::sync::Arc<Block>, bytes: Range<usize>) {
+        if let Some(run) = &mut self.0 {
+            if std::sync::Arc::ptr_eq(&run.block, &block) && run.join(&bytes) {
+                return;
+            }
+        }
+        self.0 = Some(Run { block, bytes });
+    }
+}
+
+/// Bytes of a block that only freed pages had.
+struct Run {
+    block: std::sync::Arc<Block>,
+    bytes: Range<usize>,
+}
+
+impl Run {
+    /// Takes in `bytes` of the same block, if they touch the run.
+    fn join(&mut self, bytes: &Range<usize>) -> bool {
+        if bytes.start == self.bytes.end {
+            self.bytes.end = bytes.end;
+        } else if bytes.end == self.bytes.start {
+            self.bytes.start = bytes.start;
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let start = self.block.0.as_ptr().wrapping_add(self.bytes.start);
+        // SAFETY: by the promise to `FreedPages::add`, nobody uses these bytes of the block.
+        unsafe { os::discard(start, self.bytes.len()) };
     }
 }

@@ -9,12 +9,14 @@ use std::mem;
 use super::Shard;
 use crate::raw::alloc::grace::Grace;
 use crate::raw::alloc::slab::RetiredPage;
-use crate::raw::entry::{Ref, Spare};
+use crate::raw::entry::{FreedPages, Ref, Spare};
 use crate::raw::{Shared, ThreadContext};
-use crate::sync::Arc;
+use crate::sync::{Arc, MODEL};
 
 /// The most magazines taken in one step: about a thousand entries, as in a step of expiry.
 const MAGAZINE_STEP: u32 = 64;
+/// The most pages freed in one step: as many as a block has, so that they can be one run.
+const PAGE_STEP: u32 = if MODEL { 1 } else { 32 };
 
 /// One shard's pages on their way to being freed.
 pub(super) struct Reclaimer {
@@ -75,7 +77,7 @@ impl Reclaimer {
         }
     }
 
-    /// Frees one page, and adds to `spares` some for the caller to release. True if there is more
+    /// Frees some pages, and adds to `spares` some for the caller to release. True if there is more
     /// to do in this round.
     pub(super) fn step(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
         let shard = &self.shared.shards[self.shard];
@@ -88,9 +90,13 @@ impl Reclaimer {
             // Callers ask for a round only when they find the cache empty, and it is not yet.
             self.is_requested |= self.magazines_left == 0;
         }
-        if let Some(page) = self.reclaimable.pop() {
+        let mut freed = FreedPages::default();
+        for _ in 0..PAGE_STEP {
+            let Some(page) = self.reclaimable.pop() else {
+                break;
+            };
             // SAFETY: this slab retired it, and it became reclaimable after a grace period.
-            unsafe { shard.slab.vacate(page) };
+            unsafe { shard.slab.vacate(page, &mut freed) };
             if self.reclaimable.is_empty() {
                 self.reclaimable.shrink_to_fit();
             }

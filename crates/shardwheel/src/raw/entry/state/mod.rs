@@ -481,9 +481,14 @@ impl Ref<Visit> {
         visitor.entry().id.visit(serial).then_some(visitor)
     }
 
-    /// Cancels the task, and gives `on_cancel` its closure.
-    #[inline]
-    pub(in crate::raw) fn cancel(self, on_cancel: impl FnOnce(Option<Closure>)) -> Ended {
+    /// Cancels the task, and gives `on_cancel` its closure. If the entry becomes a spare, its next
+    /// timer has `next_serial`.
+    #[inline(always)]
+    pub(in crate::raw) fn cancel(
+        self,
+        next_serial: u64,
+        on_cancel: impl FnOnce(Option<Closure>),
+    ) -> Ended {
         // If nobody else would be left to recycle the entry, the visitor takes `HELD` to do so.
         let is_alone = |word: Word| !word.any(HELD | JOB | BUSY);
         let before = self.state().try_apply(|old| {
@@ -492,9 +497,11 @@ impl Ref<Visit> {
                 .with(if is_alone(old) { HELD } else { 0 });
             old.any(ARMED).then_some((new, old))
         });
-        before.inspect(|&before| on_cancel(self.cancelled_closure(before)));
+        if let Some(before) = before {
+            on_cancel(self.cancelled_closure(before));
+        }
         if before.is_some_and(is_alone) {
-            let was_unvisited = self.entry().id.leave_and_revoke();
+            let was_unvisited = self.entry().id.leave_and_renew(next_serial);
             self.spare_if(was_unvisited)
         } else if self.entry().id.leave() {
             Ended::Released(self.give_up(HELD))

@@ -56,7 +56,11 @@ impl Cell {
                 .map_or_else(|_| "refused", |it| told(it.1))
         }
         let period = std::time::Duration::from_secs(1);
-        let cadence = Cadence::start(Repeat::fixed_rate(period), &Clock::manual(period));
+        let cadence = Cadence::start(
+            &Repeat::fixed_rate(period),
+            &Clock::manual(period),
+            crate::clock::Nanos::of,
+        );
         let task = || ControlFlow::Continue(());
         match kind {
             Kind::Once => arm(self.get(), Once(|| ()), tick),
@@ -86,7 +90,7 @@ impl Cell {
         let (serial, mut granted) = (self.get::<Task>().serial(|| 7), false);
         // SAFETY: as in `get`.
         let visitor = unsafe { Ref::visit(self.0, serial) }.unwrap();
-        let outcome = ended(visitor.cancel(|closure| granted = closure.is_some()));
+        let outcome = ended(visitor.cancel(8, |closure| granted = closure.is_some()));
         (granted, outcome)
     }
 
