@@ -1,4 +1,8 @@
 //! An array that any thread can grow without a lock, and whose items never move.
+//!
+//! The items are in segments, which are allocated on demand and freed only with the array. Two
+//! threads may race to make the same segment. One compare-and-swap publishes it, and the loser
+//! frees its own copy and uses the winner's.
 
 use std::marker::PhantomData;
 use std::ptr;
@@ -6,7 +10,7 @@ use std::ptr;
 use crate::sync::{AcqRel, Acquire, AtomicPtr, MODEL, Relaxed};
 
 /// The length of the first segment. Each later one is twice as long as the last.
-const FIRST: usize = if MODEL { 1 } else { 16 };
+const FIRST_LEN: usize = if MODEL { 1 } else { 16 };
 const SEGMENTS: usize = if MODEL { 4 } else { 20 };
 
 pub(crate) struct Directory<T> {
@@ -18,8 +22,8 @@ pub(crate) struct Directory<T> {
 /// The segment that holds `index`, and the offset there.
 #[inline]
 fn locate(index: usize) -> (usize, usize) {
-    let segment = (index / FIRST + 1).ilog2();
-    (segment as usize, index + FIRST - (FIRST << segment))
+    let segment = (index / FIRST_LEN + 1).ilog2();
+    (segment as usize, index + FIRST_LEN - (FIRST_LEN << segment))
 }
 
 impl<T> Default for Directory<T> {
@@ -36,10 +40,13 @@ impl<T> Directory<T> {
     #[inline]
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
         let (segment, offset) = locate(index);
-        // Pairs with the publication in `ensure`.
+        // Pairs with the publication in `make`.
         let items = self.segments.get(segment)?.load(Acquire);
+        if items.is_null() {
+            return None;
+        }
         // SAFETY: a published segment is longer than `offset`, and lives as long as `self`.
-        (!items.is_null()).then(|| unsafe { &*items.add(offset) })
+        Some(unsafe { &*items.add(offset) })
     }
 
     /// The item at `index`, which is made if need be.
@@ -57,15 +64,18 @@ impl<T> Directory<T> {
         T: Default,
     {
         let (segment, offset) = locate(index);
-        let fresh = Box::<[T]>::into_raw((0..FIRST << segment).map(|_| T::default()).collect());
+        let fresh = Box::<[T]>::into_raw((0..FIRST_LEN << segment).map(|_| T::default()).collect());
         // The winner releases its items, and a loser acquires them.
         let published =
             self.segments[segment].compare_exchange(ptr::null_mut(), fresh.cast(), AcqRel, Acquire);
-        let items = published.err().map_or(fresh.cast(), |winner| {
-            // SAFETY: `fresh` came from a box, and was never shared.
-            drop(unsafe { Box::from_raw(fresh) });
-            winner
-        });
+        let items = match published {
+            Ok(_) => fresh.cast(),
+            Err(winner) => {
+                // SAFETY: `fresh` came from a box, and was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+                winner
+            }
+        };
         // SAFETY: as in `get`.
         unsafe { &*items.add(offset) }
     }
@@ -81,8 +91,8 @@ impl<T> Drop for Directory<T> {
         for (segment, items) in self.segments.iter().enumerate() {
             let items = items.load(Relaxed);
             if !items.is_null() {
-                let items = ptr::slice_from_raw_parts_mut(items, FIRST << segment);
-                // SAFETY: `ensure` made this from a box of that length, and nothing borrows it now.
+                let items = ptr::slice_from_raw_parts_mut(items, FIRST_LEN << segment);
+                // SAFETY: `make` made this from a box of that length, and nothing borrows it now.
                 drop(unsafe { Box::from_raw(items) });
             }
         }

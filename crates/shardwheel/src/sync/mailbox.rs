@@ -49,16 +49,20 @@ impl<T> Mailbox<T> {
         if self.newest.load(Relaxed).is_null() {
             return;
         }
-        let (mut next, start) = (self.newest.swap(ptr::null_mut(), Acquire), values.len());
+        let mut next = self.newest.swap(ptr::null_mut(), Acquire);
+        let start = values.len();
         while !next.is_null() {
             // SAFETY: each node came from a box, and the swap made the whole list this thread's.
             let node = unsafe { Box::from_raw(next) };
-            // SAFETY: so nothing else can write the link.
+            // SAFETY: the node is this thread's alone, so nothing else can write its link.
             next = unsafe { node.next.get() };
             values.push_back(node.value);
         }
+        // The list was newest first, so reverse what has been added.
         let end = values.len();
-        (0..(end - start) / 2).for_each(|it| values.swap(start + it, end - 1 - it));
+        for offset in 0..(end - start) / 2 {
+            values.swap(start + offset, end - 1 - offset);
+        }
     }
 }
 
@@ -76,13 +80,17 @@ mod tests {
 
     #[test]
     fn values_come_out_oldest_first_and_those_left_are_dropped() {
-        let (mailbox, token, mut taken) = (Mailbox::default(), Arc::new(()), [].into());
-        for round in [0..3, 3..5] {
-            round.for_each(|number| mailbox.push((number, Arc::clone(&token))));
+        let mailbox = Mailbox::default();
+        let token = Arc::new(());
+        let mut taken = [].into();
+        for numbers in [0..3, 3..5] {
+            for number in numbers {
+                mailbox.push((number, Arc::clone(&token)));
+            }
             mailbox.take_into(&mut taken);
         }
         assert_eq!(
-            Vec::from_iter(taken.drain(..).map(|it| it.0)),
+            Vec::from_iter(taken.drain(..).map(|(number, _)| number)),
             [0, 1, 2, 3, 4]
         );
         mailbox.push((5, Arc::clone(&token)));

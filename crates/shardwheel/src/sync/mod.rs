@@ -54,7 +54,8 @@ pub(crate) fn fence_after_rmw() {
     }
 }
 
-/// Locks `mutex`. No user code runs under the engine's mutexes, so poison carries no news.
+/// Locks `mutex`, and ignores poison. No user code runs under the engine's mutexes, so a user's
+/// panic cannot leave their data half-changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex
         .lock()
@@ -142,7 +143,8 @@ impl Plain {
     }
 }
 
-/// Empty in real builds. Under loom it reports a use of memory that races with or follows its end.
+/// Empty in real builds. Under loom it reports any use of an entry that races with, or follows, the
+/// freeing of its page.
 pub(crate) struct Canary(#[cfg(shardwheel_loom)] Plain);
 
 impl Canary {
@@ -180,6 +182,7 @@ pub(crate) use per_thread;
 
 /// A number that is not zero, and that no other living thread has.
 pub(crate) fn this_thread() -> u64 {
+    // The address of a thread-local differs between living threads.
     per_thread! { static PLACE: u8 = 0; }
     PLACE.with(|place| std::ptr::from_ref(place).addr() as u64)
 }

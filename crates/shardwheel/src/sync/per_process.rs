@@ -9,8 +9,8 @@ use crate::sync::{Acquire, Relaxed, Release};
 
 /// Like a [`OnceLock`] that can be emptied. Values are leaked, so references to them stay good.
 ///
-/// Each process has a cell of its own, since a thread that was filling the parent's at the fork does
-/// not exist in the child, and would never finish.
+/// Each process has a cell of its own, since a thread that was filling the parent's at the fork
+/// does not exist in the child, and would never finish.
 pub(crate) struct PerProcess<T: 'static>(AtomicPtr<OnceLock<T>>);
 
 impl<T: Send + Sync> PerProcess<T> {
@@ -27,18 +27,18 @@ impl<T: Send + Sync> PerProcess<T> {
     #[cold]
     fn make_cell(&self) -> &'static OnceLock<T> {
         let fresh = Box::into_raw(Box::default());
-        if (self
+        // If two threads race here, the loser frees its cell and both use the winner's.
+        let published = self
             .0
-            .compare_exchange(ptr::null_mut(), fresh, Release, Relaxed))
-        .is_err()
-        {
+            .compare_exchange(ptr::null_mut(), fresh, Release, Relaxed);
+        if published.is_err() {
             // SAFETY: `fresh` came from a box, and was never shared.
             drop(unsafe { Box::from_raw(fresh) });
         }
         self.cell()
     }
 
-    /// Empties it. It neither allocates nor locks, so a fork handler may call it.
+    /// Empties the static. This neither allocates nor locks, so a fork handler may call it.
     pub(crate) fn forget(&self) {
         self.0.store(ptr::null_mut(), Relaxed);
     }

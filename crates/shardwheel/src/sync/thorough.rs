@@ -16,18 +16,25 @@ use super::weaken::ordering;
 
 macro_rules! thorough {
     ($name:ident $(<$t:ident>)?, $value:ty, conflicts: $conflicts:literal $(, $modify:ident)*) => {
-        pub(crate) struct $name $(<$t>)? (atomic::$name $(<$t>)?, Option<atomic::AtomicBool>);
+        pub(crate) struct $name $(<$t>)? {
+            value: atomic::$name $(<$t>)?,
+            /// Present if every access is to conflict with every other.
+            twin: Option<atomic::AtomicBool>,
+        }
 
         impl $(<$t>)? $name $(<$t>)? {
             pub(crate) fn new(value: $value) -> Self {
-                Self(atomic::$name::new(value), $conflicts.then(atomic::AtomicBool::default))
+                Self {
+                    value: atomic::$name::new(value),
+                    twin: $conflicts.then(atomic::AtomicBool::default),
+                }
             }
 
             fn access(&self) -> &atomic::$name $(<$t>)? {
-                if let Some(twin) = &self.1 {
+                if let Some(twin) = &self.twin {
                     let _ = twin.compare_exchange(true, true, Relaxed, Relaxed);
                 }
-                &self.0
+                &self.value
             }
 
             #[track_caller]
@@ -62,10 +69,10 @@ macro_rules! thorough {
             #[track_caller]
             pub(crate) fn fetch_update(
                 &self, success: Ordering, failure: Ordering,
-                mut step: impl FnMut($value) -> Option<$value>,
+                mut change: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
                 let mut old = self.load(failure);
-                while let Some(new) = step(old) {
+                while let Some(new) = change(old) {
                     match self.compare_exchange(old, new, success, failure) {
                         Ok(old) => return Ok(old),
                         Err(changed) => old = changed,
@@ -87,5 +94,6 @@ thorough!(AtomicBool, bool, conflicts: true, swap);
 thorough!(AtomicU32, u32, conflicts: true, swap, fetch_and, fetch_or, fetch_max);
 thorough!(AtomicU64, u64, conflicts: true, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_max);
 thorough!(AtomicUsize, usize, conflicts: true, swap, fetch_add);
-// Pointers are read far more than written. A stale read already stands for an early one.
+// Pointers are read far more often than written, so a twin would multiply the runs. They need none:
+// loom tries stale reads anyway, and a stale read has the same outcome as an earlier read.
 thorough!(AtomicPtr<T>, *mut T, conflicts: false, swap);

@@ -11,6 +11,7 @@ use std::panic::Location;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 
+/// Whether the calling site keeps this `part` of its ordering.
 #[track_caller]
 fn keeps(part: &'static str) -> bool {
     static TARGET: LazyLock<Option<String>> = LazyLock::new(|| env::var("SHARDWHEEL_WEAKEN").ok());
@@ -26,10 +27,13 @@ fn keeps(part: &'static str) -> bool {
         }
         TARGET.as_ref() != Some(&site)
     };
-    (TARGET.is_none() && !*LISTING)
-        || KEPT.with_borrow_mut(|kept| *kept.entry((caller, part)).or_insert_with(decide))
+    if TARGET.is_none() && !*LISTING {
+        return true;
+    }
+    KEPT.with_borrow_mut(|kept| *kept.entry((caller, part)).or_insert_with(decide))
 }
 
+/// `order`, less any half that is being weakened at the calling site.
 #[track_caller]
 pub(super) fn ordering(order: Ordering) -> Ordering {
     let acquire = !matches!(order, Relaxed | Release) && keeps("acquire");
