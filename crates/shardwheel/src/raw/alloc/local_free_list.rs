@@ -4,11 +4,11 @@ use super::page_state::FreeList;
 use crate::os;
 use crate::raw::entry::{Free, Page, Ref};
 
-/// Its entries keep their page alive. It must be used up, or given back to its slab.
+/// The entries keep their page alive, so the list must be used up, or given back to its slab.
 pub(in crate::raw) struct LocalFreeList {
     page: Page,
     list: FreeList,
-    /// The entries are those from head to tail, side by side, and their links mean nothing.
+    /// The list is every offset from `head` to `tail`, and the entries' links are not used.
     in_order: bool,
 }
 
@@ -19,7 +19,8 @@ impl LocalFreeList {
         let in_order = list.len == capacity;
         if in_order {
             // A whole page is used from front to back, which the hardware prefetches.
-            (list.head, list.tail) = (0, capacity - 1);
+            list.head = 0;
+            list.tail = capacity - 1;
         }
         Self {
             page,
@@ -32,13 +33,15 @@ impl LocalFreeList {
         self.list.len
     }
 
-    /// The entry at `offset`, which is in the list. Only `pop` lets the result out.
+    /// A reference to the entry at `offset`, which is in the list. The list still owns the entry,
+    /// so the reference may leave this type only if the entry leaves the list.
     #[inline]
     fn entry(&self, offset: u32) -> Ref<Free> {
         // SAFETY: the list owns the entry.
         unsafe { Ref::from_raw(self.page.entry(offset)) }
     }
 
+    /// The offset of the entry that follows the one at `offset`.
     #[inline]
     fn after(&self, offset: u32) -> u32 {
         if self.in_order {
@@ -61,13 +64,14 @@ impl LocalFreeList {
 
     /// What is left, as a linked list and its last entry.
     pub(super) fn into_list(self) -> Option<(FreeList, Ref<Free>)> {
-        (self.list.len != 0).then(|| {
-            if self.in_order {
-                for offset in self.list.head..self.list.tail {
-                    self.entry(offset).set_next_free(offset + 1);
-                }
+        if self.list.len == 0 {
+            return None;
+        }
+        if self.in_order {
+            for offset in self.list.head..self.list.tail {
+                self.entry(offset).set_next_free(offset + 1);
             }
-            (self.list, self.entry(self.list.tail))
-        })
+        }
+        Some((self.list, self.entry(self.list.tail)))
     }
 }

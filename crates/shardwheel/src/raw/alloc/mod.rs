@@ -10,8 +10,8 @@
 //!
 //! A *spare* entry's timer has ended, but the entry may still be in the driver's wheel. Arming it
 //! again is no more than a reset, so callers recycle entries with no help from the driver. A *free*
-//! entry is in no wheel. `shard::reclaim` is the driver's part: it turns spares that nobody has wanted
-//! into free entries, and frees the pages that then stay empty.
+//! entry is in no wheel. `shard::reclaim` is the driver's part: it turns spares that nobody has
+//! wanted into free entries, and frees the pages that then stay empty.
 
 pub(super) mod grace;
 mod local_free_list;

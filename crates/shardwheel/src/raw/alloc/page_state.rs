@@ -9,9 +9,15 @@
 //!                      ▲                 │ take
 //!                      └─────────────────┘
 //! ```
-//! A port that is dropped adds `CLOSED`, which stops `publish`. Shutdown adds `SWEPT` too, which
-//! stops all of these, and later `ORPHANED`, after which whoever
-//! completes the free list frees the page.
+//!
+//! A sweep adds three more flags, in this order:
+//!
+//! 1. `CLOSED` stops `publish`. A dropped port that keeps its tasks goes no further for now.
+//! 2. `SWEPT` stops every change in the diagram, so the page stays while the sweep walks it.
+//! 3. `ORPHANED` leaves the page to be freed by whoever completes its free list.
+//!
+//! **The last entry against orphaning.** Both change this word. If the entry is given back first,
+//! `orphan` finds the page empty. Otherwise `give` finds `ORPHANED`. So exactly one frees the page.
 
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 
@@ -19,6 +25,7 @@ const FIELD_BITS: u32 = 12;
 const FIELD: u64 = (1 << FIELD_BITS) - 1;
 /// The first three fields are a `FreeList`. The fourth is the page's capacity.
 const LIST: u64 = (1 << (3 * FIELD_BITS)) - 1;
+/// The slot has a page, whose entries can be taken.
 const LIVE: u64 = 1 << 48;
 /// The page is waiting out a grace period, and nobody can get an entry from it.
 const RETIRED: u64 = 1 << 49;
@@ -26,7 +33,9 @@ const RETIRED: u64 = 1 << 49;
 const LISTED: u64 = 1 << 50;
 /// The driver has seen the page empty, and nobody has used it since.
 const IDLE: u64 = 1 << 51;
+/// Shutdown's sweep has reached the slot, so only shutdown may free the page.
 const SWEPT: u64 = 1 << 52;
+/// No driver is left, so whoever gives back the page's last entry frees the page.
 const ORPHANED: u64 = 1 << 53;
 /// The slot gets no new page.
 const CLOSED: u64 = 1 << 54;
@@ -84,13 +93,15 @@ pub(super) enum Taken {
     },
     /// The page has been freed. The caller must put the slot on the stack of vacant ones.
     Vacant,
+    /// The page is retired, or shutdown has swept it.
     Nothing,
 }
 
-/// What the driver found in a round of maintenance.
+/// What the driver found during maintenance.
 #[derive(Debug, PartialEq)]
 pub(super) enum Aged {
     InUse,
+    /// The page is empty, and will be retired next time unless it is used before then.
     Idle,
     /// The caller must free the page after a grace period.
     Retired,
@@ -101,7 +112,8 @@ pub(super) enum Aged {
 pub(super) enum Vacated {
     /// The caller frees the page, and puts the slot on the stack of vacant ones.
     Unlisted,
-    /// The caller frees the page. Whoever pops the slot from the other stack will move it.
+    /// The caller frees the page. The slot is still on the stack of pages with free entries, and
+    /// whoever pops it from there moves it to the stack of vacant ones.
     Listed,
     /// Shutdown has begun, and will free the page itself.
     Swept,
@@ -113,8 +125,8 @@ pub(super) struct PageState(AtomicU64);
 impl PageState {
     /// Every change may hand over entries or the page itself, so each releases and acquires.
     #[inline]
-    fn update(&self, step: impl FnMut(u64) -> Option<u64>) -> Result<u64, u64> {
-        self.0.fetch_update(AcqRel, Relaxed, step)
+    fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, u64> {
+        self.0.fetch_update(AcqRel, Relaxed, change)
     }
 
     /// The capacity of the page, if there is one that a pinned thread may look into.
@@ -169,15 +181,16 @@ impl PageState {
 
     /// Retires the page if it was empty last time too, and has not been used between.
     pub(super) fn age(&self) -> Aged {
-        let step = |old| {
-            let new = if old & IDLE == 0 {
-                old | IDLE
+        let aged = self.update(|old| {
+            if !is_empty_page(old) || old & SWEPT != 0 {
+                None
+            } else if old & IDLE == 0 {
+                Some(old | IDLE)
             } else {
-                old & (LISTED | CLOSED) | RETIRED
-            };
-            (is_empty_page(old) && old & SWEPT == 0).then_some(new)
-        };
-        match self.update(step) {
+                Some(old & (LISTED | CLOSED) | RETIRED)
+            }
+        });
+        match aged {
             Ok(old) if old & IDLE == 0 => Aged::Idle,
             Ok(_) => Aged::Retired,
             Err(_) => Aged::InUse,
@@ -193,15 +206,15 @@ impl PageState {
         }
     }
 
-    /// Closes the slot, and marks it `SWEPT` too if this `is_last`. Returns the capacity of its
-    /// page, if it has a live one.
-    pub(super) fn sweep(&self, is_last: bool) -> Option<u32> {
-        let flags = if is_last { CLOSED | SWEPT } else { CLOSED };
+    /// Closes the slot, and marks it `SWEPT` too if the sweep `is_final`. Returns the capacity of
+    /// its page, if it has a live one.
+    pub(super) fn sweep(&self, is_final: bool) -> Option<u32> {
+        let flags = if is_final { CLOSED | SWEPT } else { CLOSED };
         let (Ok(old) | Err(old)) = self.update(|old| Some(old | flags));
         (old & LIVE != 0).then(|| capacity(old))
     }
 
-    /// Leaves the page to its last user. True if it has none, so the caller must free it.
+    /// Leaves the page to its last user. True if the page has no user, so the caller must free it.
     pub(super) fn orphan(&self) -> bool {
         self.update(|old| Some(old | ORPHANED))
             .is_ok_and(|old| old & RETIRED != 0 || is_empty_page(old))

@@ -3,12 +3,14 @@
 //! The entries keep `HELD` and stay in the wheel. So a burst of cancels, or cancels on another
 //! thread than the one that arms, still ends in re-arming in place and costs the driver nothing.
 //! The cache grows to any size, so however fast callers end timers, they get those entries back
-//! without waiting for the driver. What is left at a round of maintenance, the driver frees.
+//! without waiting for the driver. During maintenance the driver frees whatever is left.
 //!
-//! A magazine's slot can never be freed, since the stacks read its link, so it is kept tiny: it
-//! names only the first entry. The keys of the others are in the entries' own unused payloads.
-//! They form a tree laid out as a heap is, with four children each (two on 32 bits), so that the cache misses of
-//! reading them overlap, which those of a chain could not.
+//! A magazine is on one of two lock-free stacks, loaded or unloaded, or else belongs to the one
+//! thread that has popped it. A pop may read the link of a magazine that another thread has just
+//! taken, so magazines can never be freed. They are therefore tiny: a magazine names only its first
+//! entry, and the keys of the others are in the entries' own unused payloads. The keys form a tree,
+//! laid out as a heap is, with four children each (two on 32 bits). The cache misses of reading a
+//! tree can overlap, whereas those of a chain could not.
 
 use super::slab::Slab;
 use super::stack::{IndexStack, MAX_INDEX};
@@ -18,12 +20,13 @@ use crate::sync::{AtomicU32, Directory, MODEL, Plain, Relaxed};
 /// The most entries in one magazine.
 pub(super) const MAGAZINE: usize = if MODEL { 2 } else { 16 };
 /// Enough for 134 million spares.
-const MOST_MAGAZINES: u32 = if MODEL { 2 } else { MAX_INDEX };
+const MAX_MAGAZINES: u32 = if MODEL { 2 } else { MAX_INDEX };
 
-/// `first` and `len` belong to whoever popped it, and are ordered by the stacks.
+/// `first` and `len` belong to the thread that has popped the magazine. The stacks order them.
 struct Magazine {
     first: Plain,
     len: Plain,
+    /// The link for whichever stack the magazine is on.
     below: AtomicU32,
 }
 
@@ -39,10 +42,10 @@ impl Default for Magazine {
 
 /// What came of offering entries to the cache.
 pub(in crate::raw) enum Put {
-    /// It took them, and was empty before.
+    /// The cache took the entries, and was empty before. The caller must announce the spares.
     First,
     Added,
-    /// It took none.
+    /// The cache has no magazine left, and took nothing.
     Full,
 }
 
@@ -50,6 +53,7 @@ pub(in crate::raw) struct ShardCache {
     home: Home,
     loaded: IndexStack,
     unloaded: IndexStack,
+    /// How many magazines exist.
     made: AtomicU32,
     magazines: Directory<Magazine>,
 }
@@ -75,9 +79,19 @@ impl ShardCache {
         self.magazines.ensure(index as usize)
     }
 
-    /// The most magazines that it has held at once.
+    /// The most magazines that the cache has held at once.
     pub(in crate::raw) fn most_held(&self) -> u32 {
         self.made.load(Relaxed)
+    }
+
+    /// The index of an unloaded magazine, which is made if need be. `None` at the limit.
+    #[inline]
+    fn unloaded_magazine(&self) -> Option<u32> {
+        if let Some(index) = self.unloaded.pop(|index| &self.magazine(index).below) {
+            return Some(index);
+        }
+        let add_one = |made| (made < MAX_MAGAZINES).then_some(made + 1);
+        self.made.fetch_update(Relaxed, Relaxed, add_one).ok()
     }
 
     /// Takes the first `len` of `entries`, which is from 1 to [`MAGAZINE`].
@@ -88,13 +102,11 @@ impl ShardCache {
         len: usize,
     ) -> Put {
         assert!(slab.home == self.home && (1..=MAGAZINE.min(entries.len())).contains(&len));
-        let another = |made| (made < MOST_MAGAZINES).then_some(made + 1);
-        let index = (self.unloaded.pop(|index| &self.magazine(index).below))
-            .or_else(|| self.made.fetch_update(Relaxed, Relaxed, another).ok());
-        let Some(index) = index else {
+        let Some(index) = self.unloaded_magazine() else {
             return Put::Full;
         };
         let mut keys = [EntryKey::default(); MAGAZINE + KEYS_PER_SPARE];
+        // Backwards, so that each entry's children have their keys by the time that it stows them.
         for (at, mut entry) in entries.drain(..len).enumerate().rev() {
             let children = children(at, len);
             if !children.is_empty() {
@@ -119,8 +131,10 @@ impl ShardCache {
             return false;
         };
         assert!(slab.home == self.home);
-        let (magazine, start) = (self.magazine(index), entries.len());
-        let (first, len) = (EntryKey(magazine.first.get()), magazine.len.get() as usize);
+        let magazine = self.magazine(index);
+        let start = entries.len();
+        let first = EntryKey(magazine.first.get());
+        let len = magazine.len.get() as usize;
         self.unloaded.push(index, &magazine.below);
         // SAFETY: `put` stored a spare of this slab for each key, and stowed keys in each entry
         // that has children. Popping the magazine made them ours.

@@ -18,6 +18,7 @@ use crate::sync::Arc;
 struct Contexts {
     /// For the set that this thread used last.
     current: Cell<Option<Box<ThreadContext>>>,
+    /// For every other set that this thread has used.
     others: Cell<Vec<Box<ThreadContext>>>,
 }
 
@@ -30,8 +31,9 @@ impl Contexts {
     }
 }
 
-/// Every use of a thread-local that has a destructor first checks whether that has run. So here
-/// the hot one has none, and a second one, which only the slow paths touch, empties it.
+/// Every use of a thread-local that has a destructor first checks whether the destructor has run.
+/// To save that check, `CONTEXTS` has none. The destructor of `AT_EXIT`, which only the slow paths
+/// touch, empties `CONTEXTS` instead.
 #[cfg(all(target_os = "linux", not(shardwheel_loom)))]
 mod storage {
     use std::mem::ManuallyDrop;
@@ -43,7 +45,13 @@ mod storage {
 
     impl Drop for EmptyAtExit {
         fn drop(&mut self) {
-            CONTEXTS.with(|contexts| drop((contexts.current.take(), contexts.others.take())));
+            CONTEXTS.with(|contexts| {
+                // Both are taken first, since dropping a context can re-enter.
+                let current = contexts.current.take();
+                let others = contexts.others.take();
+                drop(current);
+                drop(others);
+            });
         }
     }
 
@@ -78,21 +86,25 @@ use storage::CONTEXTS;
 pub(crate) struct ContextGuard(Owner<Box<ThreadContext>>);
 
 impl ThreadContext {
+    /// *Enters* a set: takes this thread's context for it, which is made if need be. Dropping the
+    /// guard puts the context back.
     #[inline(always)]
     pub(crate) fn enter(shared: &Arc<Shared>) -> ContextGuard {
-        ContextGuard(Owner::new(match take_current() {
+        let context = match take_current() {
             Some(context) if context.is_of(shared) => context,
             other => switch(shared, other),
-        }))
+        };
+        ContextGuard(Owner::new(context))
     }
 
     /// Enters the set that `entry` belongs to.
     #[inline(always)]
     pub(in crate::raw) fn enter_for<K>(entry: &Ref<K>) -> ContextGuard {
-        ContextGuard(Owner::new(match take_current() {
+        let context = match take_current() {
             Some(context) if entry.is_of_set(context.number) => context,
             other => switch(entry.shared(), other),
-        }))
+        };
+        ContextGuard(Owner::new(context))
     }
 
     /// Enters the set that this thread used last, if its context `is_wanted`.
@@ -123,8 +135,12 @@ impl ThreadContext {
         };
         match known {
             Some(context) => Some(ContextGuard(Owner::new(context))),
+            // The registry's lock may have been held at the fork.
             None if engine.is_forked() => None,
-            None => Some(Self::enter(engine.services().ports.find(number)?.shared())),
+            None => {
+                let port = engine.services().ports.find(number)?;
+                Some(Self::enter(port.shared()))
+            }
         }
     }
 }
@@ -194,6 +210,7 @@ impl DropByValue for Box<ThreadContext> {
     }
 }
 
+/// Stores `context` among the others, or drops it if it is temporary.
 #[cold]
 fn put_away(context: Box<ThreadContext>) {
     if !context.is_temporary {

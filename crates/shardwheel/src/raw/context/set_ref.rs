@@ -21,9 +21,9 @@ use super::ThreadContext;
 use crate::raw::Shared;
 use crate::sync::{AcqRel, Arc, Relaxed};
 
-/// So large that a thread hardly ever borrows twice, and so small that `loans` cannot overflow
-/// before memory runs out.
-const LOAN: u64 = 1 << 32;
+/// How many references a thread borrows at once. It is so large that a thread hardly ever borrows
+/// twice, and so small that `loans` cannot overflow before memory runs out.
+const LOAN_SIZE: u64 = 1 << 32;
 
 /// A reference to a set. It is a copy of the bits of the set's `Arc`, and owns one of its `loans`.
 pub(crate) struct SetRef(ManuallyDrop<Arc<Shared>>);
@@ -81,12 +81,13 @@ impl ThreadContext {
 
     #[cold]
     fn borrow(&mut self) {
-        if self.shared.loans.fetch_add(LOAN, Relaxed) == 0 {
+        if self.shared.loans.fetch_add(LOAN_SIZE, Relaxed) == 0 {
             mem::forget(Arc::clone(&self.shared));
         }
-        self.credit = LOAN;
+        self.credit = LOAN_SIZE;
     }
 
+    /// Gives back the references that this thread has not used, as its context is dropped.
     pub(super) fn repay_credit(&mut self) {
         let credit = mem::take(&mut self.credit);
         if credit != 0 {

@@ -24,6 +24,7 @@ struct Vtable {
 /// The bits of a payload. Copying them copies no ownership: the state word says who owns them.
 #[derive(Clone, Copy)]
 pub(in crate::raw) struct Payload {
+    /// Set only for a one-shot's closure.
     vtable: MaybeUninit<&'static Vtable>,
     words: Words,
 }
@@ -31,6 +32,7 @@ pub(in crate::raw) struct Payload {
 // SAFETY: a payload is made only from `Send` values, and is inert until one owner unpacks it.
 unsafe impl Send for Payload {}
 
+/// Whether a `T` can be stored inline, with no allocation.
 const fn fits<T>() -> bool {
     size_of::<T>() <= size_of::<Words>() && align_of::<T>() <= align_of::<Words>()
 }
@@ -77,11 +79,13 @@ impl Payload {
     #[inline(always)]
     pub(super) unsafe fn into_closure(self, kind: Kind) -> Closure {
         debug_assert_ne!(kind, Kind::Waker);
-        Closure(match kind {
+        if kind == Kind::Repeat {
             // SAFETY: the caller's promise, and `Pack` stores a repeat as this pointer.
-            Kind::Repeat => Either::Repeat(unsafe { Box::from_raw(self.take::<*mut Repeater>()) }),
-            _ => Either::Once(Erased(self)),
-        })
+            let repeater = unsafe { Box::from_raw(self.take::<*mut Repeater>()) };
+            Closure(ClosureKind::Repeat(repeater))
+        } else {
+            Closure(ClosureKind::Once(Erased(self)))
+        }
     }
 }
 
@@ -159,8 +163,9 @@ pub(in crate::raw) struct Repeater<F: ?Sized = dyn FnMut() -> ControlFlow<()> + 
     pub(in crate::raw) task: F,
 }
 
-// SAFETY: it is stored as a `*mut Repeater`. A box would not do, since a cancel may copy the bits
-// while the repeat is running.
+// SAFETY: the repeat is stored as a `*mut Repeater`. Storing the box would not do: a cancel may
+// copy
+// the bits while the repeat is running, and a copy of a box would claim unique access.
 unsafe impl<F: FnMut() -> ControlFlow<()> + Send + 'static> Pack for Box<Repeater<F>> {
     const KIND: Kind = Kind::Repeat;
     type Holder = refs::Task;
@@ -194,9 +199,9 @@ unsafe impl Pack for Waker {
 }
 
 /// A task's closure, once it has left its entry. Run it or drop it.
-pub(crate) struct Closure(Either);
+pub(crate) struct Closure(ClosureKind);
 
-enum Either {
+enum ClosureKind {
     Once(Erased),
     Repeat(Box<Repeater>),
 }
@@ -209,12 +214,13 @@ impl Closure {
     #[inline]
     pub(crate) fn run(self) {
         match self.0 {
-            Either::Once(erased) => {
-                let Payload { vtable, words } = ManuallyDrop::new(erased).0;
+            ClosureKind::Once(erased) => {
+                let erased = ManuallyDrop::new(erased);
+                let Payload { vtable, words } = erased.0;
                 // SAFETY: the vtable is set and matches the words, and `drop` will not run.
                 unsafe { (vtable.assume_init().call)(words) }
             }
-            Either::Repeat(mut repeater) => _ = (repeater.task)(),
+            ClosureKind::Repeat(mut repeater) => _ = (repeater.task)(),
         }
     }
 }
@@ -247,7 +253,7 @@ mod tests {
         let task = || {
             let sender = Box::new(sender.clone());
             let payload = Once(move || sender.send(padding).unwrap()).pack();
-            Closure(Either::Once(Erased(payload)))
+            Closure(ClosureKind::Once(Erased(payload)))
         };
         task().run();
         drop((task(), sender));

@@ -1,9 +1,10 @@
 //! References to an entry, as types that its transitions consume.
 //!
-//! A `Ref<K>` owns something that keeps an entry alive, usually one of its flags, and `K` says what.
-//! It cannot be copied, since a copy would be a second owner. A transition that gives the flag up
-//! takes the `Ref` by value, and returns whatever the caller has in its place: another `Ref`, the
-//! payload, or nothing. So the compiler rejects any use of an entry after its reference has gone.
+//! A `Ref<K>` owns something that keeps an entry alive, usually one of its flags, and `K` says
+//! what. It cannot be copied, since a copy would be a second owner. A transition that gives the
+//! flag up takes the `Ref` by value, and returns whatever the caller has in its place: another
+//! `Ref`, the payload, or nothing. So the compiler rejects any use of an entry after its reference
+//! has gone.
 //!
 //! A `Ref` has no destructor, because giving one up may leave work to do that needs the engine.
 //! Dropping one leaks the entry.
@@ -21,8 +22,8 @@ use crate::sync::Arc;
 pub(in crate::raw) enum Task {}
 /// Owns `HELD`, for a sleep.
 pub(in crate::raw) enum Sleep {}
-/// Is alone in reaching the payload, and so may arm the entry. It owns `HELD`, unless the entry is
-/// straight from the slab. The entry may still be in a wheel or an inbox.
+/// The only reference that can reach the payload, so its owner may arm the entry. It owns `HELD`,
+/// unless the entry is straight from the slab. The entry may still be in a wheel or an inbox.
 pub(in crate::raw) enum Spare {}
 /// Owns `QUEUED`, and with it the link to the next entry.
 pub(in crate::raw) enum Queued {}
@@ -32,15 +33,16 @@ pub(in crate::raw) enum Linked {}
 pub(in crate::raw) enum Job {}
 /// Owns `JOB` and `BUSY`, on a repeat.
 pub(in crate::raw) enum Running {}
-/// Owns `BUSY`, on a sleep that has expired.
+/// Owns `BUSY`, on a sleep that has expired and whose waker is about to be woken.
 pub(in crate::raw) enum Waking {}
 /// Owns `BUSY`, and the closure of a task that shutdown has cancelled.
 pub(in crate::raw) enum SweptTask {}
 /// Owns `BUSY`, and the waker of a sleep that shutdown has ended.
 pub(in crate::raw) enum SweptSleep {}
-/// Is counted as a visitor in the id word.
+/// A cancel by id, which is counted as a visitor in the id word. It owns no flag.
 pub(in crate::raw) enum Visit {}
-/// Owns an entry that has no flag, unless a visitor is still there.
+/// Owns an entry whose last reference flag has gone. Its id is still valid, so it may have
+/// visitors.
 pub(in crate::raw) enum Last {}
 /// Owns an entry that has no flag and no id.
 pub(in crate::raw) enum Free {}
@@ -67,15 +69,15 @@ impl<K> Ref<K> {
         Self(entry, PhantomData)
     }
 
-    /// The reference that a transition grants. It is made beside the word that has its flag, and
-    /// gets out only if that word is swapped in.
+    /// The reference that a transition grants. A transition makes it together with the new state
+    /// word, and must return it only if the compare-and-swap of that word succeeds.
     #[inline]
     pub(super) fn granted<New>(&self) -> Ref<New> {
         Ref(self.0, PhantomData)
     }
 
-    /// It must not be used after a transition that gives up this reference, since another thread
-    /// may free the page at once.
+    /// The entry. The borrow must not be used after a transition that gives up this reference,
+    /// since another thread may free the page at once.
     #[inline]
     pub(super) fn entry(&self) -> &Entry {
         // SAFETY: rule 1.
@@ -106,12 +108,15 @@ impl<K> Ref<K> {
         &self.header().shared
     }
 
+    /// Whether the entry belongs to the set with this number. The tag usually tells, which saves
+    /// reading the page's header.
     #[inline]
     pub(in crate::raw) fn is_of_set(&self, set: u64) -> bool {
         self.entry().tag.names(set) || self.shared().number == set
     }
 
-    /// Checks that the entry's key may be stored in something of `home`'s.
+    /// Panics unless the entry belongs to `home`. In another shard, its key would name a different
+    /// entry.
     #[inline]
     pub(in crate::raw) fn assert_home(&self, home: Home) {
         let is_home = self.shard() == home.shard && self.is_of_set(home.set);
@@ -139,7 +144,11 @@ impl Ref<Last> {
     /// Ends the entry's id. `None` if it has visitors, the last of whom then frees it.
     #[inline]
     pub(in crate::raw) fn revoke(self) -> Option<Ref<Free>> {
-        self.entry().id.revoke().then(|| self.granted())
+        if self.entry().id.revoke() {
+            Some(self.granted())
+        } else {
+            None
+        }
     }
 }
 
@@ -173,7 +182,7 @@ impl Ref<Spare> {
     /// [`Self::stow_keys`] was the last to write the payload.
     #[inline]
     pub(in crate::raw) unsafe fn stowed_keys(&self) -> [EntryKey; KEYS_PER_SPARE] {
-        // SAFETY: rule 2 rules out another writer, and the caller vouches for the type.
+        // SAFETY: rule 2 rules out another writer, and the caller guarantees the type.
         unsafe { self.entry().payload.get().take() }
     }
 }

@@ -30,16 +30,16 @@ impl EntryKey {
     }
 }
 
-/// Names one shard of one set, an engine's or a port's. A key means something only together with its home.
+/// Names one shard of one set. A key means something only together with its home.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::raw) struct Home {
-    /// Not zero.
+    /// The set's number, which is never zero.
     pub(in crate::raw) set: u64,
     pub(in crate::raw) shard: usize,
 }
 
-/// An entry's set, shard and offset, which never change. The page's header has the first two
-/// as well, but reading them there would be a second cache miss.
+/// An entry's set, shard and offset in its page, which never change. The set and the shard are here
+/// so that a cancel or a reset need not read the page's header, which would be a second cache miss.
 #[derive(Clone, Copy)]
 pub(in crate::raw) struct Tag(u32);
 
@@ -52,8 +52,9 @@ impl Tag {
         Self(set << SET_SHIFT | (shard as u32) << OFFSET_BITS | offset)
     }
 
-    /// Whether it names this set. There is room for a process's first 32,767. The tags of later
-    /// ones name none, and the header has to be asked.
+    /// Whether the tag names this set. A tag has room for the numbers of a process's first 32,767
+    /// sets. For later sets this is always false, and the caller must compare with the page's
+    /// header.
     #[inline]
     pub(super) fn names(self, set: u64) -> bool {
         u64::from(self.0 >> SET_SHIFT) == set

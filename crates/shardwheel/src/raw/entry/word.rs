@@ -23,13 +23,16 @@ pub(super) const FIRED: u64 = 1 << 6;
 pub(super) const DEAD: u64 = 1 << 7;
 /// The payload is a repeat.
 pub(super) const REPEAT: u64 = 1 << 8;
-/// The payload is a waker, which the entry owns.
+/// The payload is a waker, which the entry owns. A sleep that has fired usually loses this flag
+/// when its wake ends.
 pub(super) const WAKER: u64 = 1 << 9;
 
 /// The other 54 bits are enough for a hundred years of the shortest tick, 1 µs. All ones
 /// stands for [`Tick::NEVER`].
 const TICK_SHIFT: u32 = 10;
 const FLAGS: u64 = (1 << TICK_SHIFT) - 1;
+/// The tick's bits for a deadline that never comes.
+const NEVER: u64 = !FLAGS;
 
 /// What a payload is, and its flag.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,8 +74,8 @@ impl Word {
         Self((self.0 & FLAGS) + (tick.0 << TICK_SHIFT))
     }
 
-    /// Whether the deadline is `tick` or later. The flags are below the tick, so they cannot
-    /// change the answer, and one comparison does.
+    /// Whether the deadline is `tick` or later. The flags are in the bits below the tick, so they
+    /// cannot change the answer, and need not be masked off.
     #[inline]
     pub(super) fn is_at_least(self, tick: Tick) -> bool {
         self.0 >= tick.0 << TICK_SHIFT
@@ -80,7 +83,7 @@ impl Word {
 
     #[inline]
     pub(in crate::raw) fn tick(self) -> Tick {
-        if self.all(!FLAGS) {
+        if self.all(NEVER) {
             Tick::NEVER
         } else {
             Tick(self.0 >> TICK_SHIFT)
@@ -130,11 +133,12 @@ impl Word {
         }
     }
 
-    /// Whether the timer is waiting for its deadline, and so belongs in a wheel. A repeat in
-    /// mid-run is not: its runner arms it again afterwards, so that runs never overlap.
+    /// Whether the timer is waiting for a deadline that will come, and so belongs in a wheel. A
+    /// repeat in mid-run is not: the thread that runs it arms it again afterwards, so that runs
+    /// never overlap.
     #[inline]
     pub(super) fn is_waiting(self) -> bool {
-        self.0 & (ARMED | FIRED) == ARMED && !self.all(BUSY | REPEAT) && !self.all(!FLAGS)
+        self.0 & (ARMED | FIRED) == ARMED && !self.all(BUSY | REPEAT) && !self.all(NEVER)
     }
 
     /// Panics, in a debug build, unless some sequence of transitions may produce this word.

@@ -37,11 +37,13 @@ fn retired() -> PageState {
 
 #[test]
 fn lists_are_joined_at_the_front_and_taken_whole() {
-    let (state, link) = (full(), Cell::new(0));
+    let state = full();
+    let link = Cell::new(0);
     assert_eq!(state.give(list(2, 2, 1), |_| ()), given(true, false));
     let second = state.give(list(0, 1, 2), |rest| link.set(rest));
     assert_eq!((second, link.get()), (given(false, true), 2));
-    let (list, capacity) = (list(0, 2, 3), 3);
+    let list = list(0, 2, 3);
+    let capacity = 3;
     assert_eq!(state.take(), Taken::Entries { list, capacity });
     assert_eq!(state.age(), Aged::InUse);
     assert_eq!(state.give(list, |_| ()), given(true, true));
@@ -49,14 +51,16 @@ fn lists_are_joined_at_the_front_and_taken_whole() {
 
 #[test]
 fn the_largest_page_fits_the_fields() {
-    let (state, list, capacity) = (PageState::default(), list(4094, 4093, 4095), 4095);
+    let state = PageState::default();
+    let list = list(4094, 4093, 4095);
+    let capacity = 4095;
     assert!(state.publish(capacity) && state.give(list, |_| ()).emptied);
     assert_eq!(state.live_capacity(), Some(capacity));
     assert_eq!(state.take(), Taken::Entries { list, capacity });
 }
 
 #[test]
-fn a_page_is_retired_only_after_staying_empty_for_a_whole_round() {
+fn a_page_is_retired_only_after_staying_empty_for_a_whole_period() {
     assert_eq!(full().age(), Aged::InUse);
     let state = empty();
     assert_eq!(state.age(), Aged::Idle);
@@ -106,8 +110,7 @@ fn an_orphaned_page_is_left_to_whoever_empties_it() {
 fn a_closed_slot_frees_its_page_as_usual_and_gets_no_other() {
     let state = PageState::default();
     assert!(state.publish(3));
-    let (head, tail, len) = (0, 2, 3);
-    assert!(state.give(FreeList { head, tail, len }, |_| ()).emptied);
+    assert!(state.give(list(0, 2, 3), |_| ()).emptied);
     assert_eq!(state.sweep(false), Some(3));
     assert_eq!([state.age(), state.age()], [Aged::Idle, Aged::Retired]);
     assert_eq!(state.vacate(), Vacated::Listed);
