@@ -187,7 +187,7 @@ impl ManualEngine {
             };
             shared.clock.advance_to(shared.clock.ticks.start(tick));
             for port in ports.iter().filter(|port| port.is_dropped()) {
-                while port.step(tick, usize::MAX, fired) {}
+                while port.fire_batch(tick, usize::MAX, fired) {}
                 fired.wake(port.shared(), &mut raw::discard);
             }
             let mut budget = u32::MAX;
@@ -202,7 +202,7 @@ impl ManualEngine {
                 let Some(job) = ready.pop_front() else {
                     break;
                 };
-                let (_, due_again) = job.run(shared, &mut |panic| panics.push(panic));
+                let due_again = job.run(shared, &mut |panic| panics.push(panic)).due_again;
                 ready.extend(due_again);
             }
         });
@@ -220,7 +220,7 @@ impl ManualEngine {
 fn has_due(port: &PortRef, tick: Tick) -> bool {
     let mut found = false;
     port.for_each_driver(|driver| {
-        driver.file_all_mail();
+        driver.file_whole_inbox();
         found |= driver.has_due(tick);
     });
     found
@@ -237,7 +237,7 @@ fn next_due(own: &mut Driver, ports: &[PortRef], now: Tick, last: Tick) -> Optio
             port.for_each_driver(&mut *act);
         }
     };
-    on_every_driver(&mut |driver| _ = driver.file_all_mail());
+    on_every_driver(&mut |driver| _ = driver.file_whole_inbox());
     loop {
         let mut tick = Tick::NEVER;
         let mut found = false;

@@ -18,7 +18,7 @@ use crate::host::{Host, HostSettings, HostedPort};
 use crate::metrics::lateness::Stamp;
 use crate::os::SignalGate;
 use crate::raw::{
-    self, Adopted, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes,
+    self, AdoptedPorts, Driver, DueTask, Fired, MAINTENANCE_PERIOD, OnPanic, Panic, Park, Routes,
     Shared, SweptPages, Unfired,
 };
 use crate::sync::Arc;
@@ -44,7 +44,7 @@ pub struct ModelDriver(Driver);
 
 /// The dropped ports that the first worker would run.
 #[derive(Default)]
-pub struct DroppedPorts(Adopted);
+pub struct DroppedPorts(AdoptedPorts);
 
 /// A job that has not reached a pool.
 pub struct ModelJob(DueTask);
@@ -131,7 +131,7 @@ impl ModelEngine {
 
     /// Runs a job on this thread. Returns the job if its task is a repeat that is due again.
     pub fn run(&self, ModelJob(job): ModelJob) -> Option<ModelJob> {
-        let (_, due_again) = job.run(&self.timer.shared, &mut fail);
+        let due_again = job.run(&self.timer.shared, &mut fail).due_again;
         due_again.map(ModelJob)
     }
 

@@ -5,7 +5,7 @@
 //! between its parking and a caller's new timer is argued in `raw/shard/wakeup.rs`.
 
 use crate::executor::Pool;
-use crate::raw::{Adopted, Driver, Fired, Panic, Park, Phase, Shared, contain};
+use crate::raw::{AdoptedPorts, Driver, Fired, Panic, Park, Phase, Shared, contain};
 use crate::sync::Arc;
 
 pub(crate) struct Worker {
@@ -13,7 +13,7 @@ pub(crate) struct Worker {
     pool: Arc<Pool>,
     driver: Driver,
     /// The dropped ports that still have tasks. Only the first worker adopts them.
-    adopted: Adopted,
+    adopted: AdoptedPorts,
     fired: Fired,
     /// Panics caught on this thread. A pool thread reports them, because even dropping a panic's
     /// payload runs user code, which could hold the worker up.
@@ -26,7 +26,7 @@ impl Worker {
             shared: Arc::clone(shared),
             pool: Arc::clone(pool),
             driver,
-            adopted: Adopted::default(),
+            adopted: AdoptedPorts::default(),
             fired: Fired::default(),
             panics: Vec::new(),
         }

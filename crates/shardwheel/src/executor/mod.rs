@@ -239,7 +239,7 @@ impl Pool {
                 .lateness(job.shard())
                 .started(&shared.clock, dispatched);
         }
-        let (_, due_again) = job.run(shared, &mut |panic| shared.report(panic));
+        let due_again = job.run(shared, &mut |panic| shared.report(panic)).due_again;
         if let Some(again) = due_again {
             self.hand_over(again.shard(), &mut vec![again], &mut Vec::new());
         }

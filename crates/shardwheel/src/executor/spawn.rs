@@ -72,7 +72,7 @@ impl Spawner {
         // A thread is born with its parent's mask. Blocking signals later would leave a gap.
         let signals = SignalGate::closed();
         let handle = thread::Builder::new().name(name).spawn(move || {
-            setup.spawner.shared.adopt_thread();
+            setup.spawner.shared.mark_engine_thread();
             setup.progress.begun.get_or_init(|| ());
             body(setup);
         });

@@ -75,7 +75,7 @@ impl Closures {
                 return Poll::Ready(());
             };
             self.port.state().claim_for_this_thread();
-            (_, repeat) = job.run(shared, &mut |panic| shared.report(panic));
+            repeat = job.run(shared, &mut |panic| shared.report(panic)).due_again;
             if ThreadContext::enter(shared).has_come(batch_ends) {
                 break;
             }

@@ -401,7 +401,7 @@ impl Runner {
             self.hosting().extended_up_to.advance(ended.up_to);
         }
         self.port.begin_turn(until);
-        while self.port.step(until, usize::MAX, &mut state.fired) {
+        while self.port.fire_batch(until, usize::MAX, &mut state.fired) {
             state.fired.wake(shared, &mut |panic| shared.report(panic));
         }
         if !state.fired.jobs.is_empty() {

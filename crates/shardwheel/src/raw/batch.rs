@@ -1,4 +1,8 @@
 //! One pass's jobs, handed to the pool together, which any number of threads can take from.
+//!
+//! The jobs are written before the batch is shared, and never change. A thread claims an index by
+//! adding to one counter, and moves that job out. No two additions return the same index, so each
+//! job has one taker, and the counter need order no other memory.
 
 use std::mem::ManuallyDrop;
 
@@ -7,12 +11,14 @@ use crate::metrics::lateness::Stamp;
 use crate::sync::{AtomicU64, Relaxed};
 
 /// How many jobs are prefetched together.
-const GROUP: usize = 16;
+const PREFETCH_GROUP: usize = 16;
 
 pub(crate) struct Batch {
-    /// Written before the batch is shared. Each is moved out by whoever draws its index.
+    /// Each job is moved out by the thread that claims its index.
     jobs: Vec<ManuallyDrop<DueTask>>,
+    /// The first index that nobody has claimed.
     next: AtomicU64,
+    /// When the worker handed the batch over, for the lateness statistics.
     pub(crate) dispatched: Stamp,
 }
 
@@ -25,10 +31,11 @@ impl Batch {
         }
     }
 
-    /// The counter goes on past the end. With 64 bits it never wraps round to a job again.
+    /// Clamps a value of the counter, which goes on past the last job. With 64 bits the counter
+    /// never wraps round to a job again.
     #[inline]
-    fn index(&self, drawn: u64) -> usize {
-        drawn.min(self.jobs.len() as u64) as usize
+    fn index(&self, claimed: u64) -> usize {
+        claimed.min(self.jobs.len() as u64) as usize
     }
 
     /// How many jobs nobody had taken a moment ago.
@@ -39,21 +46,21 @@ impl Batch {
     #[inline]
     pub(crate) fn take(&self) -> Option<DueTask> {
         let index = self.index(self.next.fetch_add(1, Relaxed));
-        if index % GROUP == 0 {
-            let group = self.jobs.iter().skip(index).take(GROUP);
-            group.for_each(|job| job.prefetch());
+        if index % PREFETCH_GROUP == 0 {
+            for job in self.jobs.iter().skip(index).take(PREFETCH_GROUP) {
+                job.prefetch();
+            }
         }
-        // SAFETY: each index is drawn once. Others read the original only for its address.
-        self.jobs
-            .get(index)
-            .map(|job| unsafe { std::ptr::read(&raw const **job) })
+        let job = self.jobs.get(index)?;
+        // SAFETY: each index is claimed once. Other threads read the original only to prefetch.
+        Some(unsafe { std::ptr::read(&raw const **job) })
     }
 
-    /// Takes all that are left in one step, so that no other thread takes one out of its turn.
+    /// Takes all the remaining jobs at once, so that no other thread can take one out of order.
     pub(crate) fn take_all(&self) -> Vec<DueTask> {
         let first = self.index(self.next.fetch_add(self.jobs.len() as u64, Relaxed));
         let rest = self.jobs.iter().skip(first);
-        // SAFETY: as in `take`: the addition drew each of these indices.
+        // SAFETY: as in `take`: the addition claimed each of these indices.
         Vec::from_iter(rest.map(|job| unsafe { std::ptr::read(&raw const **job) }))
     }
 }

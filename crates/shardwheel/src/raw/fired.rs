@@ -4,11 +4,14 @@ use super::entry::{Job, Ref, Waking};
 use super::{DueTask, Panic, Shared, ThreadContext, sleep};
 use crate::sync::Arc;
 
-/// Waking a task writes to it, and among many tasks that is a cache miss. So each is fetched this
-/// many wakes ahead.
+/// Waking an async task writes to it, and among many async tasks that is a cache miss. So each is
+/// prefetched this many wakes ahead.
 const WAKES_AHEAD: usize = 8;
 
-/// [`Self::wake`] must be called before the driver fires any more.
+/// The tasks and sleeps that a driver has fired.
+///
+/// [`Self::wake`] must be called before the driver fires any more. Each sleep here is `BUSY`, and
+/// one that is reset meanwhile must not be fired again in that state.
 #[derive(Default)]
 pub(crate) struct Fired {
     pub(crate) jobs: Vec<DueTask>,
@@ -36,16 +39,14 @@ impl Fired {
         if count != 0 && shared.clock.is_following() {
             ThreadContext::enter(shared).count_live(-(count as i64));
         }
-        self.wakes
-            .iter()
-            .take(WAKES_AHEAD)
-            .for_each(Ref::prefetch_task);
+        for waking in self.wakes.iter().take(WAKES_AHEAD) {
+            waking.prefetch_task();
+        }
         let mut wakes = self.wakes.drain(..);
         while let Some(waking) = wakes.next() {
-            wakes
-                .as_slice()
-                .get(WAKES_AHEAD - 1)
-                .map(Ref::prefetch_task);
+            if let Some(ahead) = wakes.as_slice().get(WAKES_AHEAD - 1) {
+                ahead.prefetch_task();
+            }
             sleep::wake(shared, waking, report);
         }
         count

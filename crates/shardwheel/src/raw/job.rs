@@ -10,9 +10,20 @@ use crate::clock::Tick;
 use crate::metrics::Event;
 use crate::sync::Arc;
 
-/// The executor's hold on a task. Dropping it leaves a task that is still due to be found by id or
-/// by shutdown.
+/// A job: the executor's reference to a task that came due.
+///
+/// Dropping the job does not cancel the task. A task that is still due stays pending, until a
+/// cancel or shutdown finds it.
 pub(crate) struct DueTask(Owner<Ref<Job>>);
+
+/// The outcome of [`DueTask::run`].
+pub(crate) struct RunOutcome {
+    /// False if the task was cancelled or reset before it could start.
+    pub(crate) has_run: bool,
+    /// The same job, if the task is a repeat that came due again before the job was given up. The
+    /// driver makes no second job for it, so the caller must run this one.
+    pub(crate) due_again: Option<DueTask>,
+}
 
 impl DueTask {
     #[inline]
@@ -36,36 +47,44 @@ impl DueTask {
         self.0.shard()
     }
 
-    /// The task's own set, unless that is `shared`, as it nearly always is.
+    /// The task's own set, if that is not `shared`. This is rare: an engine's executor also runs
+    /// the tasks of adopted ports.
     #[inline]
     fn other_set(&self, shared: &Shared) -> Option<Arc<Shared>> {
-        (!self.0.is_of_set(shared.number)).then(|| Arc::clone(self.0.shared()))
+        if self.0.is_of_set(shared.number) {
+            None
+        } else {
+            Some(Arc::clone(self.0.shared()))
+        }
     }
 
-    /// Runs the task, unless it was cancelled or reset first, and says whether it ran.
-    ///
-    /// Returns the job if the task is a repeat that came due again before the job was given up.
+    /// Runs the task, unless it was cancelled or reset first.
     #[must_use]
     #[inline]
-    pub(crate) fn run(
-        self,
-        shared: &Arc<Shared>,
-        report: &mut impl FnMut(Panic),
-    ) -> (bool, Option<Self>) {
+    pub(crate) fn run(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> RunOutcome {
         let other = self.other_set(shared);
         let shared = other.as_ref().unwrap_or(shared);
         match self.0.into_inner().claim() {
             Claim::Stale(released) => {
                 shared.dispose(released);
-                (false, None)
+                RunOutcome {
+                    has_run: false,
+                    due_again: None,
+                }
             }
             Claim::Once(closure, released) => {
                 shared.dispose(released);
                 ThreadContext::enter(shared).end_task(Event::Started);
                 contain(shared, report, || closure.run());
-                (true, None)
+                RunOutcome {
+                    has_run: true,
+                    due_again: None,
+                }
             }
-            Claim::Repeat(running, tick) => (true, run_repeat(shared, running, tick, report)),
+            Claim::Repeat(running, tick) => RunOutcome {
+                has_run: true,
+                due_again: run_repeat(shared, running, tick, report),
+            },
         }
     }
 
@@ -73,8 +92,13 @@ impl DueTask {
     pub(crate) fn keep_if_live(self, shared: &Arc<Shared>) -> Option<Self> {
         let other = self.other_set(shared);
         let shared = other.as_ref().unwrap_or(shared);
-        let kept = self.0.into_inner().keep_if_due();
-        kept.map(Self::new).map_err(|it| shared.dispose(it)).ok()
+        match self.0.into_inner().keep_if_due() {
+            Ok(job) => Some(Self::new(job)),
+            Err(released) => {
+                shared.dispose(released);
+                None
+            }
+        }
     }
 
     /// Gives up the job, and cancels the task if it is still due. The caller drops the closure.
@@ -83,7 +107,10 @@ impl DueTask {
         let shared = other.as_ref().unwrap_or(shared);
         let (closure, released) = self.0.into_inner().cancel();
         shared.dispose(released);
-        closure.inspect(|_| ThreadContext::enter(shared).end_task(Event::Cancelled))
+        if closure.is_some() {
+            ThreadContext::enter(shared).end_task(Event::Cancelled);
+        }
+        closure
     }
 }
 
@@ -94,6 +121,7 @@ impl DropByValue for Ref<Job> {
     }
 }
 
+/// Makes the run that was due on `tick`, and arms the next. Returns the job if that is due already.
 #[inline(never)]
 fn run_repeat(
     shared: &Arc<Shared>,
@@ -106,24 +134,32 @@ fn run_repeat(
     let mut panicked = None;
     let finish = running.run(|repeater| {
         repeater.cadence.run(tick, &shared.clock, || {
-            let keep = &mut |panic| panicked = Some(panic);
-            contain(shared, keep, &mut repeater.task).is_none_or(|flow| flow.is_continue())
+            let save_panic = &mut |panic| panicked = Some(panic);
+            match contain(shared, save_panic, &mut repeater.task) {
+                Some(flow) => flow.is_continue(),
+                // A panic does not end the repeat.
+                None => true,
+            }
         })
     });
-    let (job, ended) = match finish {
+    let mut due_again = None;
+    let mut ended_closure = None;
+    match finish {
         Finish::Again(job, notify) => {
             shared.notify(&job, notify);
-            (DueTask::new(job).keep_if_live(shared), None)
+            due_again = DueTask::new(job).keep_if_live(shared);
         }
         Finish::Ended(closure, is_complete, released) => {
             if is_complete {
                 ThreadContext::enter(shared).end_task(Event::Completed);
             }
             shared.dispose(released);
-            (None, Some(closure))
+            ended_closure = Some(closure);
         }
-    };
-    panicked.map(&mut *report);
-    contain(shared, report, || drop(ended));
-    job
+    }
+    if let Some(panic) = panicked {
+        report(panic);
+    }
+    contain(shared, report, || drop(ended_closure));
+    due_again
 }

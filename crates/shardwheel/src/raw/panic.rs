@@ -15,31 +15,37 @@ impl Shared {
     pub(crate) fn report(&self, panic: Panic) {
         match self.on_panic.as_ref().and_then(std::sync::Weak::upgrade) {
             Some(on_panic) => {
-                catch_unwind(AssertUnwindSafe(|| on_panic(panic))).unwrap_or_else(discard);
+                if let Err(from_handler) = catch_unwind(AssertUnwindSafe(|| on_panic(panic))) {
+                    discard(from_handler);
+                }
             }
             None => discard(panic),
         }
     }
 }
 
-/// Runs user code. A panic is counted, and goes to `report`.
+/// Runs user code. If it panics, the panic is counted and goes to `report`, and the result is
+/// `None`.
 #[inline]
 pub(crate) fn contain<R>(
     shared: &Arc<Shared>,
     report: &mut impl FnMut(Panic),
     user_code: impl FnOnce() -> R,
 ) -> Option<R> {
-    let caught = catch_unwind(AssertUnwindSafe(user_code)).map_err(|panic| {
-        ThreadContext::enter(shared).count(Event::Panicked);
-        report(panic);
-    });
-    caught.ok()
+    match catch_unwind(AssertUnwindSafe(user_code)) {
+        Ok(result) => Some(result),
+        Err(panic) => {
+            ThreadContext::enter(shared).count(Event::Panicked);
+            report(panic);
+            None
+        }
+    }
 }
 
 /// Drops a panic's payload, whose destructor may panic in turn. An endless chain is cut and leaked.
 pub(crate) fn discard(mut panic: Panic) {
-    const LONGEST_CHAIN: u32 = 8;
-    for _ in 0..LONGEST_CHAIN {
+    const MAX_CHAIN: u32 = 8;
+    for _ in 0..MAX_CHAIN {
         match catch_unwind(AssertUnwindSafe(|| drop(panic))) {
             Ok(()) => return,
             Err(another) => panic = another,
@@ -56,14 +62,21 @@ mod tests {
 
     use super::*;
 
-    /// Its destructor panics with another, this many more times.
-    struct Chain(u32, Sender<u32>);
+    /// A payload whose destructor panics with another such payload.
+    struct Chain {
+        panics_left: u32,
+        dropped: Sender<u32>,
+    }
 
     impl Drop for Chain {
         fn drop(&mut self) {
-            self.1.send(self.0).unwrap();
-            if let Some(left) = self.0.checked_sub(1) {
-                resume_unwind(Box::new(Self(left, self.1.clone())));
+            self.dropped.send(self.panics_left).unwrap();
+            if let Some(panics_left) = self.panics_left.checked_sub(1) {
+                let dropped = self.dropped.clone();
+                resume_unwind(Box::new(Self {
+                    panics_left,
+                    dropped,
+                }));
             }
         }
     }
@@ -71,7 +84,10 @@ mod tests {
     #[test]
     fn a_short_chain_of_payloads_is_dropped_whole() {
         let (sender, dropped) = mpsc::channel();
-        discard(Box::new(Chain(2, sender)));
+        discard(Box::new(Chain {
+            panics_left: 2,
+            dropped: sender,
+        }));
         assert_eq!(Vec::from_iter(dropped.try_iter()), [2, 1, 0]);
         assert_eq!(dropped.try_recv(), Err(TryRecvError::Disconnected));
     }

@@ -14,22 +14,25 @@ use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
 use crate::sync::{Arc, AtomicU32, AtomicU64, Gauge, Relaxed};
 
+/// One set of shards.
+///
 /// The alignment keeps the `Arc`'s count, which is written, off the lines that callers read. The
 /// fields that every call reads come first.
 #[repr(C, align(128))]
 pub(crate) struct Shared {
     /// The process that the engine's threads are in: see [`os::fork::generation`].
     process: u64,
-    /// How far shutdown has got.
+    /// How far shutdown has got: zero, or a [`Phase`](super::Phase).
     pub(super) phase: AtomicU32,
-    /// A port's limit is its engine's.
+    /// The permits under `max_pending`, if that is set. A port shares its engine's.
     pub(super) limit: Option<std::sync::Arc<Permits>>,
     role: Role,
     pub(super) shards: Box<[Shard]>,
     pub(crate) clock: Clock,
     pub(crate) routes: Routes,
     pub(super) wheel_size: usize,
-    /// Private, so that other users of crossbeam-epoch neither delay it nor run on its threads.
+    /// The epochs for grace periods. The set has its own collector, so that other users of
+    /// crossbeam-epoch neither delay its grace periods nor run their garbage on its threads.
     pub(super) collector: Collector,
     /// The engine owns the handler, so that a handle which outlives it keeps no user code alive.
     pub(super) on_panic: Option<std::sync::Weak<OnPanic>>,
@@ -61,7 +64,7 @@ pub(crate) struct PoolGauges {
     pub(crate) backlog: Box<[CachePadded<AtomicU64>]>,
 }
 
-// No user code runs while any of it is half-changed.
+// No user code runs while a set is half-changed, so a panic cannot leave it inconsistent.
 impl std::panic::UnwindSafe for Shared {}
 impl std::panic::RefUnwindSafe for Shared {}
 
@@ -142,8 +145,10 @@ impl Shared {
 
     /// A pool of one thread has one queue, so that it keeps the order of tasks across shards.
     pub(crate) fn with_pool_of(mut self, max_threads: usize) -> Self {
-        if let (Role::Engine(services), 1) = (&mut self.role, max_threads) {
-            services.pool.backlog = Box::new([CachePadded::default()]);
+        if let Role::Engine(services) = &mut self.role {
+            if max_threads == 1 {
+                services.pool.backlog = Box::new([CachePadded::default()]);
+            }
         }
         self
     }

@@ -15,6 +15,11 @@
 //! 6. The threads are waited for.
 //! 7. After a grace period, empty pages are freed. Each other page is *orphaned*: whoever frees its
 //!    last entry frees it. A page keeps [`Shared`] alive, so a handle may outlive all of this.
+//!
+//! **Spares against the closing driver.** Spares in a shard's cache keep their pages alive, so
+//! someone must release them after shutdown. A caller puts spares in the cache, fences, and reads
+//! the phase. The driver reads the phase, fences, and empties the cache. So either the driver finds
+//! the spares, or the caller finds the set swept and releases them itself.
 
 use std::time::{Duration, Instant};
 
@@ -40,9 +45,9 @@ pub(crate) enum Phase {
 pub(crate) trait Threads {
     /// Deals with a panic from a waker or a destructor.
     fn report(&mut self, panic: Panic);
-    /// Step 4.
+    /// Step 4: closes the executor.
     fn close(&mut self);
-    /// Step 6.
+    /// Step 6: waits for the threads to end.
     fn wait(&mut self);
 }
 
@@ -56,42 +61,51 @@ pub(crate) fn shut_down(
     threads: &mut impl Threads,
     mut unfired: Option<&mut Vec<Unfired>>,
 ) {
-    let (harvests, pages) = sweep(shared, &mut |panic| threads.report(panic));
+    let (swept_sets, pages) = sweep(shared, &mut |panic| threads.report(panic));
     threads.close();
-    for harvest in harvests {
+    for swept in swept_sets {
         match &mut unfired {
-            Some(unfired) => unfired.extend(harvest.tasks()),
-            None => harvest.discard(&mut |panic| threads.report(panic)),
+            Some(unfired) => unfired.extend(swept.tasks()),
+            None => swept.discard(&mut |panic| threads.report(panic)),
         }
     }
     threads.wait();
     pages.release();
 }
 
-/// Steps 1 to 3.
+/// Steps 1 to 3: ends every timer of an engine and of its ports, and wakes the sleeps.
 pub(crate) fn sweep(
     engine: &Arc<Shared>,
     report: &mut impl FnMut(Panic),
 ) -> (Vec<SweptTimers>, SweptPages) {
     // No user code runs until the sweep is over, since it might wait for a timer not yet swept.
-    let (mut harvests, ports) = (
-        vec![SweptTimers::last(engine)],
-        engine.services().ports.close(),
-    );
-    harvests.extend(ports.iter().map(|port| SweptTimers::last(port.shared())));
-    (0..engine.shard_count()).for_each(|shard| engine.alert(shard, Urgency::Now));
-    ports.iter().for_each(PortRef::close_shards);
-    harvests.iter_mut().for_each(|it| it.wake_sleeps(report));
-    let sets = harvests.iter().map(|it| Arc::clone(&it.shared)).collect();
-    (harvests, SweptPages(sets))
+    let mut swept_sets = vec![SweptTimers::final_sweep(engine)];
+    let ports = engine.services().ports.close();
+    for port in &ports {
+        swept_sets.push(SweptTimers::final_sweep(port.shared()));
+    }
+    for shard in 0..engine.shard_count() {
+        engine.alert(shard, Urgency::Now);
+    }
+    for port in &ports {
+        port.close_shards();
+    }
+    for swept in &mut swept_sets {
+        swept.wake_sleeps(report);
+    }
+    let sets = swept_sets
+        .iter()
+        .map(|swept| Arc::clone(&swept.shared))
+        .collect();
+    (swept_sets, SweptPages(sets))
 }
 
 /// Every step, for a port that is not in its engine's registry, and has no pending task.
 pub(super) fn close_port(port: &PortRef, report: &mut impl FnMut(Panic)) {
-    let mut harvest = SweptTimers::last(port.shared());
+    let mut swept = SweptTimers::final_sweep(port.shared());
     port.close_shards();
-    harvest.wake_sleeps(report);
-    harvest.discard(report);
+    swept.wake_sleeps(report);
+    swept.discard(report);
     SweptPages(vec![Arc::clone(port.shared())]).release();
 }
 
@@ -102,7 +116,7 @@ pub(crate) struct SweptTimers {
     shared: Arc<Shared>,
     tasks: Vec<Ref<SweptTask>>,
     sleeps: Vec<Ref<SweptSleep>>,
-    /// How many tasks it left pending.
+    /// How many tasks the sweep left pending.
     pub(super) kept: usize,
 }
 
@@ -112,12 +126,16 @@ impl SweptTimers {
     /// # Safety
     /// As for `Slab::sweep`, for each of the set's slabs.
     pub(super) unsafe fn sweep(shared: &Arc<Shared>, kept: &[Kind]) -> Self {
-        shared.shards.iter().for_each(|it| it.fired_up_to.stop());
+        for shard in &shared.shards {
+            shard.fired_up_to.stop();
+        }
         let mut context = ThreadContext::enter(shared);
-        let (mut tasks, mut sleeps, mut left) = (Vec::new(), Vec::new(), 0);
+        let mut tasks = Vec::new();
+        let mut sleeps = Vec::new();
+        let mut kept_count = 0;
         let mut found = |swept| match swept {
             Swept::Nothing | Swept::Waking => {}
-            Swept::Kept => left += 1,
+            Swept::Kept => kept_count += 1,
             Swept::Running => context.end_task(Event::Cancelled),
             Swept::Task(task) => {
                 context.end_task(Event::Cancelled);
@@ -133,20 +151,23 @@ impl SweptTimers {
             shared: Arc::clone(shared),
             tasks,
             sleeps,
-            kept: left,
+            kept: kept_count,
         }
     }
 
-    /// Step 1, and the start of step 2.
-    fn last(shared: &Arc<Shared>) -> Self {
-        assert!(!shared.enter(Phase::Closing), "a set shuts down once");
-        // SAFETY: a set's pages are orphaned only through the token that follows this one call.
-        let harvest = unsafe { Self::sweep(shared, &[]) };
-        shared.enter(Phase::Swept);
-        harvest
+    /// Step 1, and the start of step 2: the sweep that keeps nothing. A dropped port may have had
+    /// earlier sweeps that kept its tasks.
+    fn final_sweep(shared: &Arc<Shared>) -> Self {
+        let was_closing = shared.enter_phase(Phase::Closing);
+        assert!(!was_closing, "a set shuts down once");
+        // SAFETY: a set's pages are orphaned only through the `SweptPages` that is made after this
+        // call, and the assertion shows that there is no other such call.
+        let swept = unsafe { Self::sweep(shared, &[]) };
+        shared.enter_phase(Phase::Swept);
+        swept
     }
 
-    /// Step 3.
+    /// Step 3: wakes the sleeps that were pending, and drops every waker that the sweep took.
     pub(super) fn wake_sleeps(&mut self, report: &mut impl FnMut(Panic)) {
         for sleep in self.sleeps.drain(..) {
             let is_waiting = !sleep.word().is_expired();
@@ -156,7 +177,7 @@ impl SweptTimers {
         }
     }
 
-    /// Step 5.
+    /// Step 5: the tasks that never started, for the report.
     pub(crate) fn tasks(self) -> impl Iterator<Item = Unfired> {
         let mut context = ThreadContext::enter(&self.shared);
         self.tasks.into_iter().map(move |task| {
@@ -178,7 +199,7 @@ impl SweptTimers {
     }
 }
 
-/// The right to free the pages of some sets, which only their last sweep gives.
+/// The right to free the pages of some sets. It is made only after their final sweep.
 #[must_use]
 pub(crate) struct SweptPages(Vec<Arc<Shared>>);
 
@@ -187,25 +208,26 @@ impl SweptPages {
     /// The grace period waits for any cancel by id that is looking into a page. If one is frozen
     /// there, the waiting is left to a detached thread, so that shutdown is not held up.
     pub(crate) fn release(self) {
-        const PATIENCE: Duration = Duration::from_millis(50);
+        const MAX_WAIT: Duration = Duration::from_millis(50);
         context::forget_stopped();
         let started = Instant::now();
         let released = self.release_after_grace(|| {
             yield_now();
-            MODEL || started.elapsed() < PATIENCE
+            MODEL || started.elapsed() < MAX_WAIT
         });
         if let Err(pages) = released {
-            // If there is no thread to be had, the pages leak.
+            // If no thread can be started, the pages leak.
             let _ = std::thread::Builder::new().spawn(|| {
                 pages.release_after_grace(|| {
-                    std::thread::sleep(PATIENCE);
+                    std::thread::sleep(MAX_WAIT);
                     true
                 })
             });
         }
     }
 
-    /// Gives up if `pause` returns false before the grace period is over.
+    /// Orphans each set's pages after a grace period. It calls `pause` while it waits, and if that
+    /// returns false, it gives back the sets that are left.
     fn release_after_grace(mut self, pause: impl Fn() -> bool) -> Result<(), Self> {
         while let Some(shared) = self.0.last() {
             let epoch = shared.collector.register();
@@ -226,25 +248,24 @@ impl SweptPages {
 }
 
 impl Shared {
-    /// Pairs with `enter`: a worker that finds the engine swept finds every entry dead.
+    /// Whether shutdown has got as far as `phase`.
+    ///
+    /// Pairs with `enter_phase`: a worker that finds the engine swept finds every entry dead.
     /// Loom cannot see this pair, because its read-modify-writes always happen in program order.
     #[inline]
     pub(crate) fn has_reached(&self, phase: Phase) -> bool {
         self.phase.load(Acquire) >= phase as u32
     }
 
-    /// True if it had been reached before. A read-modify-write, so that an alert may follow.
+    /// Advances to `phase`. True if the set had reached it before. This is a read-modify-write,
+    /// because an alert that follows needs one: see `fence_after_rmw`.
     /// Loom cannot see its ordering: see `has_reached`.
-    pub(super) fn enter(&self, phase: Phase) -> bool {
+    pub(super) fn enter_phase(&self, phase: Phase) -> bool {
         self.phase.fetch_max(phase as u32, Release) >= phase as u32
     }
 
-    // Spares in a shard's cache keep their pages, so someone must release them after shutdown.
-    // A thread that is putting some there may race with the driver's last look. Each fences between
-    // its two steps, so either the driver finds the spares, or the thread finds the engine swept.
-
-    /// Follows putting spares in a cache that was empty. Whoever puts more on top need do nothing,
-    /// since a cache is always emptied to the bottom.
+    /// Call this after putting spares in a cache that was empty. Whoever puts more on top need do
+    /// nothing, since a cache is always emptied to the bottom.
     #[cold]
     pub(super) fn announce_spares(&self, shard: usize) {
         fence_after_rmw();
@@ -255,7 +276,7 @@ impl Shared {
         }
     }
 
-    /// The driver's last look at its shard's cache.
+    /// Empties a shard's cache, as its driver closes. The module's docs argue the race.
     pub(super) fn release_spares_at_close(&self, shard: usize) {
         assert!(self.has_reached(Phase::Swept));
         fence(SeqCst);
@@ -263,9 +284,12 @@ impl Shared {
     }
 
     fn release_spares(&self, shard: usize) {
-        let (shard, mut spares) = (&self.shards[shard], Vec::new());
+        let shard = &self.shards[shard];
+        let mut spares = Vec::new();
         while shard.cache.take(&shard.slab, &mut spares) {
-            spares.drain(..).for_each(|it| self.dispose(it.release()));
+            for spare in spares.drain(..) {
+                self.dispose(spare.release());
+            }
         }
     }
 }

@@ -1,11 +1,12 @@
 //! A sleep's entry, from the side of the future and from the side of its driver.
 //!
 //! A waker is never replaced, since a driver may be reading it: a sleep that is polled by another
-//! task takes another entry.
+//! async task takes another entry.
 //!
-//! After the wake, the driver drops the waker. Otherwise a task that is never polled again would
-//! keep itself alive through its own sleep. The waker of a runtime's task stays in the entry,
-//! because the runtime frees those tasks itself, and the task's next sleep then needs no clone.
+//! After the wake, the driver drops the waker. Otherwise an async task that is never polled again
+//! would keep itself alive through its own sleep. The waker of a hosting runtime's async task stays
+//! in the entry, because the runtime frees those tasks itself, and the task's next sleep then needs
+//! no clone.
 //!
 //! **The future against a driver that is in the middle of waking it.** The future never waits. It
 //! may poll or reset freely, since neither writes the waker. A reset makes the driver leave the
@@ -19,7 +20,7 @@ use super::{Panic, Shared, Status, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::sync::Arc;
 
-/// An armed sleep's hold on its entry. Dropping it cancels the timer.
+/// An armed sleep's reference to its entry. Dropping it cancels the timer.
 pub(crate) struct SleepRef {
     entry: Owner<Ref<Sleep>>,
     /// The data pointer of the entry's waker, kept here since reading the entry is a cache miss.
@@ -80,10 +81,10 @@ impl SleepRef {
         true
     }
 
-    /// Cancels the timer, and returns the waker if the entry still has it and no driver is using it.
+    /// Cancels the timer. Returns the waker, if the entry still has it and no driver is using it.
     ///
     /// The caller drops the waker once it has left its context. The waker may hold the last
-    /// reference to a task, whose own sleeps will want the context when they are dropped.
+    /// reference to an async task, whose own sleeps will want the context when they are dropped.
     #[inline(always)]
     pub(crate) fn cancel(self, context: &mut ThreadContext) -> Option<Waker> {
         assert!(self.entry.is_of_set(context.number));
@@ -129,7 +130,8 @@ pub(super) fn wake(shared: &Arc<Shared>, entry: Ref<Waking>, report: &mut impl F
     }
 }
 
-/// Drops a waker that the engine has come to own, waking it first if its task `is_waiting`.
+/// Drops a waker that a transition has granted. If its async task `is_waiting` for a deadline that
+/// will now never fire, it is woken first.
 pub(super) fn release_waker(
     shared: &Arc<Shared>,
     waker: Waker,

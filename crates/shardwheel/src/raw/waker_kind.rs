@@ -23,15 +23,15 @@ fn address(vtable: &'static RawWakerVTable) -> u64 {
 }
 
 impl WakerKind {
-    /// Its slot stays empty, so it matches no waker. A sleep whose waker has this kind is still
-    /// right, but is armed afresh at each poll.
+    /// The kind for a vtable that found no room in the table. Its slot stays empty, so it matches
+    /// no waker. A sleep with such a waker still works, but is armed afresh at each poll.
     pub(crate) const UNKNOWN: Self = Self(0);
 
     /// The kind of `vtable`, or [`Self::UNKNOWN`] if the table is full.
     #[inline]
     pub(crate) fn of(vtable: &'static RawWakerVTable) -> Self {
         let address = address(vtable);
-        // Vtables are often side by side, and this gives those different slots.
+        // Vtables often lie side by side. Dividing by their size gives neighbours different slots.
         let first = Self((address / size_of::<RawWakerVTable>() as u64) as u8);
         if first.slot().load(Relaxed) == address {
             first
@@ -43,8 +43,8 @@ impl WakerKind {
     /// Finds or claims a slot for `address`, starting from this one.
     #[cold]
     fn search(self, address: u64) -> Self {
-        for step in 0..=u8::MAX {
-            let kind = Self(self.0.wrapping_add(step));
+        for distance in 0..=u8::MAX {
+            let kind = Self(self.0.wrapping_add(distance));
             if kind == Self::UNKNOWN {
                 continue;
             }
@@ -53,7 +53,10 @@ impl WakerKind {
                 let claimed = kind
                     .slot()
                     .compare_exchange(EMPTY, address, Relaxed, Relaxed);
-                holder = claimed.err().unwrap_or(address);
+                holder = match claimed {
+                    Ok(_) => address,
+                    Err(winner) => winner,
+                };
             }
             if holder == address {
                 return kind;

@@ -66,8 +66,8 @@ impl TimerHandle {
         self.0.status() == Status::Cancelled
     }
 
-    /// The deadline, rounded up to its tick. For one that means never, an instant just over 100
-    /// years after the engine's start.
+    /// The deadline, rounded up to its tick. If the deadline is so far off that it means never,
+    /// this is an instant just over 100 years after the engine's start.
     #[must_use]
     pub fn deadline(&self) -> Instant {
         self.0.shared().clock.ticks.instant_of_tick(self.0.tick())

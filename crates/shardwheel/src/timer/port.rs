@@ -135,12 +135,12 @@ impl Port {
         let mut count = 0;
         let report = &mut |panic| shared.report(panic);
         self.port.begin_turn(until);
-        while count < max && self.port.step(until, max - count, &mut self.fired) {
+        while count < max && self.port.fire_batch(until, max - count, &mut self.fired) {
             count += self.fired.wake(shared, report);
             for job in self.fired.jobs.drain(..) {
                 // A job comes back only if its repeat was fired again during the run. Only this
                 // thread fires the port's timers, so that cannot happen here.
-                let (ran, _) = job.run(shared, report);
+                let ran = job.run(shared, report).has_run;
                 count += usize::from(ran);
             }
         }

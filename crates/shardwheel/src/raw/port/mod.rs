@@ -2,7 +2,15 @@
 //!
 //! A port is a set of shards of its own, with the same entries, inboxes and drivers as an engine's.
 //! It shares the engine's counts and limit. Its owner runs all of its shards together, so they make
-//! one promise between them, and a producer wakes the owner through a [`Waker`].
+//! one promise between them, and a caller wakes the owner through a [`Waker`].
+//!
+//! A *hosted* port is one that an async runtime runs (see `host`). The user's own loop runs a
+//! *plain* port.
+//!
+//! **Waking the owner against the port's drop.** A caller uses the owner's waker, fences, and reads
+//! the phase. The owner sets the phase, fences, and tries to drop the waker. If the caller's fence
+//! is first, the owner finds the waker's lock free. Otherwise the caller finds the port dropped,
+//! drops the waker itself, and alerts the worker that adopts the port.
 //!
 //! | file | job |
 //! |---|---|
@@ -17,7 +25,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use registry::Adopted;
+pub(crate) use registry::AdoptedPorts;
 pub(super) use registry::Registry;
 pub(crate) use runner::PortRef;
 
@@ -29,10 +37,10 @@ use crate::sync::{Arc, Gauge, Mutex, Relaxed, RwLock, SeqCst, fence, this_thread
 /// What makes a hosted port's timers fire.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Drive {
-    /// One of the runtime's own timers, which rings just after it has read its sockets.
+    /// One of the runtime's own timers, which fires just after the runtime has read its sockets.
     Alarm,
-    /// A task, which a worker of the engine spawns, and which waits for the runtime to read its
-    /// sockets. It is for a runtime whose timers cannot serve.
+    /// An async task, which a worker of the engine spawns, and which waits for the runtime to read
+    /// its sockets. This is for a runtime whose own timers cannot be used.
     Task,
     /// A worker of the engine, by the clock alone. It is for ticks finer than the runtime's.
     Engine,
@@ -41,34 +49,37 @@ pub(crate) enum Drive {
 /// What the sleeps of a hosted port know of its async runtime.
 pub(crate) struct Hosting {
     pub(crate) host: std::sync::Arc<dyn Host>,
-    /// The kind of waker that the runtime's tasks have, if their sleeps may be taken over.
+    /// The kind of waker that the runtime's async tasks have, if their sleeps may be taken over.
     pub(crate) task_waker: Option<WakerKind>,
     pub(crate) drive: Drive,
-    /// The time that the alarm is set for, or `u64::MAX`. It is a hint: while the alarm has not
-    /// rung, there is no point in asking the runtime whether it has reached a later time.
+    /// The time that the alarm is set for, or `u64::MAX`. It is a hint: until the alarm has fired,
+    /// there is no point in asking the runtime whether it has reached a later time.
     pub(crate) alarm_time: CachePadded<Gauge>,
     /// A timeout whose deadline is no later than this has had the time of its extension already.
     pub(crate) extended_up_to: CachePadded<FiredUpTo>,
 }
 
+/// What a port's set has, and an engine's set does not.
 pub(crate) struct PortState {
     /// Absent if the user's own code runs the port.
     pub(super) hosting: Option<Hosting>,
     pub(super) engine: Arc<Shared>,
-    /// Its name in a `TimerId`.
+    /// The port's number in its engine's registry, by which a `TimerId` names the port.
     pub(super) number: u32,
-    /// Nobody ever waits for this lock: both sides only try it. Producers that fail need not wake
-    /// the owner, who is awake if it is writing. An owner that fails comes back in a moment.
+    /// The owner's waker. Both sides only try this lock, so nobody ever waits for it. If a caller
+    /// fails, the owner is writing, and so is awake already. If the owner fails, it tries again in
+    /// a moment.
     waker: RwLock<Option<Waker>>,
-    /// Absent once the port is closed. The owner finds the lock free, but for shutdown.
+    /// The drivers, which are absent once the port has closed. Only shutdown ever contends with the
+    /// owner for this lock.
     shards: CachePadded<Mutex<Option<runner::Shards>>>,
-    /// How many threads have used it. They are dealt out among its shards.
+    /// How many threads have used the port. Each takes the next shard, round robin.
     pub(super) threads: Gauge,
     /// The thread that last ran the port or one of its tasks, or that made a plain port.
     owner: Gauge,
     /// Due tasks that wait for the runtime to run them.
     pub(crate) ready: Gauge,
-    /// Entries in its wheels, while those are far behind the clock.
+    /// How many entries the wheels hold, while they are far behind the clock. Otherwise zero.
     overdue: Gauge,
     /// Armed entries, counted only on a clock that follows a runtime's.
     live: Gauge,
@@ -80,12 +91,16 @@ impl PortState {
         self.owner.store(this_thread(), Relaxed);
     }
 
-    /// Whether this thread runs the port's loop, and so must never be paused.
+    /// Whether this thread runs the port's loop. Back-pressure must not pause such a thread, since
+    /// no other could clear the backlog.
     pub(super) fn is_own_loop(&self) -> bool {
         if self.owner.load(Relaxed) == this_thread() {
             return true;
         }
-        (self.hosting.as_ref()).is_some_and(|hosting| hosting.host.is_worker())
+        match &self.hosting {
+            Some(hosting) => hosting.host.is_worker(),
+            None => false,
+        }
     }
 
     /// About how many tasks are due and have not run.
@@ -98,8 +113,8 @@ impl PortState {
         // The timer is armed, so its caller must get its handle whatever the waker does.
         let is_woken = !shared.has_reached(Phase::Dropped)
             && contain(&self.engine, &mut discard, || self.wake_owner()) == Some(true);
-        // Pairs with the fence in `abandon`: either that finds the waker free, or this finds the
-        // phase. It finds the phase too if the promise that the caller read was the adopter's.
+        // Pairs with the fence in `abandon`: see the module's docs. If the promise that the caller
+        // read was made by the adopting worker, the phase is visible here too.
         fence(SeqCst);
         if !shared.has_reached(Phase::Dropped) {
             return is_woken;
@@ -121,7 +136,8 @@ impl PortState {
         true
     }
 
-    /// Drops the owner's waker. A producer that is using it just now does so afterwards.
+    /// Drops the owner's waker. If a caller is using the waker just now, that caller drops it
+    /// afterwards.
     fn forget_waker(&self) {
         let waker = match self.waker.try_write() {
             Ok(mut slot) => slot.take(),
@@ -132,10 +148,10 @@ impl PortState {
 }
 
 impl Shared {
-    /// Counts entries that are armed or end, on a port whose clock follows a runtime's.
+    /// Adds `change` to the count of armed entries, on a port whose clock follows a runtime's.
     ///
-    /// A paused clock jumps to the next alarm. So when the last timer ends the owner must hear of
-    /// it, and clear an alarm that is still set for a cancelled timer.
+    /// A paused clock jumps to the next alarm. So when the last timer ends, the owner must be
+    /// alerted, to clear an alarm that is still set for a cancelled timer.
     #[cold]
     pub(super) fn count_live(&self, change: i64) {
         let Some(port) = self.port() else { return };

@@ -1,14 +1,17 @@
 //! The private half of a shard: its wheel, and everything that only its runner may do.
 //!
 //! A driver has no thread, so workers, ports, the manual clock and loom all run this same code. It
-//! runs no user code: what comes due is put in a [`Fired`], for the caller to deliver.
+//! runs no user code: what comes due is put in a [`Fired`], for the runner to deliver.
+//!
+//! To *review* an entry is to read its state word and decide whether to file it, fire it or let go
+//! of it. `entry::state` makes that decision, and argues its races against resets and cancels.
 
 use std::mem;
 
 use super::entry_wheel::EntryWheel;
-use super::inbox::Mail;
+use super::inbox::InboxEntries;
 use super::reclaim::Reclaimer;
-use super::wakeup::{MAINTENANCE_PERIOD, Park, ParkPlanner};
+use super::wakeup::{MAINTENANCE_PERIOD, NextWork, Park, ParkPlanner};
 use super::{INBOX_BATCH, Shard};
 use crate::clock::{Nanos, Tick};
 use crate::raw::entry::{Action, Queued, Ref, Released, Source, Spare};
@@ -16,44 +19,46 @@ use crate::raw::{Fired, Shared};
 use crate::sync::{Arc, Relaxed};
 use crate::wheel::{CASCADE_STEP, SlotId};
 
-/// The most entries filed, and the most expired, before the runner looks at the clock again. Each
-/// step takes some tens of microseconds.
-pub(in crate::raw) const MAIL_STEP: u32 = 2 * INBOX_BATCH;
-pub(in crate::raw) const EXPIRY_STEP: u32 = 1024;
+/// The most entries filed before the runner reads the clock again: some tens of microseconds.
+pub(in crate::raw) const FILING_BATCH: u32 = 2 * INBOX_BATCH;
+/// The most entries expired before the runner reads the clock again, which takes about as long.
+pub(in crate::raw) const EXPIRY_BATCH: u32 = 1024;
 
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     index: usize,
     wheel: EntryWheel,
-    /// Taken from the inbox and not yet looked at.
-    mail: Mail,
-    /// The tick that the last pass did not finish expiring up to.
-    behind: Option<Tick>,
+    /// Entries that were taken from the inbox, and have not been reviewed yet.
+    unfiled: InboxEntries,
+    /// If the last pass ran out of budget, the tick that it was expiring timers up to.
+    behind_until: Option<Tick>,
     planner: ParkPlanner,
     reclaimer: Reclaimer,
-    next_round: Nanos,
+    /// Maintenance does not begin again before this time.
+    earliest_maintenance: Nanos,
+    /// The present maintenance is still freeing the wheel's unused memory.
     is_trimming: bool,
-    /// This driver's part of the `linked` gauge.
+    /// What this driver has added to the `linked` gauge, which ports share with their engine.
     published: u64,
     // Scratch space, kept to save allocating it.
     queued: Vec<Ref<Queued>>,
     spares: Vec<Ref<Spare>>,
 }
 
-/// The steps of which every runner's work is made.
+/// The operations that every kind of runner uses.
 impl Driver {
-    /// Shares `shared`, and makes the one driver of each of its shards.
+    /// Puts `shared` in an `Arc`, and makes the one driver of each of its shards.
     pub(crate) fn for_each_shard(shared: Shared) -> (Arc<Shared>, Vec<Self>) {
         let shared = Arc::new(shared);
         let driver = |index| Self {
             shared: Arc::clone(&shared),
             index,
             wheel: EntryWheel::new(&shared, index, shared.wheel_size),
-            mail: shared.shards[index].inbox.no_mail(),
-            behind: None,
+            unfiled: shared.shards[index].inbox.no_entries(),
+            behind_until: None,
             planner: ParkPlanner::default(),
             reclaimer: Reclaimer::new(&shared, index),
-            next_round: Nanos::ZERO,
+            earliest_maintenance: Nanos::ZERO,
             is_trimming: false,
             published: 0,
             queued: Vec::new(),
@@ -73,29 +78,35 @@ impl Driver {
         &self.shared.shards[self.index]
     }
 
-    /// Files up to `most` entries, first taking the inbox unless some are left from last time.
-    /// False if there were none.
-    pub(in crate::raw) fn file_mail(&mut self, most: u32) -> bool {
-        if self.mail.is_empty() {
-            self.mail = self.shard().inbox.take();
+    /// Files up to `max` entries. It takes the inbox first, unless entries are left from last time.
+    /// False if there was nothing to file.
+    pub(in crate::raw) fn file_inbox(&mut self, max: u32) -> bool {
+        if self.unfiled.is_empty() {
+            self.unfiled = self.shard().inbox.take();
         }
-        let (had_mail, slab) = (self.has_mail(), &self.shared.shards[self.index].slab);
-        self.mail.take(slab, most, &mut self.queued);
+        let had_entries = self.has_unfiled();
+        let slab = &self.shared.shards[self.index].slab;
+        self.unfiled.take(slab, max, &mut self.queued);
         while let Some(entry) = self.queued.pop() {
             self.file(entry);
         }
-        self.queued.shrink_to(MAIL_STEP as usize);
-        had_mail
+        self.queued.shrink_to(FILING_BATCH as usize);
+        had_entries
     }
 
-    /// Files all that was sent before this call.
-    pub(crate) fn file_all_mail(&mut self) -> bool {
-        let had_rest = self.has_mail() && self.file_mail(u32::MAX);
-        self.file_mail(u32::MAX) || had_rest
+    /// Files every entry that was pushed before this call. False if there was none.
+    pub(crate) fn file_whole_inbox(&mut self) -> bool {
+        let had_leftovers = self.has_unfiled();
+        if had_leftovers {
+            self.file_inbox(u32::MAX);
+        }
+        let had_new_entries = self.file_inbox(u32::MAX);
+        had_leftovers || had_new_entries
     }
 
-    pub(in crate::raw) fn has_mail(&self) -> bool {
-        !self.mail.is_empty()
+    /// Whether entries that were taken from the inbox are still waiting to be filed.
+    pub(in crate::raw) fn has_unfiled(&self) -> bool {
+        !self.unfiled.is_empty()
     }
 
     /// Files an entry by its present deadline, or unlinks it if its timer has ended.
@@ -118,15 +129,18 @@ impl Driver {
         }
     }
 
-    /// Files again up to `most` of a slot's entries. True if one of them is due.
-    fn refile_slot(&mut self, slot: SlotId, most: u32) -> bool {
-        self.wheel.review(slot, most, Source::Early, leave).1
+    /// Files again up to `max` of a slot's entries. True if any of them is due.
+    fn refile_slot(&mut self, slot: SlotId, max: u32) -> bool {
+        self.wheel.review(slot, max, Source::Early, leave).has_due
     }
 
     /// Moves some entries down a level ahead of need. False if none should move yet.
     pub(crate) fn cascade(&mut self) -> bool {
-        let slot = self.wheel.levels().rings().cascade();
-        (slot.map(|(slot, _)| self.refile_slot(slot, CASCADE_STEP))).is_some()
+        let Some((slot, _)) = self.wheel.levels().rings().cascade() else {
+            return false;
+        };
+        self.refile_slot(slot, CASCADE_STEP);
+        true
     }
 
     /// The first tick on which [`Self::expire`] would have an entry to look at.
@@ -137,20 +151,25 @@ impl Driver {
     /// Fires the timers that are due by `until`, in tick order. Each entry that is looked at costs
     /// one of the `budget`.
     pub(crate) fn expire(&mut self, until: Tick, budget: &mut u32, fired: &mut Fired) {
-        while let Some(slot) = (*budget != 0).then(|| self.wheel.advance(until)).flatten() {
-            let (cursor, before) = (self.wheel.cursor(), fired.len());
-            // A port advances it once for a whole turn.
+        while *budget != 0 {
+            let Some(slot) = self.wheel.advance(until) else {
+                break;
+            };
+            let cursor = self.wheel.cursor();
+            let fired_before = fired.len();
+            // A port advances `fired_up_to` itself, once for a whole turn.
             if self.shared.port().is_none() {
-                (self.shard().fired_up_to).advance(self.shared.clock.ticks.start(cursor));
+                let time = self.shared.clock.ticks.start(cursor);
+                self.shard().fired_up_to.advance(time);
             }
             let fire = |shared: &Shared, action| match action {
                 Action::Dispatch(job) => fired.add_job(job),
                 Action::Wake(waking) => fired.add_wake(waking),
                 action => leave(shared, action),
             };
-            *budget -= self.wheel.review(slot, *budget, Source::Due, fire).0;
-            let shared = &self.shared;
-            (shared.lateness(self.index)).dispatched(&shared.clock, cursor, fired.len() - before);
+            *budget -= self.wheel.review(slot, *budget, Source::Due, fire).count;
+            let lateness = self.shared.lateness(self.index);
+            lateness.dispatched(&self.shared.clock, cursor, fired.len() - fired_before);
         }
     }
 
@@ -203,28 +222,32 @@ impl Driver {
         self.wheel.levels().len()
     }
 
-    /// Gives some memory back at time `now`, and publishes the gauges. True if there is more to
-    /// give at once.
+    /// Does one batch of maintenance, if any is due at time `now`, and publishes the gauges. True
+    /// if another batch should follow at once.
     pub(crate) fn maintain(&mut self, now: Nanos) -> bool {
         self.reclaimer.take_request();
-        if self.next_round().is_some_and(|at| at <= now) {
-            self.next_round = now + MAINTENANCE_PERIOD;
+        if self.next_maintenance().is_some_and(|at| at <= now) {
+            self.earliest_maintenance = now + MAINTENANCE_PERIOD;
             self.reclaimer.begin_round();
             self.is_trimming = true;
         }
-        let more = self.reclaimer.step(&mut self.spares);
+        let has_more = self.reclaimer.step(&mut self.spares);
         while let Some(spare) = self.spares.pop() {
             match spare.release() {
-                // The cache holds only this shard's entries, so there is no need for the inbox.
+                // The cache holds only this shard's entries, so this driver can unlink the entry
+                // here, with no trip through the inbox.
                 Released::Unlink(entry) => self.file(entry),
                 released => self.shared.dispose(released),
             }
         }
-        self.is_trimming = self.is_trimming && self.wheel.trim();
+        if self.is_trimming {
+            self.is_trimming = self.wheel.trim();
+        }
         self.publish();
-        more || self.is_trimming
+        has_more || self.is_trimming
     }
 
+    /// Updates the gauges that statistics, routing and back-pressure read.
     fn publish(&mut self) {
         let linked = self.len() as u64;
         let change = linked.wrapping_sub(mem::replace(&mut self.published, linked));
@@ -232,28 +255,31 @@ impl Driver {
         if change != 0 {
             slab.gauges.linked.fetch_add(change, Relaxed);
         }
-        backlog.in_hand.store(self.mail.len().into(), Relaxed);
-        (backlog.is_behind).store(self.behind.is_some().into(), Relaxed);
+        backlog.unfiled.store(self.unfiled.len().into(), Relaxed);
+        backlog
+            .is_behind
+            .store(self.behind_until.is_some().into(), Relaxed);
     }
 
-    fn next_round(&self) -> Option<Nanos> {
-        (self.reclaimer.wants_round() || self.wheel.levels().has_slack()).then_some(self.next_round)
+    /// When maintenance is next due. `None` if there is no memory to give back.
+    fn next_maintenance(&self) -> Option<Nanos> {
+        let has_work = self.reclaimer.wants_round() || self.wheel.levels().has_slack();
+        has_work.then_some(self.earliest_maintenance)
     }
 
-    /// The next tick with work to do, and the time of the next round of maintenance.
-    pub(in crate::raw) fn next_work(&self) -> (Option<Tick>, Option<Nanos>) {
-        (
-            self.wheel.levels().rings().next_wakeup().map(Tick),
-            self.next_round(),
-        )
+    pub(in crate::raw) fn next_work(&self) -> NextWork {
+        NextWork {
+            tick: self.wheel.levels().rings().next_wakeup().map(Tick),
+            maintenance: self.next_maintenance(),
+        }
     }
 
     /// Lets go of every entry, once a sweep has ended them all.
     pub(crate) fn close(mut self) {
         self.shared.release_spares_at_close(self.index);
-        self.file_all_mail();
-        self.mail = self.shard().inbox.close();
-        self.file_mail(u32::MAX);
+        self.file_whole_inbox();
+        self.unfiled = self.shard().inbox.close();
+        self.file_inbox(u32::MAX);
         self.purge(Tick(0));
         assert_eq!(self.len(), 0, "every entry is dead");
         self.publish();
@@ -271,37 +297,48 @@ fn leave(shared: &Shared, action: Action) {
 
 /// How a worker runs its shard.
 impl Driver {
-    /// Does a bounded step of filing mail and expiring timers, up to the clock's present time. True
-    /// if another pass should follow at once.
+    /// Files one batch of entries and expires one batch of timers, up to the clock's present time.
+    /// True if another pass should follow at once.
     ///
-    /// No mail is filed while timers are overdue. Otherwise a flood could be filed faster than it
+    /// Nothing is filed while timers are overdue. Otherwise a flood could be filed faster than it
     /// fires, and every timer would be ever later. This way the excess stays in the inbox, where
     /// back-pressure sees it.
     pub(crate) fn pass(&mut self, fired: &mut Fired) -> bool {
-        let until = self.behind.take().unwrap_or_else(|| {
-            if !self.has_mail() {
+        let until = if let Some(until) = self.behind_until.take() {
+            until
+        } else {
+            // A pass that files leftovers does not take the inbox, so it must not withdraw
+            // what callers have asked for.
+            if !self.has_unfiled() {
                 self.shard().wakeup.begin_pass();
             }
-            let (had_mail, now) = (self.file_mail(MAIL_STEP), self.shared.clock.now());
-            if had_mail {
-                self.planner.had_mail(now);
+            let had_entries = self.file_inbox(FILING_BATCH);
+            let now = self.shared.clock.now();
+            if had_entries {
+                self.planner.note_arrivals(now);
             }
             self.shared.clock.ticks.floor(now)
-        });
-        let mut budget = EXPIRY_STEP;
+        };
+        let mut budget = EXPIRY_BATCH;
         self.expire(until, &mut budget, fired);
-        self.behind = (budget == 0).then_some(until);
-        budget == 0 || self.has_mail()
+        self.behind_until = (budget == 0).then_some(until);
+        budget == 0 || self.has_unfiled()
     }
 
-    /// Announces that the worker is about to park, until time `latest` at the most. `None` if there
-    /// is no time to.
+    /// Announces that the worker is about to park, until time `latest` at most. `None` if the next
+    /// pass is due already.
     pub(crate) fn plan_park(&self, latest: Option<Nanos>) -> Option<Park> {
-        let (clock, wakeup) = (&self.shared.clock, &self.shard().wakeup);
+        let clock = &self.shared.clock;
+        let wakeup = &self.shard().wakeup;
         let now = clock.now();
-        let park = (self.planner).plan(wakeup, &clock.ticks, now, self.next_work(), true);
+        let park = self
+            .planner
+            .plan(wakeup, &clock.ticks, now, self.next_work(), true);
         let until = park.until.into_iter().chain(latest).min();
-        (until.is_none_or(|until| now < until)).then_some(Park { until, ..park })
+        if until.is_some_and(|until| until <= now) {
+            return None;
+        }
+        Some(Park { until, ..park })
     }
 
     pub(crate) fn park(&self, park: Park) {

@@ -10,11 +10,20 @@ use crate::raw::entry::{Action, EntryKey, Linked, MAX_OFFSET, Ref, Source};
 use crate::sync::Arc;
 use crate::wheel::{Levels, SlotId};
 
-/// It owns `LINKED` on the entry of each key, and keeps each entry's place up to date.
+/// The wheel owns `LINKED` on each entry whose key it holds. It also keeps each entry's `place` up
+/// to date, which is where the entry's key is in `levels`.
 pub(super) struct EntryWheel {
     levels: Levels,
     shared: Arc<Shared>,
     shard: usize,
+}
+
+/// The outcome of [`EntryWheel::review`].
+pub(super) struct Reviewed {
+    /// How many entries were taken from the slot.
+    pub(super) count: u32,
+    /// Some entry that was filed again is due already.
+    pub(super) has_due: bool,
 }
 
 impl EntryWheel {
@@ -31,7 +40,7 @@ impl EntryWheel {
         &self.shared.shards[self.shard].slab
     }
 
-    /// For what needs no change of the keys.
+    /// Read-only, since a key that is added or removed must take its reference along.
     pub(super) fn levels(&self) -> &Levels {
         &self.levels
     }
@@ -67,7 +76,8 @@ impl EntryWheel {
     #[inline]
     pub(super) unsafe fn remove(&mut self, key: EntryKey, place: u32) -> Ref<Linked> {
         let moved = self.levels.remove(place);
-        // SAFETY: the wheel owned both. It has given up `key`'s, and only lends the other.
+        // SAFETY: the wheel owned a reference for both keys. It has given up the one for `key`. The
+        // entry that was moved into the gap stays in the wheel, and its reference is only borrowed.
         unsafe {
             if let Some(moved) = moved {
                 let moved: Ref<Linked> = self.slab().redeem(EntryKey(moved));
@@ -77,31 +87,33 @@ impl EntryWheel {
         }
     }
 
-    /// Reviews up to `most` of a slot's first entries, files again those that still wait, and gives
-    /// `each` the rest. Returns how many it reviewed, and whether it filed one that is due.
+    /// Reviews up to `max` of a slot's first entries. Those that still wait are filed again, and
+    /// the action for every other one goes to `each`.
     #[inline(always)]
     pub(super) fn review(
         &mut self,
         slot: SlotId,
-        most: u32,
+        max: u32,
         source: Source,
         mut each: impl FnMut(&Shared, Action),
-    ) -> (u32, bool) {
-        let (cursor, mut done, mut is_due) = (self.cursor(), 0, false);
+    ) -> Reviewed {
+        let cursor = self.cursor();
+        let mut count = 0;
+        let mut has_due = false;
         let mut keys = [0; PREFETCH_GROUP];
         loop {
-            let room = &mut keys[..PREFETCH_GROUP.min((most - done) as usize)];
+            let room = &mut keys[..PREFETCH_GROUP.min((max - count) as usize)];
             let keys = self.levels.pop_many(slot, room);
             if keys.is_empty() {
-                return (done, is_due);
+                return Reviewed { count, has_due };
             }
-            done += keys.len() as u32;
+            count += keys.len() as u32;
             for (entry, &key) in self.redeem_all(keys).drain(..).zip(keys) {
                 match entry.review(source, cursor) {
                     // Asking the entry for its key would be a second cache miss.
                     Action::File(entry, tick) => {
                         entry.set_place(self.levels.insert(key, tick.0));
-                        is_due |= tick <= cursor;
+                        has_due |= tick <= cursor;
                     }
                     action => each(&self.shared, action),
                 }
@@ -109,7 +121,8 @@ impl EntryWheel {
         }
     }
 
-    /// Starts loading the entries of `keys`, which have just been taken out of the levels.
+    /// Turns `keys`, which have just been taken out of the levels, back into references, and
+    /// prefetches their entries.
     #[inline(always)]
     fn redeem_all(&self, keys: &[u32]) -> ArrayVec<Ref<Linked>, PREFETCH_GROUP> {
         let slab = self.slab();
@@ -126,10 +139,12 @@ impl EntryWheel {
     /// entries would be a cache miss.
     pub(super) fn drain(&mut self, mut each: impl FnMut(Ref<Linked>)) {
         const WORDS_PER_PAGE: usize = (MAX_OFFSET as usize + 1) / 64;
+        // A bitmap for each page, of its entries that were in the wheel.
         let mut pages: Vec<[u64; WORDS_PER_PAGE]> = Vec::new();
         while let Some(slot) = self.advance(Tick::NEVER) {
             while let Some(key) = self.levels.pop(slot).map(EntryKey) {
-                let (page, offset) = (key.page() as usize, key.offset() as usize);
+                let page = key.page() as usize;
+                let offset = key.offset() as usize;
                 pages.resize(pages.len().max(page + 1), [0; WORDS_PER_PAGE]);
                 pages[page][offset / 64] |= 1 << (offset % 64);
             }
@@ -138,8 +153,9 @@ impl EntryWheel {
         for (index, &word) in pages.as_flattened().iter().enumerate() {
             let bits = (0..64).filter(|bit| word >> bit & 1 != 0);
             let keys = ArrayVec::<_, 64>::from_iter(bits.map(|bit| index as u32 * 64 + bit));
-            let groups = keys.chunks(PREFETCH_GROUP).map(|it| self.redeem_all(it));
-            groups.flatten().for_each(&mut each);
+            for group in keys.chunks(PREFETCH_GROUP) {
+                self.redeem_all(group).into_iter().for_each(&mut each);
+            }
         }
     }
 }

@@ -17,16 +17,18 @@ impl FiredUpTo {
     /// The value once the set has stopped, since any timer may have been ended by then.
     pub(crate) const STOPPED: i64 = i64::MAX;
 
+    /// The time in nanoseconds, or -1 if no tick has been run.
     #[inline]
     pub(crate) fn get(&self) -> i64 {
         // Pairs with `advance`, so that a sleep which completes sees what the loop read before.
         (self.0.load(Acquire) as i64).wrapping_sub(1)
     }
 
-    /// This comes before any wake for `time`, so the poll that follows the wake sees the new value.
+    /// Raises the value to `time`. Call it before waking any sleep for `time`, so that the poll
+    /// which follows the wake sees the new value.
     pub(crate) fn advance(&self, time: Nanos) {
-        // Loom cannot see the release. A port's turn and its drop have each just fenced, and a
-        // worker's wake orders as much.
+        // Loom cannot see the release, since other orderings hide it: a port's turn and its drop
+        // have each just fenced, and a worker goes on to wake the sleep.
         self.0.fetch_max(time.0 + 1, Release);
     }
 

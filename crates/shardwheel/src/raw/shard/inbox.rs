@@ -1,18 +1,22 @@
-//! An inbox: a lock-free stack of entries with many producers and one consumer.
+//! An inbox: a lock-free stack of entries, which any caller pushes to and only the driver takes
+//! from.
 //!
 //! It is intrusive: each entry holds the key of the next. A push is one compare-and-swap, and the
-//! consumer takes the whole stack with one swap, so nobody ever waits for a preempted producer.
-//! There is no pop, and so no ABA problem.
+//! driver takes the whole stack with one swap, so nobody ever waits for a preempted caller. There
+//! is no pop, and so no ABA problem.
 //!
 //! Half of the word is the top key, and the other half counts the entries.
+//!
+//! **A push against closing.** Both change the one word. If the push is first, the closing driver
+//! gets the entry. Otherwise the push is refused, and the caller releases the entry itself.
 
 use crate::raw::alloc::slab::Slab;
 use crate::raw::entry::{EntryKey, Home, Page, Queued, Ref};
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
 
-/// No page has the last index, so no entry has this key.
+/// Marks the bottom of the stack. No page has the last index, so no entry has this key.
 const END: EntryKey = EntryKey(u32::MAX);
-/// No inbox is this long.
+/// The length that marks an inbox as closed. No open inbox is this long.
 const CLOSED: u32 = u32::MAX;
 
 fn pack(len: u32, top: EntryKey) -> u64 {
@@ -29,7 +33,7 @@ pub(in crate::raw) struct Inbox {
 }
 
 /// Entries that were taken from an inbox, newest first. It owns `QUEUED` on each.
-pub(in crate::raw) struct Mail {
+pub(in crate::raw) struct InboxEntries {
     first: EntryKey,
     len: u32,
     home: Home,
@@ -53,34 +57,48 @@ impl Inbox {
         let pushed = self.word.fetch_update(Release, Acquire, |old| {
             let (len, top) = unpack(old);
             entry.set_next(top);
-            (len != CLOSED).then(|| pack(len + 1, key))
+            if len == CLOSED {
+                return None;
+            }
+            Some(pack(len + 1, key))
         });
-        pushed.map(|old| unpack(old).0 + 1).map_err(|_| entry)
+        match pushed {
+            Ok(old) => {
+                let (old_len, _) = unpack(old);
+                Ok(old_len + 1)
+            }
+            Err(_) => Err(entry),
+        }
     }
 
-    fn mail(&self, word: u64) -> Mail {
-        let ((len, first), home) = (unpack(word), self.home);
+    fn entries_of(&self, word: u64) -> InboxEntries {
+        let (len, first) = unpack(word);
         assert_ne!(len, CLOSED);
-        Mail { first, len, home }
+        InboxEntries {
+            first,
+            len,
+            home: self.home,
+        }
     }
 
-    pub(in crate::raw) fn no_mail(&self) -> Mail {
-        self.mail(pack(0, END))
+    /// An empty list, for this inbox's shard.
+    pub(in crate::raw) fn no_entries(&self) -> InboxEntries {
+        self.entries_of(pack(0, END))
     }
 
     /// Takes everything. An empty or closed inbox is only read, so that its cache line can
-    /// stay with the producers.
-    pub(in crate::raw) fn take(&self) -> Mail {
+    /// stay with the callers.
+    pub(in crate::raw) fn take(&self) -> InboxEntries {
         match unpack(self.word.load(Relaxed)) {
-            (_, END) => self.no_mail(),
-            _ => self.mail(self.word.swap(pack(0, END), Acquire)),
+            (_, END) => self.no_entries(),
+            _ => self.entries_of(self.word.swap(pack(0, END), Acquire)),
         }
     }
 
     /// Takes everything from an open inbox, and refuses later pushes.
-    pub(in crate::raw) fn close(&self) -> Mail {
+    pub(in crate::raw) fn close(&self) -> InboxEntries {
         // Loom cannot see the release: see `push`.
-        self.mail(self.word.swap(pack(CLOSED, END), AcqRel))
+        self.entries_of(self.word.swap(pack(CLOSED, END), AcqRel))
     }
 
     /// How many entries are waiting in the inbox.
@@ -92,7 +110,7 @@ impl Inbox {
     }
 }
 
-impl Mail {
+impl InboxEntries {
     pub(in crate::raw) fn is_empty(&self) -> bool {
         self.first == END
     }
@@ -101,14 +119,15 @@ impl Mail {
         self.len
     }
 
-    /// Moves up to `most` entries to `entries`. Popping them from there gives the order in which
+    /// Moves up to `max` entries to `entries`. Popping them from there gives the order in which
     /// they were sent.
     #[inline]
-    pub(in crate::raw) fn take(&mut self, slab: &Slab, most: u32, entries: &mut Vec<Ref<Queued>>) {
+    pub(in crate::raw) fn take(&mut self, slab: &Slab, max: u32, entries: &mut Vec<Ref<Queued>>) {
         assert!(slab.home == self.home);
-        // These loads cannot overlap, and neighbours usually share a page, so its lookup is reused.
-        let mut last: Option<(u32, Page)> = None;
-        for _ in 0..most {
+        // Each key comes from the entry before it, so these cache misses cannot overlap. Neighbours
+        // usually share a page, so remembering the last page saves looking it up.
+        let mut last_page: Option<(u32, Page)> = None;
+        for _ in 0..max {
             if self.is_empty() {
                 break;
             }
@@ -116,13 +135,16 @@ impl Mail {
             // SAFETY: `push` gave up a reference of this slab for each key in the chain, which has
             // kept its page in the slot that the key names.
             let entry: Ref<Queued> = unsafe {
-                match last.filter(|&(index, _)| index == key.page()) {
-                    Some((_, page)) => Ref::from_raw(page.entry(key.offset())),
-                    None => slab.redeem(key),
+                match last_page {
+                    Some((index, page)) if index == key.page() => {
+                        Ref::from_raw(page.entry(key.offset()))
+                    }
+                    _ => slab.redeem(key),
                 }
             };
-            last = Some((key.page(), entry.page()));
-            (self.first, self.len) = (entry.next(), self.len - 1);
+            last_page = Some((key.page(), entry.page()));
+            self.first = entry.next();
+            self.len -= 1;
             entries.push(entry);
         }
     }

@@ -19,14 +19,15 @@ pub(crate) use fired_up_to::FiredUpTo;
 use inbox::Inbox;
 use wakeup::Wakeup;
 
-/// The driver is woken once this many entries wait in its inbox, so that it files them while they
-/// are still in its core's cache: 128 KiB.
+/// The runner is woken once this many entries wait in an inbox. They take 128 KiB, so the driver
+/// can file them while they are still in the processor's cache.
 pub(super) const INBOX_BATCH: u32 = 2048;
 
 /// How many entries are prefetched together. Only prefetches that are issued back to back overlap
 /// their walks of the page tables.
 pub(super) const PREFETCH_GROUP: usize = 32;
 
+/// Different threads write different fields, so each has cache lines of its own.
 pub(super) struct Shard {
     pub(in crate::raw) inbox: CachePadded<Inbox>,
     pub(super) wakeup: CachePadded<Wakeup>,
