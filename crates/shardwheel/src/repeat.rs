@@ -30,8 +30,8 @@ pub enum MissedTickBehavior {
 }
 
 impl MissedTickBehavior {
-    /// The time from one deadline to the next, for a run that starts `behind` its deadline and
-    /// `late` after its tick.
+    /// The time from one deadline to the next. The run started `behind` after its exact deadline,
+    /// and `late` after the start of the tick that it was armed for.
     pub(crate) fn stride(self, period: Nanos, behind: Nanos, late: Nanos) -> Nanos {
         const TOLERANCE: Nanos = Nanos(5_000_000);
         match self {
@@ -150,8 +150,9 @@ pub(crate) struct Cadence {
     runs_left: Option<NonZeroU64>,
     fixed_rate: bool,
     missed: MissedTickBehavior,
-    /// The exact time of the next run before jitter, and the tick that it was armed for.
+    /// The exact time of the next run, before jitter.
     due: Nanos,
+    /// The tick that the next run was armed for. A run on any other tick was moved by a reset.
     pub(crate) tick: Tick,
     random: Rng,
 }
@@ -181,9 +182,12 @@ impl Cadence {
             tick: Tick::NEVER,
             random: Rng::with_seed(seed),
         };
-        cadence.tick = match cadence.draw_jitter() {
-            Nanos::ZERO if plan.first.is_zero() => clock.current_tick(),
-            jitter => clock.tick_at(cadence.due + jitter),
+        let jitter = cadence.draw_jitter();
+        cadence.tick = if jitter == Nanos::ZERO && plan.first.is_zero() {
+            // As for a one-shot, a zero delay does not wait for the next tick.
+            clock.current_tick()
+        } else {
+            clock.tick_at(cadence.due + jitter)
         };
         cadence
     }
@@ -200,8 +204,8 @@ impl Cadence {
         jitter
     }
 
-    /// Makes the run that came due on `tick`. Returns the next run's tick, if there is a next:
-    /// `run` says whether it wants one.
+    /// Makes the run that came due on `tick`, by calling `run`, which returns whether the task
+    /// wants to go on. Returns the next run's tick, or `None` if this was the last run.
     pub(crate) fn run(
         &mut self,
         tick: Tick,
@@ -218,12 +222,15 @@ impl Cadence {
             tick_start
         };
         if was_reset {
-            // A reset starts a new grid. One with no delay was made somewhere inside this tick.
+            // A reset starts a new grid, whose exact time is not recorded. A reset with no delay
+            // was made somewhere inside this tick, so take the time within the tick that is nearest
+            // to now.
             self.due = started.clamp(tick_start, tick_start + clock.ticks.length());
         }
-        let again = run();
+        let wants_more = run();
         self.due = if self.fixed_rate {
-            let [behind, late] = [self.due, tick_start].map(|at| started.since(at));
+            let behind = started.since(self.due);
+            let late = started.since(tick_start);
             self.due + self.missed.stride(self.period, behind, late)
         } else {
             clock.now() + self.period
@@ -232,9 +239,12 @@ impl Cadence {
         // must not count as falling behind, which would move the grid.
         self.tick = clock.ticks.ceil(self.due + self.draw_jitter()).max(tick);
         if let Some(runs_left) = self.runs_left {
-            self.runs_left = Some(NonZeroU64::new(runs_left.get() - 1)?);
+            if runs_left.get() == 1 {
+                return None;
+            }
+            self.runs_left = NonZeroU64::new(runs_left.get() - 1);
         }
-        again.then_some(self.tick)
+        wants_more.then_some(self.tick)
     }
 }
 

@@ -173,7 +173,7 @@ impl ManualEngine {
         if !ready.is_empty() {
             *ready = ready
                 .drain(..)
-                .filter_map(|job| job.keep_if_live(shared))
+                .filter_map(|job| job.keep_if_due(shared))
                 .collect();
         }
         if ready.is_empty() {

@@ -26,7 +26,7 @@ impl Job {
     /// `None` if the task is no longer due.
     pub(crate) fn new(pool: &Arc<Pool>, due: DueTask, dispatched: Stamp) -> Option<Self> {
         Some(Self {
-            due: Some(due.keep_if_live(&pool.shared)?),
+            due: Some(due.keep_if_due(&pool.shared)?),
             pool: Arc::clone(pool),
             dispatched,
         })
@@ -43,7 +43,7 @@ impl Job {
         };
         // Shutdown counts every thread in `running_jobs` as a running task. So a job whose task is
         // no longer due must return before it is listed there.
-        let Some(due) = due.keep_if_live(&pool.shared) else {
+        let Some(due) = due.keep_if_due(&pool.shared) else {
             return;
         };
         lock(&pool.running_jobs).push(this_thread);

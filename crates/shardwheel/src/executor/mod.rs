@@ -234,7 +234,7 @@ impl Pool {
     #[inline]
     fn run(&self, job: DueTask, dispatched: Stamp) {
         let shared = &self.shared;
-        if cfg!(feature = "hdrhistogram") && job.is_live() {
+        if cfg!(feature = "hdrhistogram") && job.is_due() {
             shared
                 .lateness(job.shard())
                 .started(&shared.clock, dispatched);

@@ -133,7 +133,7 @@ impl Queue {
         };
         waiting.retain_mut(|delivery| {
             let jobs = delivery.batch.take_all().into_iter();
-            let live = jobs.filter_map(|job| job.keep_if_live(&self.shared));
+            let live = jobs.filter_map(|job| job.keep_if_due(&self.shared));
             delivery.batch = Arc::new(Batch::new(live, delivery.batch.dispatched));
             delivery.recount(self.backlog())
         });

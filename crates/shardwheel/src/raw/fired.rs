@@ -37,7 +37,7 @@ impl Fired {
     pub(crate) fn wake(&mut self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> usize {
         let count = self.wakes.len();
         if count != 0 && shared.clock.is_following() {
-            ThreadContext::enter(shared).count_live(-(count as i64));
+            ThreadContext::enter(shared).count_armed(-(count as i64));
         }
         for waking in self.wakes.iter().take(WAKES_AHEAD) {
             waking.prefetch_task();

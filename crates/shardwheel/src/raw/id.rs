@@ -20,7 +20,8 @@ use crate::sync::Arc;
 pub struct TimerId {
     serial: u64,
     key: EntryKey,
-    /// The shard, and above it the number of the port, or zero for the engine.
+    /// The port's number times `MAX_SHARDS`, plus the shard. The engine's own shards count as port
+    /// 0.
     place: u32,
 }
 
@@ -34,7 +35,7 @@ impl fmt::Debug for TimerId {
 }
 
 /// A task that a cancel by id has ended. Dropping this drops its closure, unless it is a repeat in
-/// mid-run, whose runner does that.
+/// mid-run, which is dropped by the thread that runs it.
 pub(crate) struct Cancelled {
     _closure: Option<Closure>,
 }
@@ -67,17 +68,16 @@ impl TimerId {
         if context.shared.has_reached(Phase::Swept) {
             return None;
         }
-        let slab = &context
+        let shard = context
             .shared
             .shards
-            .get(self.place as usize % MAX_SHARDS)?
-            .slab;
+            .get(self.place as usize % MAX_SHARDS)?;
         // SAFETY: we are pinned, and the check above shows that shutdown's grace period, which
         // follows `Swept`, had not begun by then.
-        unsafe { slab.visit(self.key, self.serial) }
+        unsafe { shard.slab.visit(self.key, self.serial) }
     }
 
-    /// Cancels the task.
+    /// Cancels the task. `None` if it has started or ended, or belongs to another engine.
     #[inline]
     pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
         let mut context = self.enter(shared)?;

@@ -38,7 +38,7 @@ impl DueTask {
 
     /// Whether the task was still due a moment ago.
     #[inline]
-    pub(crate) fn is_live(&self) -> bool {
+    pub(crate) fn is_due(&self) -> bool {
         self.0.word().is_due()
     }
 
@@ -89,7 +89,7 @@ impl DueTask {
     }
 
     /// Gives up the job if it is stale.
-    pub(crate) fn keep_if_live(self, shared: &Arc<Shared>) -> Option<Self> {
+    pub(crate) fn keep_if_due(self, shared: &Arc<Shared>) -> Option<Self> {
         let other = self.other_set(shared);
         let shared = other.as_ref().unwrap_or(shared);
         match self.0.into_inner().keep_if_due() {
@@ -147,9 +147,13 @@ fn run_repeat(
     match finish {
         Finish::Again(job, notify) => {
             shared.notify(&job, notify);
-            due_again = DueTask::new(job).keep_if_live(shared);
+            due_again = DueTask::new(job).keep_if_due(shared);
         }
-        Finish::Ended(closure, is_complete, released) => {
+        Finish::Ended {
+            closure,
+            is_complete,
+            released,
+        } => {
             if is_complete {
                 ThreadContext::enter(shared).end_task(Event::Completed);
             }

@@ -3,7 +3,7 @@
 //! | file | job |
 //! |---|---|
 //! | `entry` | one timer's cache line, its state word, and references to it as types |
-//! | `task`, `sleep`, `job`, `fired`, `id` | an entry as a handle, a sleep, the executor, a runner and an id see it |
+//! | `task`, `sleep`, `job`, `fired`, `id` | an entry, as each kind of its users sees it |
 //! | `send` | getting an entry to its driver, or back to its slab |
 //! | `shard` | an inbox, the wake-up protocol, a wheel and its driver |
 //! | `port` | shards that an event loop runs |

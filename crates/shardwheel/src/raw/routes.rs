@@ -4,6 +4,11 @@
 //! worker's wake-up on every tick that it has a timer for, which on a big host would dwarf a small
 //! program's own work. So the quiet cores of an engine gather on its first few shards. Only new
 //! entries are routed: a timer never changes shard.
+//!
+//! A leaky bucket for each home tells busy cores from quiet ones. Each use adds to the home's
+//! *debt*, which is in nanoseconds, and the passing of time pays the debt off.
+//!
+//! Any shard that has a runner is a correct choice, so the atomics here order no other memory.
 
 use crossbeam_utils::CachePadded;
 
@@ -12,16 +17,18 @@ use crate::os;
 use crate::sync::{Gauge, Relaxed};
 
 /// A thread is routed afresh after this many uses of a shard, or when it changes core.
-const STRIDE: u64 = 16;
-/// The debt, in nanoseconds, that each use adds to its home. Time pays it off, so it grows while a
-/// core makes more than about 30,000 timers a second.
-const DEBT_EACH: u64 = 32_000;
-/// The debt at which a core counts as busy, and the most that it can have.
-const BUSY: u64 = 256 * DEBT_EACH;
-const MOST_DEBT: u64 = 16 * BUSY;
+const USES_PER_ROUTE: u64 = 16;
+/// The debt that each use adds to its home. So the debt grows while a core makes more than about
+/// 30,000 timers a second.
+const DEBT_PER_USE: u64 = 32_000;
+/// The debt at which a core counts as busy.
+const BUSY_DEBT: u64 = 256 * DEBT_PER_USE;
+/// The cap on a debt, so that a core counts as quiet again soon after a burst.
+const MAX_DEBT: u64 = 16 * BUSY_DEBT;
 /// How many quiet cores one worker can serve with ease.
 const QUIET_CORES: usize = 32;
-/// A shard with this many timers takes no more from other cores. They may all repeat on every tick.
+/// A shard with this many timers takes no more from other cores. Every one of them could repeat on
+/// every tick, which would be all that one worker can do.
 const CROWDED: u64 = 8192;
 
 pub(crate) struct Routes {
@@ -34,7 +41,7 @@ pub(crate) struct Routes {
     paid_at: Box<[CachePadded<Gauge>]>,
     /// Starts the workers, which calls [`Self::open`] or [`Self::refuse`].
     start: Option<fn()>,
-    /// The system's last error for a thread, plus one.
+    /// The OS error code from the last failure to start a thread, plus one. Zero if there was none.
     refusal: Gauge,
 }
 
@@ -43,7 +50,7 @@ pub(crate) struct Routes {
 pub(super) struct Route {
     core: Option<usize>,
     shard: usize,
-    /// Since it was routed. Zero if it has not been.
+    /// How often the shard has been used since the thread was routed. Zero if it never was routed.
     uses: u64,
 }
 
@@ -56,8 +63,8 @@ impl Route {
 }
 
 impl Routes {
-    /// `homes` has a core for each shard, if cores are known. Cores of `allowed` that are nobody's
-    /// home are dealt out among the shards.
+    /// `homes` has a core for each shard, if cores are known. The other cores of `allowed` are
+    /// assigned to the shards round robin.
     pub(crate) fn new(homes: &[Option<usize>], allowed: &[usize]) -> Self {
         let cores = homes.iter().flatten().chain(allowed).max();
         let mut by_core = vec![Vec::new(); cores.map_or(0, |last| last + 1)];
@@ -66,10 +73,10 @@ impl Routes {
                 by_core[core].push(shard);
             }
         }
-        let mut deal = (0..homes.len()).cycle();
+        let mut round_robin = (0..homes.len()).cycle();
         for &core in allowed {
             if by_core[core].is_empty() {
-                by_core[core].extend(deal.next());
+                by_core[core].extend(round_robin.next());
             }
         }
         Self {
@@ -100,7 +107,9 @@ impl Routes {
     /// Tries to start the workers. True if some are running.
     #[cold]
     pub(super) fn start(&self) -> bool {
-        self.start.inspect(|start| start());
+        if let Some(start) = self.start {
+            start();
+        }
         self.is_open()
     }
 
@@ -109,6 +118,7 @@ impl Routes {
         self.open.store(workers as u64, Relaxed);
     }
 
+    /// Records that the system refused to start the workers.
     pub(crate) fn refuse(&self, error: &std::io::Error) {
         let code = error.raw_os_error().unwrap_or(0).unsigned_abs();
         self.refusal.store(u64::from(code) + 1, Relaxed);
@@ -116,7 +126,8 @@ impl Routes {
 
     /// The system's error, if it has ever refused to start the workers.
     pub(super) fn refusal(&self) -> Option<i32> {
-        (self.refusal.load(Relaxed).checked_sub(1)).map(|code| code as i32)
+        let code = self.refusal.load(Relaxed).checked_sub(1)?;
+        Some(code as i32)
     }
 
     /// The shard for thread number `thread`. `linked` says how many timers a shard has.
@@ -129,30 +140,35 @@ impl Routes {
         linked: impl Fn(usize) -> u64,
     ) -> usize {
         let core = os::current_core();
-        if core != route.core || route.uses == 0 || route.uses >= STRIDE {
+        if core != route.core || route.uses == 0 || route.uses >= USES_PER_ROUTE {
             let open = self.open.load(Relaxed) as usize;
             let Some(home) = self.home(core, thread).checked_rem(open) else {
+                // No worker has started yet, and the first to start has shard 0.
                 return 0;
             };
             let shard = self.gather(home, route.uses, || clock.now().0, linked);
-            (route.core, route.shard, route.uses) = (core, shard, 0);
+            *route = Route {
+                core,
+                shard,
+                uses: 0,
+            };
         }
         route.uses += 1;
         route.shard
     }
 
+    /// The home shard of thread number `thread`, while it runs on `core`.
     fn home(&self, core: Option<usize>, thread: usize) -> usize {
-        match core
-            .and_then(|core| self.by_core.get(core))
-            .map(Vec::as_slice)
-        {
+        let shards = core.and_then(|core| self.by_core.get(core));
+        match shards.map(Vec::as_slice) {
             Some(&[only]) => only,
             Some([]) | None => thread % self.shards,
             Some(several) => several[thread % several.len()],
         }
     }
 
-    /// Counts `uses` against `home`, and gives the shard for its callers, which is no later one.
+    /// Adds `uses` to the debt of `home`, and returns the shard that its callers should use: `home`
+    /// if they are busy, and otherwise an earlier shard that is not crowded.
     #[inline(never)]
     fn gather(
         &self,
@@ -162,16 +178,28 @@ impl Routes {
         linked: impl Fn(usize) -> u64,
     ) -> usize {
         let first_few = 2.max(self.shards / QUIET_CORES);
-        let Some(paid_at) = self.paid_at.get(home).filter(|_| home >= first_few) else {
+        if home < first_few {
+            return home;
+        }
+        let Some(paid_at) = self.paid_at.get(home) else {
             return home;
         };
         // Threads that race here lose a count, which does no harm.
         let now = now();
-        let debt = MOST_DEBT.min(paid_at.load(Relaxed).saturating_sub(now) + uses * DEBT_EACH);
+        let debt = MAX_DEBT.min(paid_at.load(Relaxed).saturating_sub(now) + uses * DEBT_PER_USE);
         paid_at.store(now + debt, Relaxed);
-        let mut ever_wider = (0..).map(|doublings| home % (first_few << doublings));
-        let suits = |&shard: &usize| shard == home || (debt < BUSY && linked(shard) < CROWDED);
-        ever_wider.find(suits).unwrap_or(home)
+        if debt >= BUSY_DEBT {
+            return home;
+        }
+        // Try a shard among the first few, then among twice as many, and so on up to `home` itself.
+        let mut candidates = first_few;
+        loop {
+            let shard = home % candidates;
+            if shard == home || linked(shard) < CROWDED {
+                return shard;
+            }
+            candidates *= 2;
+        }
     }
 }
 
@@ -196,13 +224,15 @@ mod tests {
 
     #[test]
     fn a_core_has_its_own_shard_only_while_it_is_busy() {
-        let (routes, mut now) = (big_host(), 0);
+        let routes = big_host();
+        let mut now = 0;
         let mut shard_after_a_second_at = |rate: u64| {
-            let route = |_| {
-                now += STRIDE * 1_000_000_000 / rate;
-                routes.gather(45, STRIDE, || now, |_| 0)
-            };
-            (0..rate / STRIDE).map(route).fold(0, |_, last| last)
+            let mut shard = 0;
+            for _ in 0..rate / USES_PER_ROUTE {
+                now += USES_PER_ROUTE * 1_000_000_000 / rate;
+                shard = routes.gather(45, USES_PER_ROUTE, || now, |_| 0);
+            }
+            shard
         };
         let shards = [20_000, 40_000, 5_000_000, 20_000].map(&mut shard_after_a_second_at);
         assert_eq!(shards, [1, 45, 45, 1]);
@@ -210,17 +240,16 @@ mod tests {
 
     #[test]
     fn quiet_cores_spread_out_as_shards_fill() {
-        let with_full = |full| big_host().gather(45, 1, || 0, |it| CROWDED * u64::from(it < full));
+        let with_full =
+            |full| big_host().gather(45, 1, || 0, |shard| CROWDED * u64::from(shard < full));
         assert_eq!([0, 2, 8, 16, 64].map(with_full), [1, 5, 13, 45, 45]);
     }
 
     #[test]
     fn no_thread_is_sent_to_a_shard_that_got_no_worker() {
         let routes = Routes::new(&[None; 8], &[]).for_workers(None);
-        let (mut route, clock) = (
-            Route::default(),
-            Clock::manual(std::time::Duration::from_millis(1)),
-        );
+        let mut route = Route::default();
+        let clock = Clock::manual(std::time::Duration::from_millis(1));
         assert_eq!(routes.shard(&mut route, 7, &clock, |_| CROWDED), 0);
         routes.open(5);
         assert_eq!(routes.shard(&mut route, 7, &clock, |_| CROWDED), 2);

@@ -14,8 +14,12 @@ impl Shared {
             Released::Unlink(entry) => self.send(entry, || Urgency::Soon),
             Released::Free(entry) => {
                 let shard = entry.shard();
-                if (entry.revoke()).is_some_and(|entry| self.shards[shard].slab.free(entry)) {
-                    self.request_maintenance(shard);
+                // If the entry has visitors, the last of them frees it.
+                if let Some(entry) = entry.revoke() {
+                    let has_emptied_page = self.shards[shard].slab.free(entry);
+                    if has_emptied_page {
+                        self.request_maintenance(shard);
+                    }
                 }
             }
         }
@@ -24,7 +28,10 @@ impl Shared {
     /// Tells `entry`'s driver of its new deadline.
     #[inline(always)]
     pub(super) fn notify<K>(&self, entry: &Ref<K>, notify: Notify) {
-        let urgency = || (entry.word().tick().finite()).map_or(Urgency::Soon, Urgency::By);
+        let urgency = || match entry.word().tick().finite() {
+            Some(tick) => Urgency::By(tick),
+            None => Urgency::Soon,
+        };
         match notify {
             Notify::Nothing => {}
             Notify::Alert => self.alert(entry.shard(), urgency()),
@@ -32,6 +39,8 @@ impl Shared {
         }
     }
 
+    /// Pushes `entry` to its shard's inbox, and alerts the runner. `urgency` is called only after
+    /// the push, so that it reads the latest deadline.
     #[inline(never)]
     fn send(&self, entry: Ref<Queued>, urgency: impl FnOnce() -> Urgency) {
         let shard = entry.shard();
@@ -44,8 +53,8 @@ impl Shared {
                 crate::sync::fence_after_rmw();
                 self.alert(shard, urgency());
             }
-            // The inbox closes only once every entry is dead, and a dead one is never queued for
-            // unlinking, so this does not come back here.
+            // The inbox closes only once every entry is dead. A dead entry is never queued for
+            // unlinking, so `dispose` does not call `send` again.
             Err(entry) => self.dispose(entry.release()),
         }
     }
@@ -53,7 +62,8 @@ impl Shared {
     /// Where `shard`'s runner makes its promise. All of a port's shards have the same runner.
     #[inline]
     pub(super) fn wakeup(&self, shard: usize) -> &Wakeup {
-        &self.shards[if self.port().is_some() { 0 } else { shard }].wakeup
+        let shard = if self.port().is_some() { 0 } else { shard };
+        &self.shards[shard].wakeup
     }
 
     /// Makes `shard`'s runner begin a pass in time.
@@ -69,10 +79,12 @@ impl Shared {
         let parker = &self.wakeup(shard).parker;
         match self.port() {
             None => {
-                // A worker that is slow to get a core must not cost each caller a clock reading.
+                // Telling the watch reads the clock. While a woken worker waits for a core, that
+                // must not be a cost for every caller.
                 let watch = &self.services().watch;
-                if !(parker.has_been_woken() && watch.is_called(shard)) {
-                    watch.worker_called(shard, &self.clock);
+                let is_on_its_way = parker.has_been_woken() && watch.is_unparked(shard);
+                if !is_on_its_way {
+                    watch.worker_unparked(shard, &self.clock);
                     parker.unpark();
                 }
             }

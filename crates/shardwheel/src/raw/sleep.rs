@@ -75,7 +75,7 @@ impl SleepRef {
             return false;
         };
         if rearmed.had_expired {
-            context.count_live(1);
+            context.count_armed(1);
         }
         context.shared.notify(&self.entry, rearmed.notify);
         true
@@ -101,7 +101,7 @@ fn disarm(entry: Ref<Sleep>, context: &mut ThreadContext) -> Option<Waker> {
     } = entry.disarm();
     context.recycle(entry);
     if was_pending {
-        context.count_live(-1);
+        context.count_armed(-1);
     }
     waker
 }

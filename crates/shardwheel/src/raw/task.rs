@@ -23,15 +23,18 @@ pub(crate) enum Status {
 impl Status {
     #[inline]
     pub(super) fn of<K>(entry: &Ref<K>) -> Self {
-        match entry.word() {
-            word if word.is_pending() => Self::Pending,
-            word if word.is_expired() => Self::Expired,
-            _ => Self::Cancelled,
+        let word = entry.word();
+        if word.is_pending() {
+            Self::Pending
+        } else if word.is_expired() {
+            Self::Expired
+        } else {
+            Self::Cancelled
         }
     }
 }
 
-/// A handle's hold on its task. Dropping it leaves the timer running.
+/// A handle's reference to its task. Dropping it leaves the timer running.
 pub(crate) struct TaskRef(Owner<Ref<Task>>);
 
 impl TaskRef {
@@ -44,11 +47,14 @@ impl TaskRef {
     ) -> Result<Self, ScheduleError<F>> {
         let mut context = ThreadContext::enter(shared);
         let tick = when(&mut context);
-        Self::admit(&mut context, Once(task), tick)
-            .or_else(|Once(task)| Self::once_elsewhere(context, when, task))
+        match Self::admit(&mut context, Once(task), tick) {
+            Ok(scheduled) => Ok(scheduled),
+            Err(Once(task)) => Self::once_elsewhere(context, when, task),
+        }
     }
 
-    /// A port that has been dropped leaves new tasks to its engine.
+    /// Deals with a task that was refused. If the set is a dropped port, the task goes to the
+    /// port's engine. Otherwise the caller gets the error.
     #[cold]
     fn once_elsewhere<F: FnOnce() + Send + 'static>(
         context: ContextGuard,
@@ -94,6 +100,7 @@ impl TaskRef {
         }
     }
 
+    /// Takes a permit and arms the task. If either fails, the task comes back.
     #[inline(always)]
     fn admit<P: Pack<Holder = Task>>(
         context: &mut ThreadContext,
@@ -163,6 +170,7 @@ impl DropByValue for Ref<Task> {
     }
 }
 
+/// Counts a refused task, and works out why it was refused.
 #[cold]
 fn refuse(context: &ThreadContext) -> Refusal {
     context.count(Event::Rejected);
@@ -177,31 +185,40 @@ fn refuse(context: &ThreadContext) -> Refusal {
 }
 
 impl Shared {
-    /// The engine, if this is one of its ports, and has stopped.
+    /// The set that takes this one's new timers: its engine, if this is a port that has stopped.
     pub(crate) fn successor(&self) -> Option<&Arc<Self>> {
-        let port = self.port().filter(|_| self.has_reached(Phase::Dropped));
-        port.map(|port| &port.engine)
+        let port = self.port()?;
+        if self.has_reached(Phase::Dropped) {
+            Some(&port.engine)
+        } else {
+            None
+        }
     }
 
     /// As [`Self::successor`], but the tasks of an async runtime's port end with that runtime.
     fn successor_for_tasks(&self) -> Option<&Arc<Self>> {
-        self.successor().filter(|_| self.hosting().is_none())
+        if self.hosting().is_some() {
+            return None;
+        }
+        self.successor()
     }
 }
 
 impl ShutDown {
-    /// The error of an engine that has stopped.
+    /// The error for a set that takes no more timers, with the reason.
     pub(crate) fn of(shared: &Shared) -> Self {
-        Self(match shared.routes.refusal() {
-            _ if shared.is_forked() => Cause::Fork,
-            _ if shared
-                .successor()
-                .is_some_and(|engine| !engine.has_reached(Phase::Closing)) =>
-            {
-                Cause::Runtime
+        if shared.is_forked() {
+            return Self(Cause::Fork);
+        }
+        if let Some(engine) = shared.successor() {
+            // The port has stopped but its engine has not, so the port's runtime has ended.
+            if !engine.has_reached(Phase::Closing) {
+                return Self(Cause::Runtime);
             }
-            Some(os_error) => Cause::NoThread { os_error },
-            None => Cause::Shutdown,
-        })
+        }
+        match shared.routes.refusal() {
+            Some(os_error) => Self(Cause::NoThread { os_error }),
+            None => Self(Cause::Shutdown),
+        }
     }
 }

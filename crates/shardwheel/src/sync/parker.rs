@@ -1,8 +1,8 @@
 //! Parking one thread, so that any number of others can unpark it without a lock.
 //!
-//! Whoever unparks it marks the word `UNPARKED` only *after* the system call. So one that is frozen
-//! half-way stops nobody else from making the call, and yet a thread that is slow to get a core
-//! costs one call in all.
+//! An unparker sets `UNPARKING`, makes the system call, and only *then* sets `UNPARKED`. Others
+//! skip the call only if they see `UNPARKED`. So an unparker that is frozen half-way stops nobody
+//! from making the call, and yet a woken thread that is slow to get a core costs just one call.
 //!
 //! A parker orders no data. Its user publishes "I am asleep" after [`Parker::prepare_park`], with a
 //! release or a fence, and others unpark it only after acquiring that or fencing themselves.
@@ -12,9 +12,11 @@ use std::time::Instant;
 use crate::os::Futex;
 use crate::sync::Relaxed;
 
+/// Someone has begun to unpark the thread. This changes the word, so a futex wait returns at once.
 const UNPARKING: u32 = 1;
+/// Someone has finished unparking the thread.
 const UNPARKED: u32 = 2;
-/// The remaining bits count parks, so that a late mark cannot land on a later one.
+/// The remaining bits count parks, so that a slow unparker cannot mark a later park as `UNPARKED`.
 const PARK: u32 = 4;
 
 #[derive(Default)]
@@ -58,7 +60,8 @@ impl Parker {
         });
     }
 
-    /// Calls `wake`, unless someone has done so with success since the last `prepare_park`.
+    /// Calls `wake`, which returns whether it succeeded, unless someone has done so with success
+    /// since the last `prepare_park`.
     #[inline]
     pub(crate) fn unpark_with(&self, wake: impl FnOnce() -> bool) {
         let word = &self.0.word;

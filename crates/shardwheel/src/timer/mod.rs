@@ -57,11 +57,11 @@ impl Timer {
     /// of up to two words, aligned as a pointer is, needs no allocation.
     /// Dropping the handle leaves the timer running.
     ///
-    /// A delay counts from a cheap reading of the clock, which is never early and at most 11 µs late.
-    /// For a delay of a second or more it may be up to a quarter of a tick late.
+    /// A delay counts from a cheap reading of the clock, which is never early and at most 11 µs
+    /// late. For a delay of a second or more it may be up to a quarter of a tick late.
     ///
     /// # Errors
-    /// If the engine has shut down or holds `max_pending` tasks. The error has the task.
+    /// If the engine has shut down or holds `max_pending` tasks. The error gives the task back.
     #[inline]
     pub fn schedule<F>(&self, delay: Duration, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where

@@ -8,7 +8,7 @@ use crossbeam_epoch::LocalHandle;
 
 use crate::sync::{Acquire, Arc, AtomicBool, Release};
 
-/// Ends once every thread that was pinned at its start has unpinned.
+/// A grace period. It ends once every thread that was pinned at its start has unpinned.
 pub(in crate::raw) struct Grace(Arc<AtomicBool>);
 
 impl Grace {
@@ -26,10 +26,13 @@ impl Grace {
     /// Helps the epoch along, and says whether the period has ended. It never waits.
     pub(in crate::raw) fn is_over(&self, epoch: &LocalHandle) -> bool {
         // Garbage is collected two epochs on, and each pin can advance one.
-        (0..2).any(|_| {
+        for _ in 0..2 {
             epoch.pin().flush();
             // Loom cannot see this: see `start`.
-            self.0.load(Acquire)
-        })
+            if self.0.load(Acquire) {
+                return true;
+            }
+        }
+        false
     }
 }

@@ -80,7 +80,7 @@ impl ShardCache {
     }
 
     /// The most magazines that the cache has held at once.
-    pub(in crate::raw) fn most_held(&self) -> u32 {
+    pub(in crate::raw) fn max_held(&self) -> u32 {
         self.made.load(Relaxed)
     }
 

@@ -19,7 +19,8 @@ use super::stack::{IndexStack, MAX_INDEX};
 use crate::metrics::ShardGauges;
 use crate::raw::Shared;
 use crate::raw::entry::{
-    Cutter, EntryKey, Free, FreedPages, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept, Visit,
+    BlockCursor, EntryKey, Free, FreedPages, Header, Home, Kind, MAX_OFFSET, Page, Ref, Swept,
+    Visit,
 };
 use crate::sync::{Acquire, Arc, AtomicPtr, AtomicU32, Directory, Gauge, Relaxed, Release, fence};
 
@@ -46,23 +47,28 @@ impl PageSlot {
 /// An empty page that nobody can get an entry from any more.
 pub(in crate::raw) struct RetiredPage(u32);
 
-/// Freeing a page drops the page's reference to the engine, and so must not be the last thing that
-/// keeps this slab alive. It never is. The only way to borrow the engine from a page is through a
-/// [`Ref`], and while that is borrowed its page has an entry in use.
+/// One shard's pages.
+///
+/// Each page holds a reference to its set, and the set owns this slab. So freeing a page must never
+/// drop the set's last reference while the slab is borrowed. It cannot: a caller has either an
+/// `Arc` of its own, or has borrowed the set through a [`Ref`], whose page then has an entry in use
+/// and is not freed.
 pub(in crate::raw) struct Slab {
     pub(in crate::raw) home: Home,
     slots: Directory<PageSlot>,
+    /// How many slots there are, and the flag `CLOSED`.
     len: AtomicU32,
-    /// Pages that have had entries given back.
+    /// The slots whose pages have had entries given back.
     partial: IndexStack,
+    /// The slots that have no page.
     vacant: IndexStack,
     pages: Gauge,
-    /// Those of the engine's shard that this one is counted with.
+    /// The gauges that this shard reports to. A port's shard shares those of an engine's shard.
     pub(in crate::raw) gauges: std::sync::Arc<CachePadded<ShardGauges>>,
 }
 
-/// A slab with this many pages takes later ones from blocks.
-const LARGE: u64 = 128;
+/// A slab with this many pages cuts later ones from blocks: see `entry::page`.
+const MIN_PAGES_FOR_BLOCKS: u64 = 128;
 
 impl Slab {
     pub(in crate::raw) fn new(
@@ -87,7 +93,7 @@ impl Slab {
             .expect("a page in use has a slot")
     }
 
-    /// Swaps a reference for its key, for a container to store.
+    /// Gives up a reference in exchange for its key, for a container to store.
     #[inline]
     pub(in crate::raw) fn store<K>(&self, entry: Ref<K>) -> EntryKey {
         entry.assert_home(self.home);
@@ -139,9 +145,9 @@ impl Slab {
         &self,
         shared: &Arc<Shared>,
         capacity: u32,
-        cutter: &mut Cutter,
+        blocks: &mut BlockCursor,
     ) -> Option<LocalFreeList> {
-        let grown = self.add_page(shared, capacity, cutter);
+        let grown = self.add_page(shared, capacity, blocks);
         if grown.is_none() {
             // Pairs with `sweep`, so that the caller finds the phase that explains the refusal.
             fence(Acquire);
@@ -153,30 +159,30 @@ impl Slab {
         &self,
         shared: &Arc<Shared>,
         capacity: u32,
-        cutter: &mut Cutter,
+        blocks: &mut BlockCursor,
     ) -> Option<LocalFreeList> {
         assert_eq!(shared.number, self.home.set);
-        let append = |len| {
-            assert_ne!(len, MAX_INDEX, "a shard holds at most a billion timers");
-            (len & CLOSED == 0).then_some(len + 1)
-        };
-        let index = (self.vacant.pop(|index| &self.slot(index).below))
-            .or_else(|| self.len.fetch_update(Relaxed, Relaxed, append).ok())?;
+        let index = self.vacant_slot()?;
         let slot = self.slots.ensure(index as usize);
-        let is_large = self.pages.fetch_add(1, Relaxed) >= LARGE && capacity == MAX_OFFSET;
+        let pages_before = self.pages.fetch_add(1, Relaxed);
         self.gauges.pages.fetch_add(1, Relaxed);
+        let uses_blocks = crate::os::CAN_DISCARD
+            && pages_before >= MIN_PAGES_FOR_BLOCKS
+            && capacity == MAX_OFFSET;
         let page = Page::new(
             shared,
-            (self.home, index),
+            self.home,
+            index,
             capacity,
-            (is_large && crate::os::CAN_DISCARD).then_some(cutter),
+            uses_blocks.then_some(blocks),
         );
         slot.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {
             len: capacity,
             ..FreeList::default()
         };
-        // SAFETY: nobody else has the page's entries, nor, unless it is published, the page.
+        // SAFETY: nobody else has the page's entries. If publishing fails, nobody else can reach
+        // the page either.
         unsafe {
             if slot.state.publish(capacity) {
                 return Some(LocalFreeList::new(page, capacity, list));
@@ -184,6 +190,19 @@ impl Slab {
             self.free_page(page, &mut FreedPages::default());
         }
         None
+    }
+
+    /// The index of a vacant slot, which is added if need be. `None` if there is none and the slab
+    /// is closed.
+    fn vacant_slot(&self) -> Option<u32> {
+        if let Some(index) = self.vacant.pop(|index| &self.slot(index).below) {
+            return Some(index);
+        }
+        let append = |len| {
+            assert_ne!(len, MAX_INDEX, "a shard holds at most a billion timers");
+            (len & CLOSED == 0).then_some(len + 1)
+        };
+        self.len.fetch_update(Relaxed, Relaxed, append).ok()
     }
 
     /// Frees one entry. True if that empties its page, so that the driver has a page to age.
@@ -200,14 +219,19 @@ impl Slab {
 
     /// Gives back entries that were taken and not used. The result is as for [`Self::free`].
     pub(super) fn give_back(&self, entries: LocalFreeList) -> bool {
-        let list = entries.into_list();
-        list.is_some_and(|(list, tail)| self.give(list, tail))
+        match entries.into_list() {
+            Some((list, tail)) => self.give(list, tail),
+            None => false,
+        }
     }
 
+    /// Adds `list`, whose last entry is `tail`, to its page's free list. True if that empties the
+    /// page.
     #[inline]
     fn give(&self, list: FreeList, tail: Ref<Free>) -> bool {
         tail.assert_home(self.home);
-        let (index, page) = (tail.key().page(), tail.page());
+        let index = tail.key().page();
+        let page = tail.page();
         let slot = self.slot(index);
         let given = slot.state.give(list, move |rest| tail.set_next_free(rest));
         if given.must_list {
@@ -258,16 +282,19 @@ impl Slab {
         unsafe { self.free_page(page, freed) };
     }
 
-    /// Closes the slab, marks every entry dead but for pending timers of the `kept` kinds, and shows
-    /// `found` what each one held.
+    /// Closes the slab, and marks every entry dead but for pending timers of the `kept` kinds.
+    /// `found` is told what each entry held.
     ///
     /// # Safety
     /// [`Self::orphan`] has not been called, and is not until this returns. If any kind is kept,
     /// nor is [`Self::vacate`] called meanwhile.
     pub(in crate::raw) unsafe fn sweep(&self, kept: &[Kind], mut found: impl FnMut(Swept)) {
-        for index in 0..self.len.fetch_or(CLOSED, Release) & !CLOSED {
+        let slot_count = self.len.fetch_or(CLOSED, Release) & !CLOSED;
+        let is_final = kept.is_empty();
+        for index in 0..slot_count {
             let slot = self.slots.ensure(index as usize);
-            for offset in 0..slot.state.sweep(kept.is_empty()).unwrap_or(0) {
+            let capacity = slot.state.sweep(is_final).unwrap_or(0);
+            for offset in 0..capacity {
                 // SAFETY: only `orphan` frees a `SWEPT` page, and only `vacate` any other.
                 found(unsafe { Swept::sweep(slot.page().entry(offset), kept) });
             }
@@ -295,7 +322,7 @@ impl Slab {
     unsafe fn free_page(&self, page: Page, freed: &mut FreedPages) {
         self.pages.fetch_sub(1, Relaxed);
         self.gauges.pages.fetch_sub(1, Relaxed);
-        // SAFETY: the caller's promise. For the engine, see the comment on the type.
+        // SAFETY: the caller's promise. The set stays alive: see the comment on `Slab`.
         unsafe { page.free(freed) };
     }
 }

@@ -8,50 +8,56 @@
 use super::local_free_list::LocalFreeList;
 use super::shard_cache::{MAGAZINE, Put};
 use crate::raw::Shared;
-use crate::raw::entry::{Cutter, MAX_OFFSET, Ref, Spare};
+use crate::raw::entry::{BlockCursor, MAX_OFFSET, Ref, Spare};
 use crate::raw::shard::Shard;
 use crate::sync::{Arc, MODEL};
 
 /// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
 /// the limit from going to the shard's cache for every timer.
-const MOST_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
+const MAX_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
 
 /// The capacity of the first page that a thread adds. With its header it is 1 KiB, so thousands of
-/// threads with a timer each cost little. Each refill doubles it, up to the last.
+/// threads with a timer each cost little. Each refill doubles it, up to the maximum.
 const FIRST_CAPACITY: u32 = if MODEL { 2 } else { 15 };
-const LAST_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
+const MAX_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
 
 /// A thread that has found its shard's cache empty this many times in a row is in a burst.
-const BURST: u32 = 256;
+const MISSES_IN_A_BURST: u32 = 256;
 
 pub(in crate::raw) struct ThreadCache {
-    /// The next to be used is last.
+    /// A stack: the spare that is used next is at the end.
     spares: Vec<Ref<Spare>>,
-    /// Free entries, and their shard.
-    free: Option<(LocalFreeList, usize)>,
+    free: Option<FreeEntries>,
+    /// The capacity of the next page that this thread adds.
     next_capacity: u32,
     /// How many times in a row the shard's cache has been empty.
     misses: u32,
-    cutter: Cutter,
+    blocks: BlockCursor,
     /// How many entries this thread has taken from slabs. Back-pressure resets it.
     pub(in crate::raw) taken: u32,
+}
+
+/// Free entries that this thread has taken from a slab.
+struct FreeEntries {
+    list: LocalFreeList,
+    shard: usize,
 }
 
 impl Default for ThreadCache {
     fn default() -> Self {
         Self {
-            spares: Vec::with_capacity(MOST_SPARES),
+            spares: Vec::with_capacity(MAX_SPARES),
             free: None,
             next_capacity: FIRST_CAPACITY,
             misses: 0,
-            cutter: Cutter::default(),
+            blocks: BlockCursor::default(),
             taken: 0,
         }
     }
 }
 
-/// Getting entries. A method that is given a `shard`, that of the caller's core, returns `None` only
-/// if the set has stopped.
+/// Getting entries. `shard` is always the one that the calling thread is routed to, and a method
+/// that takes it returns `None` only if the set has stopped.
 impl ThreadCache {
     #[inline(always)]
     pub(in crate::raw) fn pop_spare(&mut self) -> Option<Ref<Spare>> {
@@ -63,7 +69,7 @@ impl ThreadCache {
         self.spares.last()
     }
 
-    /// As [`Self::pop_spare`], unless that one is in a wheel.
+    /// As [`Self::pop_spare`], but `None` if the next spare is in a wheel.
     pub(in crate::raw) fn pop_unlinked(&mut self) -> Option<Ref<Spare>> {
         if self.spares.last()?.word().is_linked() {
             return None;
@@ -71,7 +77,7 @@ impl ThreadCache {
         self.spares.pop()
     }
 
-    /// An entry, when there is no spare at hand.
+    /// Gets an entry when this thread has no spare: from the shard's cache, or else from the slab.
     #[inline]
     pub(in crate::raw) fn restock(
         &mut self,
@@ -91,10 +97,10 @@ impl ThreadCache {
     /// not look up their shard and its cache. Returns how many.
     #[inline]
     pub(in crate::raw) fn stock_up(&mut self) -> usize {
-        if self.misses < BURST || !self.spares.is_empty() {
+        if self.misses < MISSES_IN_A_BURST || !self.spares.is_empty() {
             return 0;
         }
-        let Some((list, _)) = &mut self.free else {
+        let Some(FreeEntries { list, .. }) = &mut self.free else {
             return 0;
         };
         let entries = (1..MAGAZINE).map_while(|_| list.pop());
@@ -112,21 +118,30 @@ impl ThreadCache {
         shard: usize,
     ) -> Option<Ref<Spare>> {
         let at_hand = match &mut self.free {
-            Some((list, its_shard)) if *its_shard == shard => list.pop(),
+            Some(free) if free.shard == shard => free.list.pop(),
             _ => None,
         };
-        let entry = at_hand.or_else(|| self.refill(shared, shard)?.pop());
-        entry.map(Ref::into_spare)
+        let entry = match at_hand {
+            Some(entry) => entry,
+            None => self.refill(shared, shard)?.pop()?,
+        };
+        Some(entry.into_spare())
     }
 
+    /// Replaces this thread's free entries with those of a page of `shard`, which is added if need
+    /// be.
     #[cold]
     fn refill(&mut self, shared: &Arc<Shared>, shard: usize) -> Option<&mut LocalFreeList> {
         self.return_free(shared);
-        let (slab, capacity) = (&shared.shards[shard].slab, self.next_capacity);
-        let list = (slab.take()).or_else(|| slab.grow(shared, capacity, &mut self.cutter))?;
-        self.next_capacity = LAST_CAPACITY.min(2 * capacity + 1);
+        let slab = &shared.shards[shard].slab;
+        let capacity = self.next_capacity;
+        let list = match slab.take() {
+            Some(list) => list,
+            None => slab.grow(shared, capacity, &mut self.blocks)?,
+        };
+        self.next_capacity = MAX_CAPACITY.min(2 * capacity + 1);
         self.taken = self.taken.saturating_add(list.len());
-        Some(&mut self.free.insert((list, shard)).0)
+        Some(&mut self.free.insert(FreeEntries { list, shard }).list)
     }
 }
 
@@ -135,15 +150,18 @@ impl ThreadCache {
     #[inline(always)]
     pub(in crate::raw) fn recycle(&mut self, shared: &Shared, entry: Ref<Spare>) {
         self.spares.push(entry);
-        if self.spares.len() >= MOST_SPARES {
+        if self.spares.len() >= MAX_SPARES {
             self.spill(shared);
         }
     }
 
-    /// Gives up the oldest spare, and up to a magazine of those of the same shard.
+    /// Moves the oldest spare to its shard's cache, with as many others of that shard as fit in a
+    /// magazine.
     #[inline(never)]
     fn spill(&mut self, shared: &Shared) {
-        let (shard, mut len) = (self.spares[0].shard(), 0);
+        let shard = self.spares[0].shard();
+        // Gather the magazine's entries at the front.
+        let mut len = 0;
         for at in 0..self.spares.len() {
             if len < MAGAZINE && self.spares[at].shard() == shard {
                 self.spares.swap(at, len);
@@ -163,7 +181,7 @@ impl ThreadCache {
     }
 
     fn return_free(&mut self, shared: &Shared) {
-        if let Some((list, shard)) = self.free.take() {
+        if let Some(FreeEntries { list, shard }) = self.free.take() {
             if shared.shards[shard].slab.give_back(list) {
                 shared.request_maintenance(shard);
             }

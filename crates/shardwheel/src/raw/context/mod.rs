@@ -1,4 +1,5 @@
-//! What one thread keeps for one set of shards, so that the hot path shares nothing with other threads.
+//! A thread's *context*: what one thread keeps for one set of shards, so that the hot path shares
+//! nothing with other threads.
 
 mod registry;
 mod set_ref;
@@ -26,8 +27,8 @@ use crate::sync::{Arc, Gauge, Relaxed};
 /// After taking this many entries from slabs, a thread checks that the engine is keeping up.
 const BACKPRESSURE_STRIDE: u32 = 1000;
 
-/// The entry of a sleep that was dropped, left armed for the same task's next sleep to take over.
-/// Its waker is of the kind that the runtime's tasks have.
+/// The entry of a sleep that was dropped, left armed for the same async task's next sleep to take
+/// over. Its waker is of the kind that the runtime's async tasks have.
 pub(crate) struct KeptSleep {
     pub(crate) entry: SleepRef,
     /// The time that the entry is armed for.
@@ -47,17 +48,19 @@ pub(crate) struct ThreadContext {
     pub(crate) task_waker: Option<WakerKind>,
     /// The context serves one call and is then dropped, since nothing would drop it later.
     is_temporary: bool,
-    /// The set is a port that counts its armed entries.
-    counts_live: bool,
+    /// The set is a port whose clock follows a runtime's, and so counts its armed entries.
+    counts_armed: bool,
     /// How many sleeps in a row have been ready at their first poll.
     pub(crate) ready_in_a_row: u8,
     counters: ThreadCounters,
     estimate: Estimate,
     cache: ThreadCache,
     route: Route,
-    /// Picks this thread's shard, where its core does not.
+    /// This thread's number, which picks its shard where the core is unknown or has several shards.
     thread: usize,
+    /// Registered on first use, since most threads never pin.
     epoch: Option<LocalHandle>,
+    /// Serials for ids that this thread has reserved, and not yet used.
     serials: Range<u64>,
 }
 
@@ -75,7 +78,7 @@ impl ThreadContext {
             kept_sleep: None,
             task_waker: shared.hosting().and_then(|hosting| hosting.task_waker),
             is_temporary,
-            counts_live: shared.clock.is_following(),
+            counts_armed: shared.clock.is_following(),
             ready_in_a_row: 0,
             counters,
             estimate: Estimate::for_tick(shared.clock.ticks.length()),
@@ -102,10 +105,12 @@ impl ThreadContext {
     fn home_shard(&mut self) -> usize {
         let shared = &*self.shared;
         let linked = |shard| shared.gauges(shard).linked.load(Relaxed);
-        (shared.routes).shard(&mut self.route, self.thread, &shared.clock, linked)
+        shared
+            .routes
+            .shard(&mut self.route, self.thread, &shared.clock, linked)
     }
 
-    /// This thread's membership of the engine's collector.
+    /// This thread's handle to the set's epoch collector.
     #[inline]
     pub(super) fn epoch(&mut self) -> &LocalHandle {
         self.epoch
@@ -115,12 +120,12 @@ impl ThreadContext {
     /// A number that is not zero, and that no other call in this process returns.
     #[inline]
     pub(super) fn next_serial(&mut self) -> u64 {
-        /// Taken at once, so that threads seldom write the shared counter.
-        const BLOCK: u64 = 1 << 12;
+        /// Serials are reserved in bulk, so that threads seldom write the shared counter.
+        const RESERVED_AT_ONCE: u64 = 1 << 12;
         static NEXT: Gauge = Gauge::new(1);
         self.serials.next().unwrap_or_else(|| {
-            let first = NEXT.fetch_add(BLOCK, Relaxed);
-            self.serials = first + 1..first + BLOCK;
+            let first = NEXT.fetch_add(RESERVED_AT_ONCE, Relaxed);
+            self.serials = first + 1..first + RESERVED_AT_ONCE;
             first
         })
     }
@@ -181,23 +186,26 @@ impl ThreadContext {
 
     /// Notes a `change` in the number of armed entries, for a port that needs to know it.
     #[inline(always)]
-    pub(super) fn count_live(&self, change: i64) {
-        if self.counts_live {
-            self.shared.count_live(change);
+    pub(super) fn count_armed(&self, change: i64) {
+        if self.counts_armed {
+            self.shared.count_armed(change);
         }
     }
 
     /// Takes a permit under `max_pending`, if there is a limit. False if none is free.
     #[inline]
     pub(super) fn take_permit(&mut self) -> bool {
-        self.shared.limit.is_none() || self.with_limit(Permits::take) == Some(true)
+        if self.shared.limit.is_none() {
+            return true;
+        }
+        self.with_limit(Permits::take) == Some(true)
     }
 
     /// Counts a task's ending, and then gives back its permit.
     #[inline]
     pub(super) fn end_task(&mut self, event: Event) {
         self.count(event);
-        self.count_live(-1);
+        self.count_armed(-1);
         self.give_permit();
     }
 
@@ -208,6 +216,7 @@ impl ThreadContext {
         }
     }
 
+    /// Calls `act` with the permits and this thread's shard. `None` if there is no limit.
     #[inline(never)]
     fn with_limit<R>(&mut self, act: impl FnOnce(&Permits, usize) -> R) -> Option<R> {
         let shard = self.home_shard();
@@ -224,13 +233,15 @@ impl ThreadContext {
             return Err(value);
         }
         let is_task = P::KIND != Kind::Waker;
-        let has_passed =
-            |_| self.shared.clock.ticks.start(tick).0 as i64 <= self.shared.fired_up_to(0).get();
-        let entry = if is_task && self.shared.port().is_some_and(has_passed) {
+        let entry = if is_task && self.port_has_reached(tick) {
             self.take_unlinked(tick)
         } else {
-            // A sleep is armed from an event loop, which must never be paused.
-            (self.cache.pop_spare()).or_else(|| self.restock(is_task.then_some(tick)))
+            // Back-pressure may pause a caller that schedules a task. A sleep is armed from an
+            // event loop, which must never be paused.
+            let may_pause_for = is_task.then_some(tick);
+            self.cache
+                .pop_spare()
+                .or_else(|| self.restock(may_pause_for))
         };
         let Some(entry) = entry else {
             return Err(value);
@@ -240,7 +251,7 @@ impl ThreadContext {
                 if is_task {
                     self.count(Event::Scheduled);
                 }
-                self.count_live(1);
+                self.count_armed(1);
                 self.shared.notify(&entry, notify);
                 Ok(entry)
             }
@@ -251,6 +262,15 @@ impl ThreadContext {
         }
     }
 
+    /// Whether the set is a port whose turns have reached `tick` already.
+    #[inline(always)]
+    fn port_has_reached(&self, tick: Tick) -> bool {
+        let shared = &self.shared;
+        shared.port().is_some()
+            && shared.clock.ticks.start(tick).0 as i64 <= shared.fired_up_to(0).get()
+    }
+
+    /// Gets an entry when this thread has no spare. `may_pause_for` is as for [`Self::shard_for`].
     #[inline(never)]
     fn restock(&mut self, may_pause_for: Option<Tick>) -> Option<Ref<Spare>> {
         // An engine that has not started has no spares, so each of its first timers comes here.
@@ -261,8 +281,10 @@ impl ThreadContext {
         entry
     }
 
-    /// An entry for a port's task that is due already. If that were re-armed in the wheel, the turn
-    /// in progress could find it there.
+    /// An entry that is in no wheel, for a port's task that is due already.
+    ///
+    /// A spare that was re-armed in the wheel could be fired by the turn in progress. A task that
+    /// kept scheduling itself for right now would then make that turn endless.
     #[inline(never)]
     fn take_unlinked(&mut self, tick: Tick) -> Option<Ref<Spare>> {
         if self.shared.has_reached(Phase::Dropped) {
@@ -274,13 +296,16 @@ impl ThreadContext {
         })
     }
 
-    /// The shard for a new entry, after any pause that a task for the given tick is to take.
+    /// The shard for a new entry. If the entry is for a task, `may_pause_for` is the task's tick,
+    /// and back-pressure may pause this thread first.
     #[inline]
     fn shard_for(&mut self, may_pause_for: Option<Tick>) -> usize {
         let shard = self.home_shard();
-        if let Some(tick) = may_pause_for.filter(|_| self.cache.taken >= BACKPRESSURE_STRIDE) {
-            self.cache.taken = 0;
-            self.shared.apply_backpressure(shard, tick);
+        if let Some(tick) = may_pause_for {
+            if self.cache.taken >= BACKPRESSURE_STRIDE {
+                self.cache.taken = 0;
+                self.shared.apply_backpressure(shard, tick);
+            }
         }
         shard
     }
@@ -291,7 +316,8 @@ impl ThreadContext {
         self.cache.peek_spare()?.filed_for()
     }
 
-    /// Takes the kept sleep, if it wakes `waker` and its time `will_do`.
+    /// Takes the kept sleep, if it wakes the same async task as `waker`, and `will_do` accepts the
+    /// time that it is armed for.
     #[inline(always)]
     pub(crate) fn take_kept_sleep(
         &mut self,
@@ -307,7 +333,8 @@ impl ThreadContext {
         }
     }
 
-    /// Recycles an entry of this set, if it can be.
+    /// Keeps an ended timer's entry as a spare if it is reusable, and otherwise finishes releasing
+    /// it. The entry must be of this context's set.
     #[inline(always)]
     pub(super) fn recycle(&mut self, ended: Ended) {
         match ended {
@@ -319,6 +346,7 @@ impl ThreadContext {
 
 impl Drop for ThreadContext {
     fn drop(&mut self) {
+        // The waker is dropped last, since that runs user code.
         let _waker = match self.kept_sleep.take() {
             Some(kept) => kept.entry.cancel(self),
             None => None,

@@ -10,8 +10,8 @@
 //! visitor can come. If there are visitors at that moment it does not wait for them. It leaves the
 //! entry behind, and the last of them to leave inherits it.
 //!
-//! A visitor that ends the timer and keeps the entry puts in a new serial as it revokes the old one.
-//! Whoever cancels by id is likely to want the next timer's id too, which then costs no atomic
+//! A visitor that ends the timer and keeps the entry puts in a new serial as it revokes the old
+//! one. Whoever cancels by id is likely to want the next timer's id too, which then costs no atomic
 //! write. Until someone asks for that id, no visitor can know the new serial.
 
 use crate::sync::{AcqRel, AtomicU64, Relaxed, yield_now};
@@ -32,8 +32,10 @@ impl IdWord {
         let word = match self.0.load(Relaxed) {
             0 => {
                 let new = fresh() << VISITOR_BITS;
-                let set = self.0.compare_exchange(0, new, Relaxed, Relaxed);
-                set.err().unwrap_or(new)
+                match self.0.compare_exchange(0, new, Relaxed, Relaxed) {
+                    Ok(_) => new,
+                    Err(winner) => winner,
+                }
             }
             word => word,
         };
@@ -43,11 +45,15 @@ impl IdWord {
     /// Counts the caller as a visitor, if the entry still has this serial.
     #[inline]
     pub(super) fn visit(&self, serial: u64) -> bool {
-        let has_room = |word| word >> VISITOR_BITS == serial && word & VISITORS != VISITORS;
+        let add_visitor = |word: u64| {
+            if word >> VISITOR_BITS != serial || word & VISITORS == VISITORS {
+                return None;
+            }
+            Some(word + 1)
+        };
         loop {
-            let visit = |word| has_room(word).then(|| word + 1);
-            match self.0.fetch_update(Relaxed, Relaxed, visit) {
-                // 255 threads are inside a call with this one id.
+            match self.0.fetch_update(Relaxed, Relaxed, add_visitor) {
+                // The count is full: 255 threads are cancelling this one id. Wait for one to leave.
                 Err(word) if word >> VISITOR_BITS == serial => yield_now(),
                 outcome => return outcome.is_ok(),
             }
@@ -57,6 +63,7 @@ impl IdWord {
     /// Ends a visit. True if the caller inherits the entry.
     #[inline]
     pub(super) fn leave(&self) -> bool {
+        // A word of 1 is one visitor and no serial: the id was revoked, and this visitor is last.
         self.change(|word| word - 1) == 1
     }
 
@@ -65,10 +72,14 @@ impl IdWord {
     /// The caller is the only one left who could ask for the serial.
     #[inline]
     pub(super) fn revoke(&self) -> bool {
-        self.0.load(Relaxed) == 0 || self.change(|word| word & VISITORS) & VISITORS == 0
+        if self.0.load(Relaxed) == 0 {
+            return true;
+        }
+        let before = self.change(|word| word & VISITORS);
+        before & VISITORS == 0
     }
 
-    /// [`Self::leave`] and [`Self::revoke`] in one step, for a visitor that has ended the timer.
+    /// [`Self::leave`] and [`Self::revoke`] in one write, for a visitor that has ended the timer.
     /// True if it was the only visitor, and the entry then has `next_serial` for its next timer.
     #[inline]
     pub(super) fn leave_and_renew(&self, next_serial: u64) -> bool {
@@ -79,11 +90,15 @@ impl IdWord {
         before & VISITORS == 1
     }
 
-    /// Returns the word from before. Whoever ends up with the entry must come after everyone
-    /// else's use of it, and may be either a visitor or the revoker. So both release and acquire.
+    /// Changes the word, and returns its old value.
+    ///
+    /// Whoever ends up with the entry must come after everyone else's use of it, and may be either
+    /// a visitor or the revoker. So every change both releases and acquires.
     #[inline]
-    fn change(&self, step: impl Fn(u64) -> u64) -> u64 {
-        let (Ok(old) | Err(old)) = self.0.fetch_update(AcqRel, Relaxed, |old| Some(step(old)));
+    fn change(&self, new_word: impl Fn(u64) -> u64) -> u64 {
+        let (Ok(old) | Err(old)) = self
+            .0
+            .fetch_update(AcqRel, Relaxed, |old| Some(new_word(old)));
         old
     }
 }

@@ -11,7 +11,7 @@ mod state;
 mod tag;
 mod word;
 
-pub(super) use page::{Cutter, FreedPages, Header, Page};
+pub(super) use page::{BlockCursor, FreedPages, Header, Page};
 pub(crate) use payload::Closure;
 pub(super) use payload::{KEYS_PER_SPARE, Once, Pack, Repeater};
 pub(super) use refs::{
@@ -28,17 +28,18 @@ use crate::sync::{Canary, Plain, RaceCell};
 #[repr(C, align(64))]
 pub(super) struct Entry {
     state: state::State,
+    /// The closure or the waker. `state` says which, and who may touch it.
     payload: RaceCell<payload::Payload>,
     id: id_word::IdWord,
-    /// The next entry in an inbox or in a page's free list.
+    /// The next entry in an inbox, by its key, or in a page's free list, by its offset.
     next: Plain,
-    /// Where the entry is in its shard's wheel.
+    /// Where the entry's key is in its shard's wheel. Only the driver uses it.
     place: Plain,
     tag: Tag,
     canary: Canary,
 }
 
-// No user code runs while the payload is half-written.
+// No user code runs while the payload is half-written, so a panic cannot leave it inconsistent.
 impl std::panic::RefUnwindSafe for Entry {}
 
 #[cfg(not(shardwheel_loom))]

@@ -82,7 +82,7 @@ pub(crate) struct PortState {
     /// How many entries the wheels hold, while they are far behind the clock. Otherwise zero.
     overdue: Gauge,
     /// Armed entries, counted only on a clock that follows a runtime's.
-    live: Gauge,
+    armed: Gauge,
 }
 
 impl PortState {
@@ -153,9 +153,9 @@ impl Shared {
     /// A paused clock jumps to the next alarm. So when the last timer ends, the owner must be
     /// alerted, to clear an alarm that is still set for a cancelled timer.
     #[cold]
-    pub(super) fn count_live(&self, change: i64) {
+    pub(super) fn count_armed(&self, change: i64) {
         let Some(port) = self.port() else { return };
-        let before = port.live.fetch_add(change as u64, Relaxed);
+        let before = port.armed.fetch_add(change as u64, Relaxed);
         if change < 0 && before == change.unsigned_abs() {
             self.alert(0, Urgency::Now);
         }

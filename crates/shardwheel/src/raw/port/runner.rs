@@ -60,7 +60,7 @@ impl PortRef {
                 owner: owner.into(),
                 ready: 0.into(),
                 overdue: 0.into(),
-                live: 0.into(),
+                armed: 0.into(),
             };
             let (shared, drivers) = Driver::for_each_shard(Shared::for_port(state, clock, shards));
             let port = Self(shared);
@@ -138,7 +138,7 @@ impl PortRef {
         self.with_shards(|shards| {
             wakeup.begin_pass();
             // With no timer armed, a wake-up for a cancelled one would make a paused clock jump.
-            let is_unused = clock.is_following() && state.live.load(Relaxed) == 0;
+            let is_unused = clock.is_following() && state.armed.load(Relaxed) == 0;
             let mut next = NextWork::default();
             let mut has_more = false;
             for driver in &mut shards.drivers {
@@ -176,7 +176,8 @@ impl PortRef {
     }
 
     /// A paused clock would jump to a wake-up for maintenance, and a test would see that. So a port
-    /// whose clock may be paused plans one only while the clock runs and there is much to give back.
+    /// whose clock may be paused plans such a wake-up only while the clock is running and there is
+    /// much memory to give back.
     fn may_wake_for_maintenance(&self) -> bool {
         const MANY_PAGES: u64 = 32;
         let clock = &self.0.clock;

@@ -143,13 +143,13 @@ impl Driver {
         true
     }
 
-    /// The first tick on which [`Self::expire`] would have an entry to look at.
+    /// The first tick on which [`Self::expire`] would have an entry to review.
     pub(crate) fn next_slot(&self) -> Option<Tick> {
         self.wheel.levels().rings().next_slot().map(Tick)
     }
 
-    /// Fires the timers that are due by `until`, in tick order. Each entry that is looked at costs
-    /// one of the `budget`.
+    /// Fires the timers that are due by `until`, in tick order. Each entry that is reviewed takes
+    /// one from the `budget`.
     pub(crate) fn expire(&mut self, until: Tick, budget: &mut u32, fired: &mut Fired) {
         while *budget != 0 {
             let Some(slot) = self.wheel.advance(until) else {
@@ -228,10 +228,10 @@ impl Driver {
         self.reclaimer.take_request();
         if self.next_maintenance().is_some_and(|at| at <= now) {
             self.earliest_maintenance = now + MAINTENANCE_PERIOD;
-            self.reclaimer.begin_round();
+            self.reclaimer.begin_maintenance();
             self.is_trimming = true;
         }
-        let has_more = self.reclaimer.step(&mut self.spares);
+        let has_more = self.reclaimer.free_batch(&mut self.spares);
         while let Some(spare) = self.spares.pop() {
             match spare.release() {
                 // The cache holds only this shard's entries, so this driver can unlink the entry
@@ -263,7 +263,7 @@ impl Driver {
 
     /// When maintenance is next due. `None` if there is no memory to give back.
     fn next_maintenance(&self) -> Option<Nanos> {
-        let has_work = self.reclaimer.wants_round() || self.wheel.levels().has_slack();
+        let has_work = self.reclaimer.wants_maintenance() || self.wheel.levels().has_slack();
         has_work.then_some(self.earliest_maintenance)
     }
 

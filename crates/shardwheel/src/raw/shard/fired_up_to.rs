@@ -1,5 +1,5 @@
-//! How far a shard has been run. It tells a sleep that it is still pending, with no reading of the
-//! clock and no look at the sleep's entry.
+//! How far a shard has been run. From this a sleep can tell that it is still pending, without
+//! reading the clock or its entry.
 
 use crate::clock::Nanos;
 use crate::sync::{Acquire, AtomicU64, Release};

@@ -1,8 +1,8 @@
-//! The driver's part in giving memory back, in rounds of maintenance 100 ms apart.
+//! The driver's part in giving memory back, during maintenance every 100 ms.
 //!
-//! A round frees the spares in the shard's cache, and ages the pages. One round marks an empty page
-//! idle, and the next retires it if it is still unused. It then waits out a grace period, and is
-//! freed. Each call does a bounded step of that, so that no tick waits for a large round.
+//! Maintenance frees the spares in the shard's cache, and *ages* the pages: it marks an empty page
+//! idle, and retires a page that is still idle from last time. A retired page waits out a grace
+//! period, and is then freed. The work is done in batches, so that no tick waits for all of it.
 
 use std::mem;
 
@@ -13,22 +13,31 @@ use crate::raw::entry::{FreedPages, Ref, Spare};
 use crate::raw::{Shared, ThreadContext};
 use crate::sync::{Arc, MODEL};
 
-/// The most magazines taken in one step: about a thousand entries, as in a step of expiry.
-const MAGAZINE_STEP: u32 = 64;
-/// The most pages freed in one step: as many as a block has, so that they can be one run.
-const PAGE_STEP: u32 = if MODEL { 1 } else { 32 };
+/// The most magazines taken in one batch: about a thousand entries, as in a batch of expiries.
+const MAGAZINE_BATCH: u32 = 64;
+/// The most pages freed in one batch: as many as a block has, so one system call can discard them.
+const PAGE_BATCH: u32 = if MODEL { 1 } else { 32 };
 
 /// One shard's pages on their way to being freed.
 pub(super) struct Reclaimer {
     shared: Arc<Shared>,
     shard: usize,
+    /// Pages whose grace period has yet to begin.
     retired: Vec<RetiredPage>,
-    in_grace: Option<(Vec<RetiredPage>, Grace)>,
+    in_grace: Option<InGrace>,
+    /// Pages whose grace period is over.
     reclaimable: Vec<RetiredPage>,
     /// A page may be empty, or the shard's cache may not be.
     is_requested: bool,
-    /// How many more magazines this round may take. Callers may add them as fast as they go.
+    /// How many more magazines the present maintenance may take. It needs a limit, since callers
+    /// may add magazines as fast as the driver takes them.
     magazines_left: u32,
+}
+
+/// Retired pages that are waiting out one grace period.
+struct InGrace {
+    pages: Vec<RetiredPage>,
+    grace: Grace,
 }
 
 impl Reclaimer {
@@ -48,50 +57,58 @@ impl Reclaimer {
         &self.shared.shards[self.shard]
     }
 
-    /// Takes note of any request for a round.
+    /// Takes note of any request for maintenance.
     pub(super) fn take_request(&mut self) {
         self.is_requested |= self.shard().wakeup.take_maintenance_request();
     }
 
-    /// Whether another round would have anything to do.
-    pub(super) fn wants_round(&self) -> bool {
+    /// Whether more maintenance would have anything to do.
+    pub(super) fn wants_maintenance(&self) -> bool {
         self.is_requested || !self.retired.is_empty() || self.in_grace.is_some()
     }
 
-    pub(super) fn begin_round(&mut self) {
+    /// Ages the pages, and moves retired pages on towards being freed. [`Self::free_batch`] does
+    /// the rest.
+    pub(super) fn begin_maintenance(&mut self) {
         let shard = &self.shared.shards[self.shard];
         if self.is_requested {
             self.is_requested = shard.slab.age(&mut self.retired);
-            self.magazines_left = shard.cache.most_held() + 1;
+            self.magazines_left = shard.cache.max_held() + 1;
         }
         if self.retired.is_empty() && self.in_grace.is_none() {
             return;
         }
         let mut context = ThreadContext::enter(&self.shared);
         if self.in_grace.is_none() {
-            self.in_grace = Some((mem::take(&mut self.retired), Grace::start(context.epoch())));
+            self.in_grace = Some(InGrace {
+                pages: mem::take(&mut self.retired),
+                grace: Grace::start(context.epoch()),
+            });
         }
-        let is_over = |(_, grace): &mut (_, Grace)| grace.is_over(context.epoch());
-        if let Some((pages, _)) = self.in_grace.take_if(is_over) {
+        let is_over = |waiting: &mut InGrace| waiting.grace.is_over(context.epoch());
+        if let Some(InGrace { pages, .. }) = self.in_grace.take_if(is_over) {
             self.reclaimable.extend(pages);
         }
     }
 
-    /// Frees some pages, and adds to `spares` some for the caller to release. True if there is more
-    /// to do in this round.
-    pub(super) fn step(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
+    /// Frees one batch of pages, and moves one batch of the cache's spares to `spares`, for the
+    /// driver to release. True if the present maintenance has more to do.
+    pub(super) fn free_batch(&mut self, spares: &mut Vec<Ref<Spare>>) -> bool {
         let shard = &self.shared.shards[self.shard];
-        for _ in 0..self.magazines_left.min(MAGAZINE_STEP) {
+        for _ in 0..self.magazines_left.min(MAGAZINE_BATCH) {
             self.magazines_left -= 1;
             if !shard.cache.take(&shard.slab, spares) {
                 self.magazines_left = 0;
                 break;
             }
-            // Callers ask for a round only when they find the cache empty, and it is not yet.
-            self.is_requested |= self.magazines_left == 0;
+            // At the limit the cache may still have spares. Callers ask for maintenance only when
+            // they find it empty, so the driver must ask for itself.
+            if self.magazines_left == 0 {
+                self.is_requested = true;
+            }
         }
         let mut freed = FreedPages::default();
-        for _ in 0..PAGE_STEP {
+        for _ in 0..PAGE_BATCH {
             let Some(page) = self.reclaimable.pop() else {
                 break;
             };

@@ -1,15 +1,16 @@
 //! Every transition of an entry's state word.
 //!
-//! A transition is one successful compare-and-swap (here, a *swap*). It returns what its caller must do
-//! next, with the references and the payload that the swap has granted.
+//! A transition is one successful compare-and-swap (here, a *swap*). It returns what its caller
+//! must do next, with the references and the payload that the swap has granted. A *holder* is the
+//! owner of `HELD`: a task's handle, or a sleep. A *message* is a push to the driver's inbox.
 //!
 //! # Why a reset may be lazy
 //!
-//! An entry in a wheel has a second atomic, `filed`: the tick by which its driver will look at it
-//! again. When the driver looks, it reads the deadline from the word, and fires the timer only if
-//! that has come. Otherwise it files the entry again. So moving the deadline to any tick from
-//! `filed` on needs no message, and that is nearly every reset in a server. Only a deadline
-//! before `filed` needs the entry pushed to the driver's inbox.
+//! An entry in a wheel has a second atomic, `filed`: the tick by which its driver will *review* it.
+//! In a review the driver reads the deadline from the word, and fires the timer only if that has
+//! come. Otherwise it files the entry again. So moving the deadline to any tick from `filed` on
+//! needs no message, and that is nearly every reset in a server. Only a deadline before `filed`
+//! needs one.
 //!
 //! # A reset against an expiry
 //!
@@ -21,7 +22,17 @@
 //!   still `ARMED`, so the reset succeeds: it clears `FIRED`, and pushes the entry to the inbox.
 //!   The job in the executor's queue is now stale, which its claim finds out, unless the task
 //!   has come due again by then. So a reset wins until a one-shot's claim clears `ARMED`. A sleep
-//!   loses `ARMED` as it expires, but a reset sets it again, and the wake is then a spurious one.
+//!   loses `ARMED` as it expires. Until its wake ends, a reset sets `ARMED` again, and the wake is
+//!   then a spurious one.
+//!
+//! # A sleep's reset against the end of its wake
+//!
+//! The end of a wake usually clears `WAKER` and drops the waker (`raw::sleep` says why and when).
+//! That is a swap too, so again one comes first.
+//!
+//! - **The reset is first.** The driver finds `ARMED`, and leaves the waker in the entry.
+//! - **The end of the wake is first.** If it took the waker, the reset finds no `WAKER`, and fails.
+//!   The sleep is then armed afresh, with the waker of its next poll.
 //!
 //! # A reset against a re-filing
 //!
@@ -30,6 +41,7 @@
 //! fails, and it tries again with the new deadline. If it is second, it acquires the new `filed`,
 //! and the holder sends a message if its deadline is before that.
 
+use std::convert::identity;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::task::Waker;
@@ -48,11 +60,14 @@ use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 /// The holder's reference to a timer that has just been armed with a `P`.
 type Armed<P> = (Ref<<P as Pack>::Holder>, Notify);
 
-/// What the driver must be told of a new deadline, by `ThreadContext::notify`.
+/// What the driver must be told of a new deadline, by `Shared::notify`.
 #[must_use]
 pub(in crate::raw) enum Notify {
+    /// The driver will review the entry in time anyway.
     Nothing,
+    /// The entry is in the inbox already, but the runner may have to take that sooner.
     Alert,
+    /// The caller must push the entry to the inbox.
     Push(Ref<Queued>),
 }
 
@@ -61,8 +76,9 @@ pub(in crate::raw) enum Notify {
 pub(in crate::raw) enum Released {
     /// Someone else still refers to the entry.
     Referenced,
-    /// Only the wheel does, so the driver must be asked to unlink it.
+    /// Only the wheel refers to the entry, so the driver must be asked to unlink it.
     Unlink(Ref<Queued>),
+    /// Nobody refers to the entry, so the caller must free it.
     Free(Ref<Last>),
 }
 
@@ -83,14 +99,15 @@ pub(in crate::raw) struct Rearmed {
 /// The outcome of ending a sleep.
 pub(in crate::raw) struct Disarmed {
     pub(in crate::raw) was_pending: bool,
-    /// Absent if the entry had let go of it, or if a driver is using it and will drop it.
+    /// Absent if the entry had let go of its waker, or if a driver is using the waker and will drop
+    /// it.
     pub(in crate::raw) waker: Option<Waker>,
     pub(in crate::raw) entry: Ended,
 }
 
 /// The outcome of waking a sleep.
 pub(in crate::raw) struct Woken {
-    /// Present if the entry has let go of it.
+    /// Present if the entry has let go of its waker, which the driver must then drop.
     pub(in crate::raw) waker: Option<Waker>,
     /// During the wake the sleep was reset, and then ended by shutdown or dropped.
     pub(in crate::raw) is_still_waiting: bool,
@@ -100,9 +117,13 @@ pub(in crate::raw) struct Woken {
 /// What a driver must do with an entry that it has reviewed.
 #[must_use]
 pub(in crate::raw) enum Action {
+    /// Put it in the wheel, for this tick.
     File(Ref<Linked>, Tick),
+    /// Hand the due task to the executor.
     Dispatch(Ref<Job>),
+    /// Wake the expired sleep.
     Wake(Ref<Waking>),
+    /// Let go of it, since it has no place in the wheel.
     Leave(Released),
 }
 
@@ -119,18 +140,24 @@ pub(in crate::raw) enum Claim {
 /// What follows one run of a repeat.
 #[must_use]
 pub(in crate::raw) enum Finish {
+    /// The next run is armed.
     Again(Ref<Job>, Notify),
-    /// It has ended, by itself if the flag is true, and otherwise by a cancel.
-    Ended(Closure, bool, Released),
+    Ended {
+        closure: Closure,
+        /// The repeat came to its own end, and was not cancelled.
+        is_complete: bool,
+        released: Released,
+    },
 }
 
 /// What shutdown found in an entry.
 #[must_use]
 pub(in crate::raw) enum Swept {
+    /// No pending timer, and no payload to take.
     Nothing,
     /// A task that is left pending.
     Kept,
-    /// A repeat in mid-run. It is now cancelled, and its runner drops it.
+    /// A repeat in mid-run. It is now cancelled, and the thread that runs it drops it.
     Running,
     /// A sleep that was reset during its wake. It has now ended, and its driver drops the waker.
     Waking,
@@ -138,9 +165,10 @@ pub(in crate::raw) enum Swept {
     Sleep(Ref<SweptSleep>),
 }
 
-/// Where a driver has just taken an entry from. One from the inbox is out of the wheel as well.
+/// Where a driver has just taken an entry from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::raw) enum Source {
+    /// From the inbox. If the entry was in the wheel too, the driver has taken it out.
     Inbox,
     /// From the wheel, to fire if it is due.
     Due,
@@ -150,7 +178,7 @@ pub(in crate::raw) enum Source {
 
 pub(super) struct State {
     word: AtomicU64,
-    /// While the entry is linked, its driver will look at it by this tick. Only the driver writes
+    /// While the entry is linked, its driver will review it by this tick. Only the driver writes
     /// it, and the swaps of `word` order it.
     filed: AtomicU64,
 }
@@ -181,12 +209,14 @@ impl State {
             .compare_exchange_weak(old.0, new.0, AcqRel, Relaxed)
     }
 
-    /// Applies `step` atomically, unless it declines.
+    /// Applies `transition` atomically, unless it returns `None`. It maps the old word to the new
+    /// word and an outcome. It is called again whenever the swap fails, and only the last outcome
+    /// is kept.
     #[inline(always)]
-    fn try_apply<T>(&self, mut step: impl FnMut(Word) -> Option<(Word, T)>) -> Option<T> {
+    fn try_apply<T>(&self, mut transition: impl FnMut(Word) -> Option<(Word, T)>) -> Option<T> {
         let mut old = Word(self.word.load(Relaxed));
         loop {
-            let (new, outcome) = step(old)?;
+            let (new, outcome) = transition(old)?;
             match self.compare_and_swap(old, new) {
                 Ok(_) => return Some(outcome),
                 Err(changed) => old = Word(changed),
@@ -195,9 +225,9 @@ impl State {
     }
 
     #[inline(always)]
-    fn apply<T>(&self, mut step: impl FnMut(Word) -> (Word, T)) -> T {
-        self.try_apply(|old| Some(step(old)))
-            .expect("the step never declines")
+    fn apply<T>(&self, mut transition: impl FnMut(Word) -> (Word, T)) -> T {
+        self.try_apply(|old| Some(transition(old)))
+            .expect("the transition never declines")
     }
 
     #[inline(always)]
@@ -206,7 +236,7 @@ impl State {
     }
 }
 
-/// The steps that several transitions share.
+/// The parts that several transitions share.
 impl<K> Ref<K> {
     #[inline]
     fn state(&self) -> &State {
@@ -214,17 +244,20 @@ impl<K> Ref<K> {
     }
 
     /// A copy of the payload's bits, which owns nothing. A transition that both grants the payload
-    /// and gives up the entry needs one from before it.
+    /// and gives up the entry must take this copy beforehand, since the entry may be reused at
+    /// once.
     #[inline(always)]
     fn payload(&self) -> Payload {
-        // SAFETY: rules 2 and 3. Only a spare's owner writes it, and this is not someone else's spare.
+        // SAFETY: rules 2 and 3. Only a spare's owner writes the payload, and this reference keeps
+        // the entry from being someone else's spare.
         unsafe { self.entry().payload.get() }
     }
 
-    /// Completes a word from which a reference has just been removed, with what is left to do.
+    /// Finishes a transition that has removed a reference from `word`. Returns the word to swap in,
+    /// and `outcome` of what is then left to do.
     #[inline(always)]
     fn released<T>(&self, word: Word, outcome: impl FnOnce(Released) -> T) -> (Word, T) {
-        // A driver that is closing looks at all that it has.
+        // A dead entry is not queued for unlinking, since its driver will purge the whole wheel.
         if word.any(ARMED | QUEUED | HELD | JOB | BUSY) || word.all(LINKED | DEAD) {
             (word, outcome(Released::Referenced))
         } else if word.any(LINKED) {
@@ -238,38 +271,44 @@ impl<K> Ref<K> {
     #[inline]
     fn give_up(self, flag: u64) -> Released {
         self.state()
-            .apply(|old| self.released(old.without(flag), |it| it))
+            .apply(|old| self.released(old.without(flag), identity))
     }
 
+    /// The word to swap in, and what to do next, so that the driver reviews the entry from its
+    /// inbox.
     #[inline]
     fn queued(&self, word: Word) -> (Word, Notify) {
-        match word.any(QUEUED) {
-            true => (word, Notify::Alert),
-            false => (word.with(QUEUED), Notify::Push(self.granted())),
+        if word.any(QUEUED) {
+            (word, Notify::Alert)
+        } else {
+            (word.with(QUEUED), Notify::Push(self.granted()))
         }
     }
 
-    /// Applies a `step` that sets a deadline. Returns the word from before, and whether the driver
-    /// must be told.
+    /// Applies a `transition` that sets a deadline. Returns the word from before, and what the
+    /// driver must be told.
     #[inline(always)]
-    fn retime(&self, step: impl Fn(Word) -> Option<Word>) -> Option<(Word, Notify)> {
+    fn retime(&self, transition: impl Fn(Word) -> Option<Word>) -> Option<(Word, Notify)> {
         let state = self.state();
-        let is_unseen = |word: Word| {
-            let is_filed_by = word.any(LINKED) && word.is_at_least(state.filed());
-            !is_filed_by && word.is_waiting()
+        let needs_message = |word: Word| {
+            let is_filed_in_time = word.any(LINKED) && word.is_at_least(state.filed());
+            !is_filed_in_time && word.is_waiting()
         };
         let (old, new, notify) = state.try_apply(|old| {
-            let new = step(old)?;
-            // Before the swap, `filed` is only a guess. It usually saves a second transition.
-            let (new, notify) = match is_unseen(new) {
-                true => self.queued(new),
-                false => (new, Notify::Nothing),
+            let new = transition(old)?;
+            // Before the swap, `filed` may be stale. Acting on it anyway usually saves a second
+            // transition to set `QUEUED`.
+            let (new, notify) = if needs_message(new) {
+                self.queued(new)
+            } else {
+                (new, Notify::Nothing)
             };
             Some((new, (old, new, notify)))
         })?;
         // This is the load of `filed` that counts: see "A reset against a re-filing".
-        let was_missed = matches!(notify, Notify::Nothing) && is_unseen(new);
-        Some((old, if was_missed { self.queue() } else { notify }))
+        let was_missed = matches!(notify, Notify::Nothing) && needs_message(new);
+        let notify = if was_missed { self.queue() } else { notify };
+        Some((old, notify))
     }
 
     #[cold]
@@ -277,27 +316,34 @@ impl<K> Ref<K> {
         self.state().apply(|old| self.queued(old))
     }
 
-    /// The closure, if the cancel that replaced `before` made it ours. A repeat in mid-run is its
-    /// runner's to drop. This reference keeps the payload from being overwritten.
+    /// The closure, if the cancel that replaced the word `before` was granted it. A repeat in
+    /// mid-run is dropped by the thread that runs it. This reference keeps the payload from being
+    /// overwritten.
     #[inline(always)]
     fn cancelled_closure(&self, before: Word) -> Option<Closure> {
+        if before.any(BUSY) {
+            return None;
+        }
         // SAFETY: rule 3. Clearing `ARMED` of a task that is not `BUSY` grants its payload.
-        (!before.any(BUSY)).then(|| unsafe { self.payload().into_closure(before.kind()) })
+        Some(unsafe { self.payload().into_closure(before.kind()) })
     }
 
-    /// Turns `HELD` into a spare if the id's end `was_unvisited`. Otherwise the last visitor inherits it.
+    /// Turns this reference into a spare, if the entry `was_unvisited` when its id was revoked.
+    /// Otherwise the last visitor inherits `HELD`.
     #[inline(always)]
     fn spare_if(self, was_unvisited: bool) -> Ended {
-        match was_unvisited {
-            true => Ended::Spare(self.granted()),
-            false => Ended::Released(Released::Referenced),
+        if was_unvisited {
+            Ended::Spare(self.granted())
+        } else {
+            Ended::Released(Released::Referenced)
         }
     }
 
     /// Decides what becomes of an entry, in a wheel that has got to tick `cursor`.
     #[inline(always)]
     fn reviewed(self, source: Source, cursor: Tick) -> Action {
-        let (state, filed) = (self.state(), self.state().filed());
+        let state = self.state();
+        let filed = state.filed();
         // An entry that comes out of the wheel before its tick is only cascading to a lower level.
         // If it is still wanted on that tick then `filed` stays true, and no holder needs to hear
         // of the move, so the swap can be saved.
@@ -308,11 +354,12 @@ impl<K> Ref<K> {
             }
         }
         state.apply(|old| {
-            let word = old.without(if source == Source::Inbox {
+            let drivers_flag = if source == Source::Inbox {
                 QUEUED
             } else {
                 LINKED
-            });
+            };
+            let word = old.without(drivers_flag);
             let fired = word.with(FIRED);
             if !word.is_waiting() {
                 self.released(word.without(LINKED), Action::Leave)
@@ -330,7 +377,8 @@ impl<K> Ref<K> {
                     Action::Wake(self.granted()),
                 )
             } else if word.any(JOB) {
-                // The job from before a reset is still in the executor's queue, and serves again.
+                // The job from before a reset is still in the executor's queue, and can run the
+                // task.
                 (fired, Action::Leave(Released::Referenced))
             } else {
                 (fired.with(JOB), Action::Dispatch(self.granted()))
@@ -342,19 +390,20 @@ impl<K> Ref<K> {
 /// Where the driver files an entry, so as to see it again by its deadline.
 #[inline(always)]
 fn where_to_file(word: Word, filed: Tick, cursor: Tick) -> Tick {
-    /// Nearer than this many ticks, a second look would cost about as much as it could save.
-    const NOT_WORTH_IT: u64 = 128;
+    /// Nearer than this many ticks, a second review would cost about as much as it could save.
+    const MIN_DISTANCE_TO_FILE_EARLY: u64 = 128;
     let wanted = word.tick();
     let distance = wanted.0.saturating_sub(cursor.0);
     if !word.any(LINKED) {
         wanted
     } else if filed <= wanted {
+        // The old tick is early enough, and keeping it keeps resets to that tick free of messages.
         filed
-    } else if distance < NOT_WORTH_IT {
+    } else if distance < MIN_DISTANCE_TO_FILE_EARLY {
         wanted
     } else {
         // The deadline has moved earlier, and may well do so again. Each such move costs a
-        // message, whereas filing the entry early costs one more look.
+        // message, whereas filing the entry early costs one more review.
         Tick(cursor.0 + distance / 8)
     }
 }
@@ -363,7 +412,11 @@ impl Ref<Spare> {
     /// The tick that it was filed for a moment ago, if it was in a wheel.
     #[inline(always)]
     pub(in crate::raw) fn filed_for(&self) -> Option<Tick> {
-        self.word().is_linked().then(|| self.state().filed())
+        if self.word().is_linked() {
+            Some(self.state().filed())
+        } else {
+            None
+        }
     }
 
     /// Arms a timer. After shutdown, `value` comes back.
@@ -376,12 +429,16 @@ impl Ref<Spare> {
         let payload = value.pack();
         // SAFETY: rule 2.
         unsafe { self.entry().payload.set(payload) };
-        let step = move |old: Word| {
+        let transition = move |old: Word| {
             debug_assert!(old.any(DEAD) || old.is_reusable());
-            let drivers = old.without(!(QUEUED | LINKED));
-            (!old.any(DEAD)).then(|| drivers.with(ARMED | HELD | P::KIND as u64).at(tick))
+            if old.any(DEAD) {
+                return None;
+            }
+            // Of the last timer's flags, only the driver's references remain.
+            let kept = old.without(!(QUEUED | LINKED));
+            Some(kept.with(ARMED | HELD | P::KIND as u64).at(tick))
         };
-        match self.retime(step) {
+        match self.retime(transition) {
             Some((_, notify)) => Ok((self.granted(), notify)),
             // SAFETY: the entry was not armed, so the payload is still ours.
             None => Err((unsafe { P::unpack(payload) }, self.release())),
@@ -397,16 +454,27 @@ impl Ref<Task> {
     /// Moves the deadline, which makes any job stale. `None` if the task has started or ended.
     #[inline(always)]
     pub(in crate::raw) fn reset(&self, tick: Tick) -> Option<Notify> {
-        let step = move |old: Word| old.any(ARMED).then(|| old.without(FIRED).at(tick));
-        Some(self.retime(step)?.1)
+        let transition = move |old: Word| {
+            if !old.any(ARMED) {
+                return None;
+            }
+            Some(old.without(FIRED).at(tick))
+        };
+        let (_, notify) = self.retime(transition)?;
+        Some(notify)
     }
 
     /// Cancels the task, calls `on_cancel`, and then drops the closure. False if the task has
     /// started or ended.
     #[inline(always)]
     pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce()) -> bool {
-        let step = |old: Word| old.any(ARMED).then(|| (old.without(ARMED | FIRED), old));
-        let Some(before) = self.state().try_apply(step) else {
+        let transition = |old: Word| {
+            if !old.any(ARMED) {
+                return None;
+            }
+            Some((old.without(ARMED | FIRED), old))
+        };
+        let Some(before) = self.state().try_apply(transition) else {
             return false;
         };
         on_cancel();
@@ -429,13 +497,13 @@ impl Ref<Sleep> {
     /// Moves the deadline. `None` if the entry has let go of its waker, or after shutdown.
     #[inline(always)]
     pub(in crate::raw) fn rearm(&self, tick: Tick) -> Option<Rearmed> {
-        let step = move |old: Word| {
+        let transition = move |old: Word| {
             if old.any(DEAD) || !old.any(WAKER) {
                 return None;
             }
             Some(old.without(FIRED).with(ARMED).at(tick))
         };
-        let (old, notify) = self.retime(step)?;
+        let (old, notify) = self.retime(transition)?;
         let had_expired = !old.any(ARMED);
         Some(Rearmed {
             had_expired,
@@ -443,7 +511,8 @@ impl Ref<Sleep> {
         })
     }
 
-    /// Ends the sleep. If a driver is using the waker, giving up `HELD` tells the driver to drop it.
+    /// Ends the sleep. If a driver is using the waker, giving up `HELD` tells that driver to drop
+    /// it.
     #[inline(always)]
     pub(in crate::raw) fn disarm(self) -> Disarmed {
         let (before, entry) = self.state().apply(|old| {
@@ -476,7 +545,7 @@ impl Ref<Visit> {
     /// `entry` is in a page that is not freed during this call.
     #[inline]
     pub(in crate::raw) unsafe fn visit(entry: NonNull<Entry>, serial: u64) -> Option<Self> {
-        // SAFETY: the caller's promise. It gets out only as a counted visitor.
+        // SAFETY: the caller's promise. The reference is returned only if the visit is counted.
         let visitor = unsafe { Self::from_raw(entry) };
         visitor.entry().id.visit(serial).then_some(visitor)
     }
@@ -492,10 +561,11 @@ impl Ref<Visit> {
         // If nobody else would be left to recycle the entry, the visitor takes `HELD` to do so.
         let is_alone = |word: Word| !word.any(HELD | JOB | BUSY);
         let before = self.state().try_apply(|old| {
-            let new = old
-                .without(ARMED | FIRED)
-                .with(if is_alone(old) { HELD } else { 0 });
-            old.any(ARMED).then_some((new, old))
+            if !old.any(ARMED) {
+                return None;
+            }
+            let taken = if is_alone(old) { HELD } else { 0 };
+            Some((old.without(ARMED | FIRED).with(taken), old))
         });
         if let Some(before) = before {
             on_cancel(self.cancelled_closure(before));
@@ -504,6 +574,7 @@ impl Ref<Visit> {
             let was_unvisited = self.entry().id.leave_and_renew(next_serial);
             self.spare_if(was_unvisited)
         } else if self.entry().id.leave() {
+            // The id was revoked during this visit, so this last visitor has inherited the entry.
             Ended::Released(self.give_up(HELD))
         } else {
             Ended::Released(Released::Referenced)
@@ -563,26 +634,38 @@ impl Ref<Job> {
     pub(in crate::raw) fn claim(self) -> Claim {
         let payload = self.payload();
         let (before, released) = self.state().apply(|old| {
-            // A repeat keeps `FIRED`, so that its runner can tell whether a reset came meanwhile.
-            let new = match (old.is_due(), old.any(REPEAT)) {
-                (true, true) => old.with(BUSY),
-                (true, false) => old.without(ARMED | JOB),
-                (false, _) => old.without(JOB),
+            let new = if !old.is_due() {
+                old.without(JOB)
+            } else if old.any(REPEAT) {
+                // A repeat keeps `FIRED`. A reset clears it, which `Ref::<Running>::run` notices.
+                old.with(BUSY)
+            } else {
+                old.without(ARMED | JOB)
             };
-            self.released(new, |it| (old, it))
+            self.released(new, |released| (old, released))
         });
-        match (before.is_due(), before.any(REPEAT)) {
-            (true, true) => Claim::Repeat(self.granted(), before.tick()),
+        if !before.is_due() {
+            Claim::Stale(released)
+        } else if before.any(REPEAT) {
+            Claim::Repeat(self.granted(), before.tick())
+        } else {
             // SAFETY: rule 3. The claim granted the payload of a one-shot.
-            (true, false) => Claim::Once(unsafe { payload.into_closure(Kind::Once) }, released),
-            (false, _) => Claim::Stale(released),
+            Claim::Once(unsafe { payload.into_closure(Kind::Once) }, released)
         }
     }
 
     /// Keeps the job if its task is due, and otherwise gives it up.
     pub(in crate::raw) fn keep_if_due(self) -> Result<Self, Released> {
-        let step = |old: Word| (!old.is_due()).then(|| self.released(old.without(JOB), |it| it));
-        self.state().try_apply(step).map_or(Ok(self), Err)
+        let released = self.state().try_apply(|old| {
+            if old.is_due() {
+                return None;
+            }
+            Some(self.released(old.without(JOB), identity))
+        });
+        match released {
+            Some(released) => Err(released),
+            None => Ok(self),
+        }
     }
 
     /// Gives up the job and leaves the task as it is.
@@ -595,11 +678,14 @@ impl Ref<Job> {
         let payload = self.payload();
         let (before, released) = self.state().apply(|old| {
             let gone = if old.is_due() { ARMED | FIRED } else { 0 };
-            self.released(old.without(gone | JOB), |it| (old, it))
+            self.released(old.without(gone | JOB), |released| (old, released))
         });
+        if !before.is_due() {
+            return (None, released);
+        }
         // SAFETY: rule 3. The cancel granted the payload, of this kind.
-        let closure = || unsafe { payload.into_closure(before.kind()) };
-        (before.is_due().then(closure), released)
+        let closure = unsafe { payload.into_closure(before.kind()) };
+        (Some(closure), released)
     }
 }
 
@@ -610,20 +696,32 @@ impl Ref<Running> {
         // SAFETY: rule 4. The borrow of the repeat ends before `BUSY` does.
         let next = run(unsafe { &mut *payload.take::<*mut Repeater>() });
         let again = |old: Word| {
-            let planned = next.filter(|_| old.any(ARMED))?;
+            if !old.any(ARMED) {
+                return None;
+            }
+            let planned = next?;
+            // A reset during the run has cleared `FIRED`, and its deadline overrides the plan.
             let tick = if old.any(FIRED) { planned } else { old.tick() };
             Some(old.without(BUSY | FIRED).at(tick))
         };
         if let Some((_, notify)) = self.retime(again) {
             return Finish::Again(self.granted(), notify);
         }
+        // There is no next run. A repeat that is still armed expires, and one that was cancelled
+        // stays so.
         let (is_complete, released) = self.state().apply(|old| {
             let ended = if old.any(ARMED) { old.with(FIRED) } else { old };
-            self.released(ended.without(ARMED | BUSY | JOB), |it| (old.any(ARMED), it))
+            self.released(ended.without(ARMED | BUSY | JOB), |released| {
+                (old.any(ARMED), released)
+            })
         });
         // SAFETY: rule 3. The transition granted the payload, which is a repeat.
         let closure = unsafe { payload.into_closure(Kind::Repeat) };
-        Finish::Ended(closure, is_complete, released)
+        Finish::Ended {
+            closure,
+            is_complete,
+            released,
+        }
     }
 }
 
@@ -634,16 +732,20 @@ impl Ref<Waking> {
         ManuallyDrop::new(unsafe { self.payload().take() })
     }
 
-    /// Starts loading what the waker points to: a task's header, and the start of its future.
+    /// Prefetches what the waker points to: an async task's header, and the start of its future.
     #[inline]
     pub(in crate::raw) fn prefetch_task(&self) {
         const LINES: usize = 4;
         let task = self.waker().data().cast::<u8>();
-        (0..LINES).for_each(|line| os::prefetch(task.wrapping_add(64 * line)));
+        for line in 0..LINES {
+            os::prefetch(task.wrapping_add(64 * line));
+        }
     }
 
-    /// Lends the waker to `wake`, and then takes it out of the entry. It stays only for a sleep that
-    /// still exists, and that has been reset meanwhile or `keeps_waker`.
+    /// Lends the waker to `wake`, and then takes it out of the entry.
+    ///
+    /// The waker stays in the entry only if the sleep still exists, and either the sleep was reset
+    /// during the wake or `keeps_waker` says so.
     #[inline]
     pub(in crate::raw) fn wake(
         self,
@@ -661,8 +763,13 @@ impl Ref<Waking> {
             let gone = if stays(old) { BUSY } else { BUSY | WAKER };
             self.released(old.without(gone), |released| (old, released))
         });
+        let waker = if stays(before) {
+            None
+        } else {
+            Some(ManuallyDrop::into_inner(waker))
+        };
         Woken {
-            waker: (!stays(before)).then(|| ManuallyDrop::into_inner(waker)),
+            waker,
             is_still_waiting: !before.is_expired(),
             entry,
         }
@@ -670,26 +777,37 @@ impl Ref<Waking> {
 }
 
 impl Swept {
-    /// Cancels whatever timer `entry` holds, and makes sure that it is never armed again, unless it
-    /// is pending and of a kind that is to be `kept`.
+    /// Cancels whatever timer `entry` holds, and marks the entry dead. A pending timer of one of
+    /// the `kept` kinds is left as it is.
     ///
     /// # Safety
     /// `entry` is in a page that is not freed during this call.
     #[inline]
     pub(in crate::raw) unsafe fn sweep(entry: NonNull<Entry>, kept: &[Kind]) -> Self {
-        // SAFETY: the caller's promise. It stands for no flag.
+        // SAFETY: the caller's promise. This reference owns no flag, and is not returned.
         let any = unsafe { Ref::<()>::from_raw(entry) };
         any.state().apply(|old| {
             let cancelled = if old.any(ARMED) { ARMED | FIRED } else { 0 };
             let dead = old.without(cancelled).with(DEAD);
             let taken = dead.without(WAKER).with(BUSY);
-            match (old.any(ARMED), old.any(BUSY), old.any(WAKER)) {
-                (true, ..) if kept.contains(&old.kind()) => (old, Self::Kept),
-                (_, false, true) => (taken, Self::Sleep(any.granted())),
-                (true, false, false) => (taken, Self::Task(any.granted())),
-                (true, true, true) => (dead, Self::Waking),
-                (true, true, false) => (dead, Self::Running),
-                (false, ..) => (dead, Self::Nothing),
+            if old.any(ARMED) && kept.contains(&old.kind()) {
+                (old, Self::Kept)
+            } else if old.any(BUSY) {
+                // Another thread is using the payload, and will drop it.
+                if !old.any(ARMED) {
+                    (dead, Self::Nothing)
+                } else if old.any(WAKER) {
+                    (dead, Self::Waking)
+                } else {
+                    (dead, Self::Running)
+                }
+            } else if old.any(WAKER) {
+                // A sleep that has expired may still have its waker.
+                (taken, Self::Sleep(any.granted()))
+            } else if old.any(ARMED) {
+                (taken, Self::Task(any.granted()))
+            } else {
+                (dead, Self::Nothing)
             }
         })
     }
@@ -707,7 +825,8 @@ impl Ref<SweptTask> {
 impl Ref<SweptSleep> {
     pub(in crate::raw) fn take(self) -> (Waker, Released) {
         // SAFETY: rule 3. The sweep granted the payload, which is a waker.
-        (unsafe { self.payload().take() }, self.give_up(BUSY))
+        let waker = unsafe { self.payload().take() };
+        (waker, self.give_up(BUSY))
     }
 }
 
