@@ -124,6 +124,9 @@ impl<B: Body> Body for InFlight<B> {
         let track = |chunk| InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk));
         let _watch = PanicWatch(this.guard);
         let frame = this.inner.poll_frame(cx);
+        if let (Poll::Ready(Some(Err(_))), Some(guard)) = (&frame, &*this.guard) {
+            note_failure(guard, "a response's body failed");
+        }
         frame.map_ok(|frame| frame.map_data(track))
     }
 

@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use shardwheel_tokio::io::TimeoutStream;
-
+use tokio::task::yield_now;
 use tower_service::Service;
 
 use super::body::RequestBody;
@@ -110,7 +110,11 @@ pub(super) async fn run<Io: Stream + 'static>(
         }
         Interrupt::Cut(reason) => reason,
     };
-    wire.close(&reason);
+    if monitor.is_upgraded() {
+        // tokio reads only what it has heard of, so let it poll its sockets before the last read.
+        yield_now().await;
+    }
+    wire.close(&reason, monitor.has_peer_finished());
     reason
 }
 

@@ -148,6 +148,7 @@ mod tests {
                 queue,
                 taken: elapsed.min(takes_for),
                 failure: None,
+                is_over: false,
             };
             if delivery.judge(sample, has_handler, now) == Verdict::Stalled {
                 return Some(elapsed);

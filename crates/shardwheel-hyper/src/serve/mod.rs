@@ -265,7 +265,8 @@ impl<M, L: Listener> Serve<M, L> {
     /// Calls `report` once for each connection, with the peer's address and the reason.
     ///
     /// It runs in the connection's own task, once the socket is closed. For an upgraded connection,
-    /// that is when the WebSocket or tunnel ends.
+    /// that is when the WebSocket or tunnel ends, or its peer is found gone. The app can still read what
+    /// had come.
     pub fn on_close(
         mut self,
         report: impl Fn(L::Addr, CloseReason) + Send + Sync + 'static,

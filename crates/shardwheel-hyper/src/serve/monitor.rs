@@ -50,6 +50,7 @@ pub(super) struct Monitor<'a> {
     traffic: Traffic,
     /// Why the server has begun to close the connection, if it has.
     closing: Option<CloseReason>,
+    has_peer_finished: bool,
 }
 
 impl<'a> Monitor<'a> {
@@ -75,7 +76,18 @@ impl<'a> Monitor<'a> {
             requests: Requests::default(),
             traffic: Traffic::default(),
             closing: None,
+            has_peer_finished: false,
         }
+    }
+
+    /// Whether the app has the stream.
+    pub(super) fn is_upgraded(&self) -> bool {
+        self.stage == Stage::Upgraded
+    }
+
+    /// Whether an upgraded stream was found closed by its peer, with no error.
+    pub(super) fn has_peer_finished(&self) -> bool {
+        self.has_peer_finished
     }
 
     pub(super) fn enter(&mut self, stage: Stage) {
@@ -112,13 +124,10 @@ impl<'a> Monitor<'a> {
             let is_sampling = self.delivery.is_outstanding();
             self.wire.watch(cx.waker(), !is_sampling);
             self.look(cx);
-            let outcome = match (self.traffic.release, self.traffic.failure) {
-                (Some(Release::Panicked), _) => Err("the service panicked".into()),
-                (Some(Release::Dropped), Some(Failure::Other(kind))) => {
-                    Err(io::Error::from(kind).into())
-                }
-                (Some(Release::Dropped), _) => Ok(()),
-                (None, _) => match self.poll_order(cx) {
+            let outcome = match self.traffic.release {
+                Some(Release::Panicked) => Err("the service panicked".into()),
+                Some(Release::Dropped) => self.outcome_of_stream(),
+                None => match self.poll_held(cx) {
                     Poll::Ready(order) => return Poll::Ready(Err(order)),
                     // The last sample has been taken, so the next write must wake this task.
                     Poll::Pending if is_sampling && !self.delivery.is_outstanding() => continue,
@@ -126,6 +135,24 @@ impl<'a> Monitor<'a> {
                 },
             };
             return Poll::Ready(Ok(outcome));
+        }
+    }
+
+    /// The next order for a stream that the app holds. It may hold one long after the peer has gone,
+    /// as when only the task that reads has been told.
+    fn poll_held(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
+        if self.traffic.failure.is_some() || self.traffic.has_read_end {
+            if let Some(reason) = self.sample() {
+                return Poll::Ready(Order::Cut(reason));
+            }
+        }
+        self.poll_order(cx)
+    }
+
+    fn outcome_of_stream(&self) -> Result<(), BoxError> {
+        match self.traffic.failure {
+            Some(Failure::Other(kind)) => Err(io::Error::from(kind).into()),
+            Some(Failure::Unreachable) | None => Ok(()),
         }
     }
 
@@ -148,7 +175,8 @@ impl<'a> Monitor<'a> {
         }
         if self.stage == Stage::Http {
             let has_served = self.requests.ended != old_requests.ended || has_sent;
-            let has_head = !has_served && (has_read || self.state.wait == Wait::Head);
+            let has_text = new.text_reads != old.text_reads;
+            let has_head = !has_served && (has_text || self.state.wait == Wait::Head);
             let wait = self.wait(has_head);
             if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {
                 self.state.begin(wait, now);
@@ -255,6 +283,11 @@ impl<'a> Monitor<'a> {
                 None
             }
             Step::Close => Some(self.close(CloseReason::IdleTimeout)),
+            // A request may be waiting behind a handshake that is busy with something else.
+            Step::GiveUp if self.stage == Stage::Handshake && self.has_unread() => {
+                self.state.heard = Some(self.alarm.now());
+                None
+            }
             Step::GiveUp => Some(Order::End),
             Step::Release if self.delivery.has_response_queued() => {
                 self.enter(Stage::Lingering(Linger::Brief));
@@ -276,6 +309,20 @@ impl<'a> Monitor<'a> {
         matches!(self.state.wait, Wait::App | Wait::Window) || self.delivery.has_response_queued()
     }
 
+    fn has_peer_gone(&self, sample: Sample) -> bool {
+        match self.traffic.failure {
+            // A reset is final on any stream, even one that the kernel cannot be asked about.
+            Some(Failure::Other(io::ErrorKind::ConnectionReset)) => true,
+            Some(_) => sample.is_over,
+            // After an orderly close the last bytes are still in flight, and a shutdown waits for them.
+            None => sample.is_over && !self.has_unread(),
+        }
+    }
+
+    fn has_unread(&self) -> bool {
+        self.probe.as_ref().is_some_and(Probe::has_unread)
+    }
+
     fn read_socket(&self) -> Sample {
         let writes = Sample::from_writes(self.traffic.bytes_written, self.traffic.is_blocked);
         let refined = self.probe.as_ref().and_then(|probe| probe.refine(writes));
@@ -292,6 +339,10 @@ impl<'a> Monitor<'a> {
                 return Some(self.reason(Err(io::Error::from(kind).into())));
             }
             None => {}
+        }
+        if self.is_upgraded() && self.has_peer_gone(sample) {
+            self.has_peer_finished = self.traffic.failure.is_none();
+            return Some(self.reason(self.outcome_of_stream()));
         }
         match self.delivery.judge(sample, self.requests.handlers > 0, now) {
             // A window cannot open until the peer has read what is queued.

@@ -164,6 +164,10 @@ impl Guard {
         if is_upgrade || !shared.requests.is_http1() {
             return false;
         }
+        // The rest of that body would be taken for the next request, so there can be none.
+        if shared.requests.has_stalled_body {
+            return true;
+        }
         let is_last = shared
             .may_be_last
             .as_mut()

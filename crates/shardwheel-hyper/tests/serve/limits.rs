@@ -492,3 +492,51 @@ fn a_last_response_keeps_its_end_when_requests_come_behind_it() {
         assert_eq!(until_closed(socket).await.matches('#').count(), SIZE);
     });
 }
+
+#[test]
+fn an_empty_line_after_a_request_begins_no_head() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        socket.write_all(REQUEST).await.unwrap();
+        settle().await;
+        socket.write_all(b"\r\n").await.unwrap();
+        server
+            .assert_closes_within(IDLE..=IDLE + 1, "IdleTimeout")
+            .await;
+    });
+}
+
+#[test]
+fn the_response_to_a_stalled_upload_announces_the_close() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        let head = b"POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: 5\r\n\r\n";
+        socket.write_all(head).await.unwrap();
+        pass(BODY).await;
+        assert!(until_closed(socket).await.contains("connection: close"));
+        assert_eq!(server.next_close().await, "BodyTimeout");
+    });
+}
+
+#[test]
+fn a_response_whose_body_fails_is_reported_on_both_versions() {
+    run(async {
+        for version in BOTH {
+            let broken = || futures::stream::iter([Err::<String, _>("no disk")]);
+            let app =
+                axum::Router::new().fallback(async move || axum::body::Body::from_stream(broken()));
+            let mut server = Server::with(app, |serve| serve).await;
+            let mut client = server.client(version).await;
+            drop(client.begin("/").await.await);
+            settle().await;
+            drop(client);
+            let reason = server.next_close().await;
+            assert!(
+                reason.starts_with("Error") && reason.to_lowercase().contains("body"),
+                "{reason}"
+            );
+        }
+    });
+}

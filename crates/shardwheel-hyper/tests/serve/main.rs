@@ -5,3 +5,4 @@ mod limits;
 mod settings;
 mod shutdown;
 mod support;
+mod upgrades;

@@ -137,6 +137,27 @@ fn a_shutdown_does_not_wait_for_a_silent_handshake() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_shutdown_answers_a_request_that_waits_behind_a_slow_handshake() {
+    run(async {
+        let slow = async |socket| {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            Ok(socket)
+        };
+        let mut server = Server::with(app(), |serve| serve.handshake(slow)).await;
+        let mut socket = server.connect().await;
+        socket.write_all(REQUEST).await.unwrap();
+        settle().await;
+        server.stop().await;
+        for _ in 0..8 {
+            pass(1).await;
+        }
+        assert!(until_closed(socket).await.ends_with("hello"));
+        assert_eq!(server.next_close().await, "Shutdown");
+    });
+}
+
+#[test]
 fn a_server_that_is_dropped_still_drains_and_reports() {
     run(async {
         for version in BOTH {

@@ -47,6 +47,13 @@ impl Integers for c_int {}
 impl Integers for u64 {}
 impl Integers for TcpInfo {}
 
+enum Direction {
+    /// What has come, and has not been read.
+    Inbound,
+    /// What the peer has not acknowledged.
+    Outbound,
+}
+
 /// A way to ask about a socket that a handshake may have hidden inside its own stream.
 pub(in crate::serve) struct Probe {
     descriptor: RawFd,
@@ -71,10 +78,10 @@ impl Probe {
 
     /// Improves on what the writes have told. `None` if the kernel does not say.
     pub(in crate::serve) fn refine(&self, writes: Sample) -> Option<Sample> {
-        if option(self.descriptor, libc::SOL_SOCKET, SO_COOKIE) != self.cookie {
+        if !self.is_same_socket() {
             return None;
         }
-        let queued = self.queued()?;
+        let queued = self.queued(Direction::Outbound)?;
         if !self.is_tcp {
             // A Unix socket's queue is the peer's own buffer, so only a write that waits is held up.
             return Some(Sample {
@@ -85,6 +92,7 @@ impl Probe {
                 },
                 taken: writes.taken.wrapping_sub(queued),
                 failure: None,
+                is_over: self.has_hung_up(),
             });
         }
 
@@ -108,7 +116,32 @@ impl Probe {
             } else {
                 None
             },
+            is_over: info.state == CLOSED,
         })
+    }
+
+    /// Whether the peer has sent bytes that nobody has read.
+    pub(in crate::serve) fn has_unread(&self) -> bool {
+        self.is_same_socket()
+            && self
+                .queued(Direction::Inbound)
+                .is_some_and(|count| count > 0)
+    }
+
+    fn is_same_socket(&self) -> bool {
+        option(self.descriptor, libc::SOL_SOCKET, SO_COOKIE) == self.cookie
+    }
+
+    /// Whether both directions have ended. A Unix socket has no keep-alive to find that out.
+    fn has_hung_up(&self) -> bool {
+        let mut entry = libc::pollfd {
+            fd: self.descriptor,
+            events: 0,
+            revents: 0,
+        };
+        // SAFETY: the kernel reads and writes one `pollfd`, and `entry` is valid for that.
+        let ready = unsafe { libc::poll(&raw mut entry, 1, 0) };
+        ready == 1 && entry.revents & libc::POLLHUP != 0
     }
 
     fn take_failure(&self) -> Option<Failure> {
@@ -118,11 +151,15 @@ impl Probe {
         }
     }
 
-    /// How much the peer has not acknowledged. That outlasts the end of the connection.
-    fn queued(&self) -> Option<u64> {
+    /// How much a queue holds. That outlasts the end of the connection.
+    fn queued(&self, direction: Direction) -> Option<u64> {
+        let request = match direction {
+            Direction::Inbound => libc::FIONREAD,
+            Direction::Outbound => libc::TIOCOUTQ,
+        };
         let mut queued: c_int = 0;
-        // SAFETY: this request writes one `int`, and `queued` is valid for that.
-        let result = unsafe { libc::ioctl(self.descriptor, libc::TIOCOUTQ, &raw mut queued) };
+        // SAFETY: either request writes one `int`, and `queued` is valid for that.
+        let result = unsafe { libc::ioctl(self.descriptor, request, &raw mut queued) };
         if result != 0 {
             return None;
         }

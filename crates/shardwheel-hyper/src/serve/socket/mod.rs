@@ -36,6 +36,8 @@ pub(super) struct Sample {
     pub(super) taken: u64,
     /// Why the kernel has ended the connection, if it has and no read or write has been told.
     pub(super) failure: Option<Failure>,
+    /// Nothing more can pass in either direction, though bytes that have come may be unread.
+    pub(super) is_over: bool,
 }
 
 impl Sample {
@@ -49,6 +51,7 @@ impl Sample {
             },
             taken: bytes_written,
             failure: None,
+            is_over: false,
         }
     }
 }
@@ -64,6 +67,10 @@ impl Probe {
     }
 
     pub(super) fn refine(&self, _: Sample) -> Option<Sample> {
+        match *self {}
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
         match *self {}
     }
 }

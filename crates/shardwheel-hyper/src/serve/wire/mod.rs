@@ -7,13 +7,14 @@ mod frames;
 mod handle;
 mod streams;
 
-use std::io::{self, IoSlice};
+use std::io::{self, BufRead, Cursor, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
 use super::close::CloseReason;
@@ -25,6 +26,9 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// A client that pipelines without a pause must not put a close off for good.
 const MAX_PIPELINE: usize = 1024;
+
+/// More than a socket's buffer holds. Without a bound, a live peer could keep a close reading.
+const MAX_UNREAD: u64 = 64 << 20;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -42,6 +46,9 @@ pub(super) struct Versions {
 pub(super) struct Traffic {
     pub(super) bytes_read: u64,
     pub(super) bytes_written: u64,
+    /// Grows with each read of more than empty lines, which may come between HTTP/1 requests and
+    /// begin none (RFC 9112, 2.2).
+    pub(super) text_reads: u64,
     /// Grows with requests' bodies, and on HTTP/1 with any byte read.
     pub(super) received: u64,
     /// Grows with responses, and not with HTTP/2's control frames.
@@ -50,7 +57,8 @@ pub(super) struct Traffic {
     pub(super) streams: Option<StreamCounts>,
     /// The last write or flush had to wait.
     pub(super) is_blocked: bool,
-
+    /// A read has come to the end of what the peer sends.
+    pub(super) has_read_end: bool,
     /// How the socket first failed.
     pub(super) failure: Option<Failure>,
     /// Why the peer's version of HTTP was refused. hyper takes a failed first read for a hang-up.
@@ -109,11 +117,13 @@ struct Shared {
     waits: u64,
 
     is_shut_down: bool,
-    has_read_end: bool,
+    /// What had come, and the app had not read, when the stream was closed under it.
+    unread: Cursor<Vec<u8>>,
     /// The tasks that last had to wait. Closing a socket wakes nobody.
     reader: Option<Waker>,
     writer: Option<Waker>,
-    /// The connection's task, after an upgrade. A failure or the handle's drop wakes it.
+    /// The connection's task, after an upgrade. A failure, the end of the reads or the handle's drop
+    /// wakes it.
     watcher: Option<Waker>,
     /// Whether the next write wakes the watcher too.
     is_write_watched: bool,
@@ -123,9 +133,23 @@ struct Shared {
 struct Closed {
     kind: io::ErrorKind,
     reason: &'static str,
+    /// The peer had ended its direction in the ordinary way, so reads end and do not fail.
+    has_peer_finished: bool,
 }
 
 impl Closed {
+    #[cold]
+    fn read(self, unread: &mut Cursor<Vec<u8>>, buf: &mut ReadBuf<'_>) -> io::Result<()> {
+        let left = unread.fill_buf()?;
+        if left.is_empty() && !self.has_peer_finished {
+            return Err(self.error());
+        }
+        let count = left.len().min(buf.remaining());
+        buf.put_slice(&left[..count]);
+        unread.consume(count);
+        Ok(())
+    }
+
     #[cold]
     fn error(self) -> io::Error {
         let reason = self.reason.replace('_', " ");
@@ -143,6 +167,7 @@ impl Wire {
             stream: Err(Closed {
                 kind: io::ErrorKind::NotConnected,
                 reason: "unopened",
+                has_peer_finished: false,
             }),
             versions,
             protocol: Protocol::Unknown(0),
@@ -153,7 +178,7 @@ impl Wire {
             waits: 0,
 
             is_shut_down: false,
-            has_read_end: false,
+            unread: Cursor::default(),
             reader: None,
             writer: None,
             watcher: None,
@@ -217,7 +242,8 @@ impl Wire {
         }
     }
 
-    /// Has `task` woken when the handle fails or is dropped, and if `writes`, at its next write too.
+    /// Has `task` woken when the handle fails, reads to the end or is dropped, and if `writes`, at its
+    /// next write too.
     pub(super) fn watch(&self, task: &Waker, writes: bool) {
         let mut shared = self.lock();
         remember(&mut shared.watcher, task);
@@ -233,7 +259,7 @@ impl Wire {
             return Poll::Ready(());
         }
         let mut space = [MaybeUninit::uninit(); 16 << 10];
-        while !shared.has_read_end {
+        while !shared.traffic.has_read_end {
             // Not every stream spends tokio's budget, and a peer could keep this one ready.
             let budget = ready!(coop::poll_proceed(cx));
             if ready!(shared.poll_read(cx, &mut ReadBuf::uninit(&mut space))).is_err() {
@@ -244,17 +270,25 @@ impl Wire {
         shut_down.map(drop)
     }
 
-    /// Closes the stream. If the app still has the handle, it fails from now on, and names `reason`.
-    pub(super) fn close(&self, reason: &CloseReason) {
+    /// Closes the stream. If the app still has the handle, it can read what had come. Its errors
+    /// name `reason`.
+    pub(super) fn close(&self, reason: &CloseReason, has_peer_finished: bool) {
         let kind = match reason {
             CloseReason::WriteTimeout | CloseReason::PeerLost => io::ErrorKind::TimedOut,
             _ => io::ErrorKind::ConnectionAborted,
         };
-        let reason = reason.as_str();
+        let closed = Closed {
+            kind,
+            reason: reason.as_str(),
+            has_peer_finished,
+        };
         let mut shared = self.lock();
-        let stream = std::mem::replace(&mut shared.stream, Err(Closed { kind, reason }));
-        let waiting = [shared.reader.take(), shared.writer.take()];
         let is_in_use = shared.traffic.release.is_none();
+        if is_in_use {
+            shared.keep_unread();
+        }
+        let stream = std::mem::replace(&mut shared.stream, Err(closed));
+        let waiting = [shared.reader.take(), shared.writer.take()];
         drop(shared);
         drop(stream);
         if is_in_use {
@@ -290,18 +324,35 @@ impl Shared {
         self.wake_watcher();
     }
 
+    /// Takes what is ready to be read. The peer was told that it had arrived, so the app must get it.
+    fn keep_unread(&mut self) {
+        let Ok(stream) = &mut self.stream else {
+            return;
+        };
+        let mut stream = stream.take(MAX_UNREAD);
+        _ = coop::unconstrained(stream.read_to_end(self.unread.get_mut())).now_or_never();
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let filled = buf.filled().len();
-        let read = self.stream()?.poll_read(cx, buf);
+        let read = match &mut self.stream {
+            Ok(stream) => Pin::new(stream).poll_read(cx, buf),
+            Err(closed) => return Poll::Ready(closed.read(&mut self.unread, buf)),
+        };
         self.is_drained = read.is_pending();
         self.waits += u64::from(self.is_drained);
         match &read {
             Poll::Pending => remember(&mut self.reader, cx.waker()),
             Poll::Ready(Err(error)) => self.note_failure(error),
             Poll::Ready(Ok(())) => {
-                let count = buf.filled().len() - filled;
-                self.traffic.bytes_read += count as u64;
-                self.has_read_end |= count == 0 && buf.remaining() > 0;
+                let bytes = &buf.filled()[filled..];
+                let has_text = bytes.iter().any(|byte| !b"\r\n".contains(byte));
+                self.traffic.bytes_read += bytes.len() as u64;
+                self.traffic.text_reads += u64::from(has_text);
+                if bytes.is_empty() && buf.remaining() > 0 {
+                    self.traffic.has_read_end = true;
+                    self.wake_watcher();
+                }
             }
         }
         read
