@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{OnceLock, mpsc};
 use std::task::{Context, Poll, RawWakerVTable, Waker};
-use std::thread;
 use std::time::Duration;
 
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
@@ -31,32 +30,44 @@ pub(super) const HAS_TEST_UTIL: bool = {
     }
 };
 
+/// Whether the runtime has tokio's usual timer, with one wheel for all of its workers. Without
+/// `tokio_unstable` there is no other.
+#[cfg(not(tokio_unstable))]
+pub(super) fn has_shared_wheel(_: &Handle) -> bool {
+    true
+}
+
 /// Whether the runtime has tokio's usual timer, with one wheel for all of its workers. If in doubt,
 /// false.
 ///
 /// The other timer, from `enable_alt_timer`, has a wheel for each worker. Its sleeps wait for the one
 /// worker that has them, and a reset of one can panic, so none of them can be a port's alarm.
+#[cfg(tokio_unstable)]
 pub(super) fn has_shared_wheel(handle: &Handle) -> bool {
-    if !cfg!(tokio_unstable) || !is_multi_thread(handle) {
-        return true;
-    }
-    // A reset on the other timer panics after shutdown, and inside another runtime's scheduler,
-    // which a new thread is sure not to be. Only a sleep's `Debug` tells the two timers apart.
-    let ask = || {
-        let _entered = handle.enter();
+    /// Workers that take longer than this to run a task may be waiting for this very thread.
+    const MAX_WAIT: Duration = Duration::from_millis(200);
+
+    /// Only the `Debug` of a registered sleep tells the two timers apart. Registering one on the other
+    /// timer is sure not to panic only on a worker that has not begun to shut down.
+    fn ask_on_worker() -> bool {
         let mut probe = pin!(sleep_until(Instant::now()));
-        if has_shut_down(handle) {
-            return false;
-        }
         probe.as_mut().reset(Instant::now());
         format!("{probe:?}").contains("Traditional")
-    };
-    thread::scope(
-        |scope| match thread::Builder::new().spawn_scoped(scope, ask) {
-            Ok(asker) => asker.join().unwrap_or(false),
-            Err(_) => false,
-        },
-    )
+    }
+
+    if !is_multi_thread(handle) {
+        return true;
+    }
+    let (sender, answer) = mpsc::channel();
+    let task = handle.spawn(async move { sender.send(ask_on_worker()) });
+    let metrics = handle.metrics();
+    let this_thread = Some(std::thread::current().id());
+    if (0..metrics.num_workers()).any(|worker| metrics.worker_thread_id(worker) == this_thread) {
+        // The task may be queued behind this one. But shutdown would have cancelled it at once.
+        let has_shut_down = task.is_finished() && answer.try_recv().is_err();
+        return !has_shut_down && ask_on_worker();
+    }
+    answer.recv_timeout(MAX_WAIT).unwrap_or(false)
 }
 
 /// The start of the last tick that the current runtime's wheel has reached, or else the present.
@@ -108,13 +119,6 @@ fn search(mut is_reached: impl FnMut(Instant) -> bool) -> Option<Instant> {
 pub(super) fn has_reached(mut probe: Pin<&mut Sleep>, deadline: Instant) -> bool {
     probe.as_mut().reset(deadline);
     probe.is_elapsed()
-}
-
-/// A runtime that has shut down cancels a new task at once.
-fn has_shut_down(handle: &Handle) -> bool {
-    let task = pin!(unconstrained(handle.spawn(async {})));
-    let outcome = task.poll(&mut Context::from_waker(Waker::noop()));
-    matches!(outcome, Poll::Ready(Err(_)))
 }
 
 /// tokio can pause only a current-thread runtime's clock.
