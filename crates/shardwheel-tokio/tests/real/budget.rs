@@ -50,7 +50,10 @@ macro_rules! costs {
 #[test]
 fn each_poll_spends_what_tokios_does() {
     on_both_runtimes(|| async {
-        assert_eq!(costs!(tokio::time), [1, 0, 1, 0, 0, 1]);
+        // tokio's per-worker timer is pending at a first poll, whatever the deadline.
+        if !cfg!(tokio_unstable) {
+            assert_eq!(costs!(tokio::time), [1, 0, 1, 0, 0, 1]);
+        }
         assert_eq!(costs!(shardwheel_tokio::time), [1, 0, 1, 0, 0, 1]);
     });
 }
