@@ -13,12 +13,12 @@ use super::heap::Heap;
 use super::hints::{Arrivals, Hint};
 use super::list::List;
 use super::nodes::{Due, Key, Links, Nodes, Place, UNLINKED};
-use super::rings::{CASCADE_STEP, Rings, Slot, SlotId};
+use super::rings::{CASCADE_BATCH, Rings, Slot, SlotId};
 use crate::clock::{Nanos, Tick, Ticks};
 use crate::sync::{Gauge, Relaxed};
 
 /// The most values that one search for an expired value moves down: about a millisecond of work.
-const MAX_MOVES: u32 = 16 * CASCADE_STEP;
+const MAX_MOVES: u32 = 16 * CASCADE_BATCH;
 
 /// A `peek` that reads no more values than this is cheap enough to repeat.
 const SHORT_SEARCH: u32 = if cfg!(test) { 2 } else { 32 };
@@ -370,7 +370,7 @@ impl<T> Wheel<T> {
                 moves -= self.move_down(slot, moves);
             }
         }
-        let may_have_long_slot = self.len() > CASCADE_STEP as usize;
+        let may_have_long_slot = self.len() > CASCADE_BATCH as usize;
         if may_have_long_slot && self.cascaded != self.rings.cursor() {
             let (slot, share) = self.rings.cascade()?;
             self.cascaded = self.rings.cursor();

@@ -31,4 +31,4 @@ pub(crate) use deadline::Deadline;
 pub use keyed::Wheel;
 pub(crate) use levels::Levels;
 pub use nodes::Key;
-pub(crate) use rings::{CASCADE_STEP, SlotId};
+pub(crate) use rings::{CASCADE_BATCH, SlotId};

@@ -11,7 +11,7 @@
 use super::bitmap::Bitmap;
 
 /// How many timers are moved down at once. A slot with no more than this waits until it is needed.
-pub(crate) const CASCADE_STEP: u32 = if cfg!(test) { 4 } else { 512 };
+pub(crate) const CASCADE_BATCH: u32 = if cfg!(test) { 4 } else { 512 };
 
 /// The pace of a cascade: one timer per this many nanoseconds, a few percent of a core.
 const CASCADE_PACE: u64 = 500;
@@ -263,7 +263,7 @@ impl<C: Contents> Rings<C> {
     /// The tick from which a long upper slot should be moving down.
     fn cascade_start(&self, level: usize, number: u64) -> Option<u64> {
         let len = self.slot(self.id(level, number)?)?.contents.len();
-        if level == 0 || len <= CASCADE_STEP {
+        if level == 0 || len <= CASCADE_BATCH {
             return None;
         }
         let lead = u64::from(len).div_ceil(self.timers_per_tick);
@@ -280,7 +280,7 @@ impl<C: Contents> Rings<C> {
             let id = self.id(level, next)?;
             let ticks_left = self.start(level, next) - self.cursor;
             let share = u64::from(self.slot(id)?.contents.len()).div_ceil(ticks_left);
-            Some((id, CASCADE_STEP.max(share as u32)))
+            Some((id, CASCADE_BATCH.max(share as u32)))
         })
     }
 

@@ -17,7 +17,7 @@ use crate::clock::{Nanos, Tick};
 use crate::raw::entry::{Action, Queued, Ref, Released, Source, Spare};
 use crate::raw::{Fired, Shared};
 use crate::sync::{Arc, Relaxed};
-use crate::wheel::{CASCADE_STEP, SlotId};
+use crate::wheel::{CASCADE_BATCH, SlotId};
 
 /// The most entries filed before the runner reads the clock again: some tens of microseconds.
 pub(in crate::raw) const FILING_BATCH: u32 = 2 * INBOX_BATCH;
@@ -139,7 +139,7 @@ impl Driver {
         let Some((slot, _)) = self.wheel.levels().rings().cascade() else {
             return false;
         };
-        self.refile_slot(slot, CASCADE_STEP);
+        self.refile_slot(slot, CASCADE_BATCH);
         true
     }
 

@@ -224,7 +224,7 @@ fn a_long_slot_moves_down_a_step_at_a_time_and_later_ties_stay_behind_it() {
         assert_eq!(wheel.pop_tick(Tick(now)), None);
         let is_down = |key: &&Key| height(&wheel, &[**key]) == 0;
         let down = keys.iter().filter(is_down).count();
-        assert_eq!(down, steps * CASCADE_STEP as usize);
+        assert_eq!(down, steps * CASCADE_BATCH as usize);
         insert(&mut wheel, 19 + steps, 650);
         assert_eq!(wheel.peek(), Some(keys[0]));
     }

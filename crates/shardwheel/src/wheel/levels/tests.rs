@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::wheel::CASCADE_STEP;
+use crate::wheel::CASCADE_BATCH;
 use crate::wheel::steps::{Step, step};
 
 struct Owner {
@@ -151,7 +151,7 @@ fn a_long_slot_moves_down_just_in_time_a_step_at_a_time() {
     for _ in 0..20 {
         wheel.insert(650);
     }
-    let step = CASCADE_STEP as usize;
+    let step = CASCADE_BATCH as usize;
     let expected = [630, 632, 634, 636, 650].map(|tick| (tick, step));
     assert_eq!(wheel.follow(), expected);
 }
