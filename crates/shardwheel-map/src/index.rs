@@ -83,7 +83,10 @@ impl Index {
     #[inline]
     pub(crate) fn find(&self, hash: u32, matches: impl Fn(u32) -> bool) -> Option<u32> {
         let table = &self.tables[self.table_of(hash)];
-        prefetch(table, hash);
+        // A lone table stays in the cache, so a prefetch would only add a branch that is hard to predict.
+        if self.tables.len() > 1 {
+            prefetch(table, hash);
+        }
         let is_wanted = |slot: &Slot| slot.hash == hash && matches(slot.place);
         Some(table.find(table_hash(hash), is_wanted)?.place)
     }

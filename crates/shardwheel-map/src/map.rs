@@ -304,7 +304,7 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock<Q: Hash + ?Sized>(&self, key: &Q) -> Locked<'_, K, V> {
         let Owner { shared, hasher } = &*self.0;
         let hash = hasher.hash_one(key);

@@ -33,7 +33,7 @@ impl Mark {
         if previous != NO_MAP {
             push_outer(previous, address);
         }
-        INNERMOST.set(address);
+        set_innermost(address);
         Self { previous }
     }
 }
@@ -41,11 +41,17 @@ impl Mark {
 impl Drop for Mark {
     #[inline]
     fn drop(&mut self) {
-        INNERMOST.set(self.previous);
+        set_innermost(self.previous);
         if self.previous != NO_MAP {
             pop_outer();
         }
     }
+}
+
+/// `LocalKey::set` would be a call that is not inlined.
+#[inline]
+fn set_innermost(address: usize) {
+    INNERMOST.with(|innermost| innermost.set(address));
 }
 
 // A map may be used in a thread-local's destructor, when `OUTER` has gone. Hence `try_with`.

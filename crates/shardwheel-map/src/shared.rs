@@ -71,7 +71,7 @@ impl<K, V> Shared<K, V> {
     }
 
     /// Poison is ignored, because the user's code never runs while a shard is half changed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shard(&self, number: usize) -> ShardGuard<'_, K, V> {
         let mark = Mark::new(self);
         let locked = self.shards[number].lock();
