@@ -1,5 +1,8 @@
 //! Keeps one task on the timer, for the earliest visit that any shard needs.
 //!
+//! Here a *shard* is one of the map's locked parts, not the timer's. A *sweep* is one run of the task,
+//! and it *visits* shards to take out their entries that are due.
+//!
 //! [`Alarm`] decides, under its lock, and gives a [`Change`]. The caller carries that out with no
 //! lock held. So changes can overtake one another, and each has a serial: only the newest counts.
 //!

@@ -244,7 +244,7 @@ impl Cadence {
             }
             self.runs_left = NonZeroU64::new(runs_left.get() - 1);
         }
-        wants_more.then_some(self.tick)
+        if wants_more { Some(self.tick) } else { None }
     }
 }
 

@@ -125,7 +125,7 @@ impl Limits {
         };
         own.is_waiting = false;
         own.has_yielded = false;
-        // A loop of operations that fail at once must come to the end of its budget.
+        // A loop of operations that fail at once must run out of budget, or it would never yield.
         if let Poll::Ready(budget) = coop::poll_proceed(cx) {
             budget.made_progress();
         }
@@ -146,9 +146,9 @@ struct Direction {
     is_waiting: bool,
     /// The idle limit has failed an operation, and starts again with the next wait.
     idle_has_fired: bool,
-    /// The idle limit has passed, and the other direction has been given its turn.
+    /// The idle limit has passed, and the other direction has been given a chance to run.
     has_yielded: bool,
-    /// An operation has been taken for dropped, and no byte has moved this way since.
+    /// An operation has been judged to be dropped, and no byte has moved this way since.
     wait_was_restarted: bool,
 }
 

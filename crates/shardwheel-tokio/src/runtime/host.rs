@@ -88,7 +88,7 @@ impl TokioHost {
         (host, settings)
     }
 
-    /// The runtime's time, from any thread. After the runtime it runs on as real time does.
+    /// The runtime's time, from any thread. After shutdown it advances as real time does.
     fn runtime_now(&self) -> Instant {
         if !self.can_pause {
             return Instant::from_std(std::time::Instant::now());
@@ -156,6 +156,7 @@ impl TokioHost {
 
 impl AlarmSleep {
     fn reset(&mut self, deadline: Instant) {
+        // A ring uses the waker up, whether it came before the reset or because of it.
         self.has_waker &= !self.sleep.is_elapsed();
         if deadline != self.sleep.deadline() {
             self.sleep.as_mut().reset(deadline);

@@ -27,7 +27,7 @@ pub(crate) use placement::{deadline_after, deadline_at, timer, try_with_timer, w
 /// The port of every runtime that has one. A thread takes the lock only when it changes runtime.
 static PORTS: LazyLock<Mutex<HashMap<Id, Arc<HostedPort>>>> = LazyLock::new(Mutex::default);
 
-/// No user code runs under this crate's locks, so poison carries no news.
+/// No user code runs under this crate's locks, so a poisoned lock still guards sound data.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -55,7 +55,9 @@ fn open(handle: &Handle) -> Arc<HostedPort> {
         // Another thread has opened one meanwhile.
         return Arc::clone(earlier);
     }
-    let _parents_port = ports.insert(id, Arc::clone(&port));
+    // This replaces a port only in the child of a `fork`, or one that is being stopped. The old port
+    // is dropped after the lock is released.
+    let _replaced = ports.insert(id, Arc::clone(&port));
     drop(ports);
 
     let listing = Listing {
@@ -76,7 +78,10 @@ impl Drop for Listing {
     fn drop(&mut self) {
         self.port.stop();
         let mut ports = lock(&PORTS);
-        if (ports.get(&self.id)).is_some_and(|listed| Arc::ptr_eq(listed, &self.port)) {
+        if ports
+            .get(&self.id)
+            .is_some_and(|listed| Arc::ptr_eq(listed, &self.port))
+        {
             ports.remove(&self.id);
         }
     }

@@ -6,7 +6,7 @@
 //! **Making.** A sleep is made on the current runtime's port. But once a line of the program has
 //! made one in a task of a multi-thread runtime, that line makes its next ones on this thread on the
 //! same port, without asking. This is the *guess*. It goes by the line because what usually changes
-//! a worker's runtime is a `Handle::enter` round that line. A multi-thread runtime is always running,
+//! a worker's runtime is a `Handle::enter` around that line. A multi-thread runtime is always running,
 //! so a sleep that is left there by mistake still completes. Nobody may be running a current-thread
 //! runtime, so one is never guessed.
 //!
@@ -211,7 +211,9 @@ fn current_port() -> Option<LocalPort> {
 /// The timer that a sleep on `own`'s port should move to, now that it is polled with `waker`.
 #[inline]
 pub(super) fn relocate(own: &TokioHost, waker: &Waker, has_moved: bool) -> Option<Timer> {
-    let is_task = (own.task_waker).is_some_and(|vtable| ptr::eq(vtable, waker.vtable()));
+    let is_task = own
+        .task_waker
+        .is_some_and(|vtable| ptr::eq(vtable, waker.vtable()));
     LATEST.with(|latest| {
         let is_latest = latest.id.get() == Some(own.id);
         // This task has asked already. A moved sleep always asks, since a `LocalSet` can take a task
@@ -230,7 +232,8 @@ pub(super) fn relocate(own: &TokioHost, waker: &Waker, has_moved: bool) -> Optio
             Ok(other) => {
                 // The sleep may have been made on a wrong guess, so the next one asks again.
                 latest.sites.clear();
-                destination(own, is_task.then_some(other))
+                let task_runtime = if is_task { Some(other) } else { None };
+                destination(own, task_runtime)
             }
             Err(_) if has_moved && !own.is_multi_thread => destination(own, None),
             Err(_) => None,
@@ -238,13 +241,14 @@ pub(super) fn relocate(own: &TokioHost, waker: &Waker, has_moved: bool) -> Optio
     })
 }
 
-/// Where a sleep goes that is to leave its `own` runtime, perhaps for that of a `task`.
+/// Where a sleep goes that is to leave its `own` runtime. `task_runtime` is the runtime of the tokio
+/// task that is polling the sleep, if one is. `None` if the sleep must stay after all.
 #[cold]
-fn destination(own: &TokioHost, task: Option<Handle>) -> Option<Timer> {
+fn destination(own: &TokioHost, task_runtime: Option<Handle>) -> Option<Timer> {
     if own.can_pause && !own.keeps_real_time() {
         return None;
     }
-    let port = task
+    let port = task_runtime
         .filter(|runtime| !probe::can_pause(runtime))
         .and_then(|runtime| super::find(runtime.id()));
     Some(match port {

@@ -11,7 +11,7 @@ use tokio::task::coop::{self, unconstrained};
 use tokio::task::{self, LocalSet};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-/// The step of tokio's timer.
+/// The resolution of tokio's timer.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 
 /// Whether tokio has its `test-util` feature, which any crate in the build may have turned on.
@@ -90,7 +90,7 @@ pub(super) fn last_tick() -> Instant {
     Instant::now()
 }
 
-/// Steps back from now, ever further, to an instant that `is_reached`, and then bisects.
+/// Goes back from now, ever further, to an instant that `is_reached`, and then bisects.
 fn search(mut is_reached: impl FnMut(Instant) -> bool) -> Option<Instant> {
     let now = Instant::now();
     let mut reached = now;

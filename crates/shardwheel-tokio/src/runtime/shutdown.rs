@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::host::FAR_OFF;
 use super::{lock, probe};
 
-/// Has the shutdown of the current runtime drop `guard`, at once if it has shut down already.
+/// Drops `guard` when the current runtime shuts down, or at once if it has shut down already.
 pub(super) fn drop_at_shutdown(
     handle: &Handle,
     may_use_sleep: bool,
@@ -51,7 +51,7 @@ struct Watch<G> {
 impl<G: Send + Sync + 'static> Wake for Watch<G> {
     fn wake(self: Arc<Self>) {
         let mut sleep = lock(&self.sleep);
-        // After the shutdown this elapses at once. Otherwise the year is over, and another begins.
+        // After the shutdown this elapses at once. Otherwise it waits for another `FAR_OFF`.
         sleep.as_mut().reset(Instant::now() + FAR_OFF);
         if !sleep.is_elapsed() {
             let waker = Waker::from(Arc::clone(&self));

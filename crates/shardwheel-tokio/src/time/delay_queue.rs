@@ -16,7 +16,7 @@ const KEEP: usize = 1024;
 
 /// How often one poll may ask the wheel for a value. A late poll finds its alarm ready at once, tick
 /// after tick, and each of those ticks may have thousands of values to sort.
-const MAX_ROUNDS: usize = 4;
+const MAX_PEEKS: usize = 4;
 
 const STALE_KEY: &str = "invalid key: its value has come out of the queue or been removed";
 
@@ -215,7 +215,7 @@ impl<T> DelayQueue<T> {
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
-        for _ in 0..MAX_ROUNDS {
+        for _ in 0..MAX_PEEKS {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
                 return Poll::Ready(self.take(key));
             }

@@ -27,7 +27,7 @@ pub use delay_queue::DelayQueue;
 pub use interval::{Interval, interval, interval_at};
 pub use sleep::{Sleep, sleep, sleep_until};
 pub use timeout::{FutureExt, Timeout, timeout, timeout_at};
-// Whatever has no namesake here, which takes in `pause`, `resume` and `advance` if tokio has them.
+// The rest of `tokio::time`, including `pause`, `resume` and `advance` if tokio has them.
 #[doc(no_inline)]
 pub use tokio::time::*;
 

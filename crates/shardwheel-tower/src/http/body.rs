@@ -133,7 +133,11 @@ pin_project_lite::pin_project! {
 
 impl<B: Body> TimeoutBody<B> {
     pub(super) fn new(body: B, deadlines: impl FnOnce() -> Deadlines) -> Self {
-        let deadlines = (!body.is_end_stream()).then(deadlines);
+        let deadlines = if body.is_end_stream() {
+            None
+        } else {
+            Some(deadlines())
+        };
         Self { body, deadlines }
     }
 }

@@ -19,6 +19,7 @@ pub struct Job {
     pool: Arc<Pool>,
     /// Taken when the job runs.
     due: Option<DueTask>,
+    /// When the worker handed the job over, for the metrics of lateness.
     dispatched: Stamp,
 }
 

@@ -180,7 +180,7 @@ impl Pool {
         true
     }
 
-    /// Takes the next ready queue after `present`, wrapping round, so that queues are served in
+    /// Takes the next ready queue after `present`, wrapping at the end, so that queues are served in
     /// rotation. If the thread thereby leaves work in `present`, that queue is marked ready.
     fn swap_queue(&self, present: usize) -> Option<usize> {
         let later = self.ready.take(present + 1..self.queues.len());

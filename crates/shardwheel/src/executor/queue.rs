@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 use crate::clock::Nanos;
 use crate::raw::{Batch, DueTask, Panic, Shared};
-use crate::sync::{Arc, AtomicU64, Mailbox, Mutex, MutexGuard, Relaxed, lock};
+use crate::sync::{Arc, AtomicList, AtomicU64, Mutex, MutexGuard, Relaxed, lock};
 
 pub(super) enum Work {
     /// A task, and the batch that it came from, which may have more.
@@ -44,7 +44,7 @@ impl Delivery {
 
 pub(super) struct Queue {
     /// Deliveries that have been pushed, and not yet moved to `waiting`.
-    arrivals: Mailbox<Delivery>,
+    arrivals: AtomicList<Delivery>,
     /// Oldest first. Only the first delivery has had work taken from it.
     waiting: Mutex<VecDeque<Delivery>>,
     shared: Arc<Shared>,
@@ -54,7 +54,7 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn new(shared: &Arc<Shared>, index: usize) -> Self {
         Self {
-            arrivals: Mailbox::default(),
+            arrivals: AtomicList::default(),
             waiting: Mutex::default(),
             shared: Arc::clone(shared),
             index,

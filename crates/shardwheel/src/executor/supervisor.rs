@@ -4,6 +4,9 @@
 //! and never while the pool is idle. Checking now and then is how it notices that the first task of
 //! a batch has blocked. The only other way is to be woken for every batch, which costs more.
 //!
+//! To *call* a thread is to wake an idle one, or to start one. A queue is *behind* once its oldest
+//! task has waited for [`BEHIND_AFTER`].
+//!
 //! `raw/watch.rs` argues the race between its parking and a worker's request for a check.
 
 use std::io;
@@ -16,7 +19,7 @@ use super::{Pool, PoolThread, pool_thread};
 use crate::clock::Nanos;
 use crate::os::{CpuClock, SignalGate};
 use crate::raw::Shared;
-use crate::sync::{Arc, MODEL, ParkToken, Relaxed, lock, yield_now};
+use crate::sync::{Arc, IS_LOOM, ParkToken, Relaxed, lock, yield_now};
 
 /// The shortest and longest time between checks of a pool that keeps up. The longest is also the
 /// longest that a blocked task can go unnoticed, if no other comes due meanwhile.
@@ -97,7 +100,7 @@ impl Supervisor {
         while let Some(SupervisorPark { token, until }) = self.prepare_park() {
             // Loom has no timed wait, so a model goes on at once to a check that can start a
             // thread.
-            if MODEL && until.is_some() && has_no_thread() {
+            if IS_LOOM && until.is_some() && has_no_thread() {
                 yield_now();
             } else {
                 let until = until.map(|until| shared.clock.ticks.instant(until));
@@ -112,10 +115,12 @@ impl Supervisor {
                 // The pool has no thread and can get none, so run tasks here for a while. They may
                 // be the very timeouts that would end some of the process's other threads.
                 let until = Instant::now() + RUN_TASKS_FOR;
+                // `check` asks for a thread only for a queue that has work, so there is one.
                 let queue = self.waiting[0].index;
                 pool_thread::serve(&pool, &pool.supervisor_state, signals, queue, || {
                     Instant::now() < until
                 });
+                // Running tasks may have unblocked the process's signals on this thread.
                 signals.close();
                 watchdog(shared);
             }
@@ -180,7 +185,7 @@ impl Supervisor {
         // The longer the pool has kept up, the less often it is checked.
         let poll_interval =
             (sample.now - self.last_behind).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
-        self.next_poll = if in_use && !MODEL {
+        self.next_poll = if in_use && !IS_LOOM {
             Nanos::of(sample.now + poll_interval)
         } else {
             NEVER
@@ -228,7 +233,8 @@ impl Supervisor {
         for (index, (member, thread_sample)) in
             members.iter().zip(&mut self.thread_samples).enumerate()
         {
-            let is_busy = index < pool.limit() && pool.idle.first(index..index + 1).is_none();
+            let is_idle = || pool.idle.first(index..index + 1).is_some();
+            let is_busy = index < pool.limit() && !is_idle();
             let before = thread_sample.take();
             let Some(member) = member else {
                 continue;

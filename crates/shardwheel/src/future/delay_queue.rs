@@ -52,7 +52,7 @@ pub struct DelayQueue<T> {
     set: SetRef,
     sleep: Sleep,
     /// The tick that `sleep` is set for.
-    alarm: Tick,
+    set_for: Tick,
     /// A tick that the clock has been seen to reach.
     reached: Tick,
     /// The task that last found nothing to take.
@@ -86,7 +86,7 @@ impl<T> DelayQueue<T> {
             wheel: Wheel::for_timer(timer, KEEP),
             set: ThreadContext::enter(&timer.shared).set_ref(),
             sleep: timer.sleep(Duration::MAX),
-            alarm: Tick::NEVER,
+            set_for: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
             waiting: None,
             estimate: Estimate::default(),
@@ -246,8 +246,8 @@ impl<T> DelayQueue<T> {
             }
             let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());
             waiting.clone_from(cx.waker());
-            if next != self.alarm {
-                self.alarm = next;
+            if next != self.set_for {
+                self.set_for = next;
                 self.sleep.reset(clock.ticks.instant_of_tick(next));
             }
             if self.is_empty() {
@@ -279,8 +279,8 @@ impl<T> DelayQueue<T> {
         if self.is_empty() {
             // The task saw `None`, and did not poll the sleep.
             self.wake();
-        } else if tick < self.alarm {
-            self.alarm = tick;
+        } else if tick < self.set_for {
+            self.set_for = tick;
             self.sleep.reset(self.wheel.ticks().instant_of_tick(tick));
         }
     }

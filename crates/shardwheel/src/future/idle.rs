@@ -52,9 +52,9 @@ pub struct IdleTimeout {
     /// A time that is not before the last touch.
     touched: Nanos,
     limit: Nanos,
-    /// The time that `sleep` is set for.
-    alarm: Nanos,
-    sleep: TimeoutSleep,
+    /// The time that `timeout`'s sleep is set for.
+    set_for: Nanos,
+    timeout: TimeoutSleep,
 }
 
 impl Timer {
@@ -64,15 +64,15 @@ impl Timer {
         let set = context.set_ref();
         let touched = context.upper_bound();
         let limit = Nanos::of(limit);
-        let alarm = deadline(touched, limit);
-        let sleep = Sleep::new(context.set_ref(), alarm.0 as i64);
-        let sleep = TimeoutSleep::new(sleep, limit == Nanos::ZERO);
+        let set_for = deadline(touched, limit);
+        let sleep = Sleep::new(context.set_ref(), set_for.0 as i64);
+        let timeout = TimeoutSleep::new(sleep, limit == Nanos::ZERO);
         IdleTimeout {
             set,
             touched,
             limit,
-            alarm,
-            sleep,
+            set_for,
+            timeout,
         }
     }
 }
@@ -97,10 +97,10 @@ impl IdleTimeout {
     pub fn set_limit(&mut self, limit: Duration) {
         self.limit = Nanos::of(limit);
         let deadline = deadline(self.touched, self.limit);
-        if deadline < self.alarm {
+        if deadline < self.set_for {
             self.move_sleep_to(deadline);
         } else if limit.is_zero() {
-            self.sleep.restart(true);
+            self.timeout.restart(true);
         }
     }
 
@@ -124,32 +124,32 @@ impl IdleTimeout {
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
         // A sleep that no task waits for may be set for a time long past, and must not be armed for it.
-        if !self.sleep.sleep.is_waiting() {
+        if !self.timeout.sleep.is_waiting() {
             self.catch_up();
         }
-        if self.sleep.waits_as_it_is(cx.waker()) {
+        if self.timeout.try_fast_poll(cx.waker()) {
             return Poll::Pending;
         }
         self.catch_up();
-        self.sleep.poll_in_full(BeforePoll::Unknown, cx)
+        self.timeout.poll_in_full(BeforePoll::Unknown, cx)
     }
 
     /// Moves the sleep to the real deadline, if a touch has made that later.
     #[inline]
     fn catch_up(&mut self) {
         let deadline = deadline(self.touched, self.limit);
-        if deadline > self.alarm {
+        if deadline > self.set_for {
             self.move_sleep_to(deadline);
         }
     }
 
     #[inline(never)]
     fn move_sleep_to(&mut self, deadline: Nanos) {
-        self.alarm = deadline;
+        self.set_for = deadline;
         let instant = self.deadline();
-        self.sleep.sleep.reset(instant);
+        self.timeout.sleep.reset(instant);
         // This deadline may have come during a stall, so it keeps the right to an extension.
-        self.sleep.restart(self.limit == Nanos::ZERO);
+        self.timeout.restart(self.limit == Nanos::ZERO);
     }
 }
 
@@ -159,7 +159,7 @@ impl Future for IdleTimeout {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         while let Err(cause) = ready!(self.poll_elapsed(cx)) {
-            self.sleep.sleep.move_to_global(cause);
+            self.timeout.sleep.move_to_global(cause);
         }
         Poll::Ready(())
     }

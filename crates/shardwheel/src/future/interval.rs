@@ -20,7 +20,7 @@ const MAX_IN_A_ROW: u8 = 8;
 ///
 /// With the `futures-core` feature it is also an endless `Stream` of its ticks.
 ///
-/// An interval that is behind always has a tick ready, so a loop round it would never let its
+/// An interval that is behind always has a tick ready, so a loop around it would never let its
 /// thread do anything else. On a real clock it therefore yields now and then: it wakes its task and
 /// returns `Pending` once.
 ///

@@ -11,8 +11,13 @@
 //! | a [`Port`](crate::Port) | if the clock has reached the deadline | when the port's owner runs its tick |
 //! | an async runtime's port | if the runtime's own timer has reached its tick | when the runtime's own timer reaches its tick |
 //!
-//! A reset to a deadline that has come, by the middle column, completes a waiting sleep at once and
-//! wakes its task. Only on a `Port` does it wait for the owner's next turn, whatever tick that is on.
+//! Here a *task* is an async task. Where a runtime's timer is too coarse or cannot be the alarm, a
+//! worker of the engine stands in for it (see [`Drive`]).
+//!
+//! A reset to a deadline that has come, as the middle column judges that, completes a waiting sleep at
+//! once and wakes its task. Only on a `Port` does the sleep wait for the owner's next turn, whatever
+//! tick that is on.
+//!
 //! If the timer stops, the sleep moves: from a port to its engine, and from there to the global one.
 //!
 //! # Stages
@@ -28,8 +33,8 @@
 //!
 //! # Why the usual calls leave the entry alone
 //!
-//! A sleep lies in its task, which is in the cache. Among many connections its entry is not, and
-//! fetching the entry costs more than all the rest. So:
+//! A sleep lies in its task, which is in the processor's cache. Among many connections its entry is
+//! not, and fetching the entry costs more than all the rest. So:
 //!
 //! - **A poll** is pending if the entry has this task's waker, and the shard has not been run up to
 //!   the entry's time.
@@ -52,7 +57,7 @@ use crate::raw::{
     ContextGuard, Drive, DropByValue, FiredUpTo, Hosting, KeptSleep, Owner, SetRef, Shared,
     SleepRef, Status, ThreadContext, WakerKind,
 };
-use crate::sync::{Arc, MODEL, Relaxed};
+use crate::sync::{Arc, IS_LOOM, Relaxed};
 use crate::timer::Timer;
 
 /// How many sleeps in a row may be ready at their first poll, before one yields.
@@ -98,7 +103,8 @@ impl Stage {
     }
 }
 
-/// Two facts in two bytes, which keeps a sleep at five words.
+/// A shard's index, and in the top bit whether the sleep has moved. Packing the two keeps a sleep at
+/// five words.
 #[derive(Clone, Copy)]
 struct Place(u16);
 
@@ -112,7 +118,8 @@ impl Place {
         usize::from(self.0 & !Self::MOVED.0)
     }
 
-    /// Whether the sleep has left the port that it was made on. On an engine it may be forgotten.
+    /// Whether the sleep has left the port that it was made on. Arming on an engine clears this,
+    /// which is harmless since only a runtime's port asks.
     fn has_moved(self) -> bool {
         self.0 & Self::MOVED.0 != 0
     }
@@ -247,7 +254,7 @@ impl Sleep {
     /// If the engine shut down before the sleep completed.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        if self.waits_as_it_is(cx.waker()) {
+        if self.try_fast_poll(cx.waker()) {
             return Poll::Pending;
         }
         self.poll_within_budget(cx)
@@ -291,9 +298,10 @@ impl Sleep {
         }
     }
 
-    /// The usual poll, which leaves the sleep pending. If this is false, [`Self::poll_in_full`] must follow.
+    /// The fast path of a poll. True if the sleep is pending and will wake `waker`. Otherwise
+    /// [`Self::poll_in_full`] must follow.
     #[inline]
-    pub(super) fn waits_as_it_is(&mut self, waker: &Waker) -> bool {
+    pub(super) fn try_fast_poll(&mut self, waker: &Waker) -> bool {
         let state = &mut *self.0;
         match state.stage {
             Stage::Waiting => state.will_wake(waker) && state.fired_up_to() < state.time,
@@ -329,8 +337,8 @@ impl Sleep {
     }
 }
 
-/// Whether an entry that is armed for `time` will do for `deadline`. If so, the result is the
-/// latest that the present may be for that to hold.
+/// The time until which an entry that is armed for `time` may stand in for the later `deadline`.
+/// `None` if `deadline` is earlier, or is too much later for a `u32` of nanoseconds.
 ///
 /// A needless wake costs as much as tens of resets save. So the postponement must be under a quarter
 /// of the time left, and then only a connection that is quiet for most of its timeout gets that wake.
@@ -372,7 +380,9 @@ impl State {
 
     #[inline]
     fn entry_is(&self, status: Status) -> bool {
-        (self.entry.as_ref()).is_some_and(|entry| entry.status() == status)
+        self.entry
+            .as_ref()
+            .is_some_and(|entry| entry.status() == status)
     }
 
     /// Whether a poll would complete the sleep: the table at the top of this file.
@@ -426,7 +436,9 @@ impl State {
         let shared = self.set.shared();
         let mut context = ThreadContext::enter(shared);
         let fired_up_to = self.fired_up_to();
-        let has_alarm = (shared.hosting()).is_some_and(|hosting| hosting.drive == Drive::Alarm);
+        let has_alarm = shared
+            .hosting()
+            .is_some_and(|hosting| hosting.drive == Drive::Alarm);
         match self.stage {
             Stage::Fresh | Stage::Long => false,
             Stage::Complete => true,
@@ -441,7 +453,7 @@ impl State {
 
 /// Polling.
 impl State {
-    /// Takes over the entry that this task's last sleep left armed, if that will do as it is.
+    /// Takes over the entry that this task's last sleep left armed, if that entry need not move.
     #[inline(always)]
     fn take_over(&mut self, waker: &Waker) -> bool {
         let shared = self.set.shared();
@@ -450,10 +462,10 @@ impl State {
             return false;
         };
         let deadline = self.time;
-        let will_do = |time| {
+        let is_usable = |time| {
             postponable_until(time, deadline).is_some_and(|latest| self.fired_up_to() < latest)
         };
-        let Some((kept, waker_kind)) = context.take_kept_sleep(waker, will_do) else {
+        let Some((kept, waker_kind)) = context.take_kept_sleep(waker, is_usable) else {
             return false;
         };
         context.count(Event::SleepArmed);
@@ -468,16 +480,18 @@ impl State {
 
     /// Arms a long sleep, unless its deadline has come or its engine has stopped.
     ///
-    /// The entry that it gets is usually still in the wheel, for well before the deadline. The worker
-    /// would have taken it out by then, so that spares a reading of the clock. A stuck worker makes
-    /// this wrong, and the sleep then waits for that worker, but a long sleep is hardly ever due yet.
+    /// The spare that the sleep will get is usually still in the wheel, filed for a tick well before
+    /// the deadline. If the deadline had come, the worker would have taken that spare out. So the
+    /// clock need not be read. If the worker is stuck, a sleep that is due may be armed and wait for
+    /// it, but a long sleep is hardly ever due at its first poll.
     #[inline(never)]
     fn arm_long(&mut self, waker: &Waker) -> bool {
         const WORKER_LAG: Nanos = Nanos(10_000_000);
         let mut context = ThreadContext::enter(self.set.shared());
         let deadline = self.deadline_time();
         let ticks = &self.set.shared().clock.ticks;
-        let is_far_off = (context.next_spare_is_filed_for())
+        let is_far_off = context
+            .next_spare_is_filed_for()
             .is_some_and(|tick| ticks.start(tick) + WORKER_LAG <= deadline);
         if !is_far_off && context.has_come(deadline) {
             return false;
@@ -554,7 +568,10 @@ impl State {
                 return Polled::Elsewhere(timer);
             }
         }
-        let old_waker = (self.entry.take()).and_then(|entry| entry.cancel(&mut context));
+        let old_waker = self
+            .entry
+            .take()
+            .and_then(|entry| entry.cancel(&mut context));
         let is_armed = self.arm_new_entry(&mut context, waker, stage);
         drop(context);
         drop(old_waker);
@@ -599,7 +616,10 @@ impl State {
     #[inline(always)]
     fn rearm(&mut self, context: &mut ThreadContext, stage: Stage) -> bool {
         let tick = self.tick(stage);
-        let is_armed = (self.entry.as_mut()).is_some_and(|entry| entry.rearm(context, tick));
+        let is_armed = self
+            .entry
+            .as_mut()
+            .is_some_and(|entry| entry.rearm(context, tick));
         if is_armed {
             self.set_stage(context, stage);
         }
@@ -634,14 +654,14 @@ impl State {
         let Some(latest) = postponable_until(self.time, deadline) else {
             return false;
         };
-        let will_do = self.stage == Stage::Waiting
+        let can_postpone = self.stage == Stage::Waiting
             && self.fired_up_to() < latest
-            && (shared.clock.is_system() || MODEL)
+            && (shared.clock.is_system() || IS_LOOM)
             && !has_come(shared, Nanos(latest as u64));
-        if will_do {
+        if can_postpone {
             self.postponed = (deadline - self.time) as u32;
         }
-        will_do
+        can_postpone
     }
 
     /// Every reset that is no postponement. `clock_has_come` is given if the caller knows whether
@@ -657,18 +677,22 @@ impl State {
         let mut context = ThreadContext::enter(self.set.shared());
         let fired_up_to = self.fired_up_to();
         let kind = Kind::of(self.set.shared());
-        let has_come = match (kind, clock_has_come) {
-            _ if fired_up_to == FiredUpTo::STOPPED => false,
-            (Kind::Hosted(hosting), _) => {
-                deadline <= fired_up_to || self.runtime_is_ahead(hosting, &mut context)
-            }
-            (_, Some(has_come)) => has_come,
-            (_, None) => context.has_come(self.deadline_time()),
+        let has_come = if fired_up_to == FiredUpTo::STOPPED {
+            false
+        } else if let Kind::Hosted(hosting) = kind {
+            deadline <= fired_up_to || self.runtime_is_ahead(hosting, &mut context)
+        } else if let Some(has_come) = clock_has_come {
+            has_come
+        } else {
+            context.has_come(self.deadline_time())
         };
-        let stage = match kind {
-            _ if !has_come => Stage::Waiting,
-            Kind::Port => Stage::Overdue,
-            Kind::Engine | Kind::Hosted(_) => return self.complete_and_wake(context),
+        let stage = if has_come {
+            match kind {
+                Kind::Port => Stage::Overdue,
+                Kind::Engine | Kind::Hosted(_) => return self.complete_and_wake(context),
+            }
+        } else {
+            Stage::Waiting
         };
         if !self.rearm(&mut context, stage) {
             // The entry has fired or the set has stopped, and either has woken the task.
@@ -681,18 +705,23 @@ impl State {
     fn complete_and_wake(&mut self, mut context: ContextGuard) {
         if !self.entry_is(Status::Pending) {
             // The entry has fired, and that wakes the task.
-            return self.set_stage(&context, Stage::Complete);
+            self.set_stage(&context, Stage::Complete);
+            return;
         }
         // A runtime's own sleeps wake their task on the spot. But during a wake the waker cannot be
         // taken, and the task may have polled since that wake, so the driver is asked for another.
-        // A wake that begins after this check will do as it is.
+        // A wake that begins after this check comes after the reset, and so is enough.
         let is_on_engine = self.set.shared().port().is_none();
         if is_on_engine || self.entry.as_ref().is_some_and(SleepRef::is_being_woken) {
             self.rearm(&mut context, Stage::Overdue);
-            return self.set_stage(&context, Stage::Complete);
+            self.set_stage(&context, Stage::Complete);
+            return;
         }
         self.set_stage(&context, Stage::Complete);
-        let waker = (self.entry.take()).and_then(|entry| entry.cancel(&mut context));
+        let waker = self
+            .entry
+            .take()
+            .and_then(|entry| entry.cancel(&mut context));
         drop(context);
         if let Some(waker) = waker {
             waker.wake();
@@ -741,7 +770,7 @@ impl DropByValue for State {
             // run up to time zero, so no sleep will take such an entry over without arming it.
             let time = if stage == Stage::Waiting { time } else { 0 };
             match context.kept_sleep.replace(KeptSleep { entry, time }) {
-                Some(turned_out) => entry = turned_out.entry,
+                Some(evicted) => entry = evicted.entry,
                 None => return,
             }
         }
@@ -751,7 +780,7 @@ impl DropByValue for State {
 
 #[inline(never)]
 fn cancel(mut context: ContextGuard, entry: SleepRef) {
-    // Where one kept entry has been turned out, the next is likely to be.
+    // A thread that has evicted one kept entry is likely to evict the next too.
     if let Some(kept) = &context.kept_sleep {
         kept.entry.prefetch();
     }

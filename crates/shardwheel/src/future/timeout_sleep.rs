@@ -3,8 +3,8 @@
 //! A timeout polls its future first, and gives up once its sleep has completed. There are two cases
 //! in which a pending future does not show that its result came too late:
 //!
-//! - **The task has no budget.** Once a task has spent tokio's, even a ready future says `Pending`.
-//!   The timeout then yields, and tries again with a new budget.
+//! - **The task has no budget.** Once an async task has spent tokio's cooperative budget, even a
+//!   ready future says `Pending`. The timeout then yields, and tries again with a new budget.
 //! - **The timeout is polled late.** The executor has stalled, and a reply may be lying unread. The
 //!   timeout then waits once more, for the [`EXTENSION`]. It does not if it was made after its
 //!   deadline, or a loop of timeouts on one deadline would never end.
@@ -38,7 +38,8 @@ pub(crate) const EXTENSION: Nanos = Nanos(4_000_000);
 
 // It is no part of any protocol between threads, so loom need not see it.
 std::thread_local! {
-    /// How many times a timeout has said `Pending` on this thread because of its extension.
+    /// How many times a timeout has said `Pending` on this thread because of its extension. If it
+    /// changes while a future is polled, that future holds such a timeout.
     static EXTENDED_POLLS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -54,10 +55,11 @@ enum Extension {
 /// What held just before the guarded future was polled.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum BeforePoll {
-    /// Nobody looks, since the timeout does not own its future.
+    /// Not checked, since the timeout does not own its future.
     Unknown,
-    /// The sleep had not fired, so nobody looked. The next poll will.
+    /// Not checked, since the sleep had not fired. The next poll will check.
     NotFired,
+    /// The async task had spent the runtime's cooperative budget.
     NoBudget,
     HadBudget {
         /// The runtime had been past the deadline for as long as an extension.
@@ -146,7 +148,7 @@ impl TimeoutSleep {
     /// If the engine shut down before the deadline.
     #[inline]
     pub fn poll_elapsed(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ShutDown>> {
-        if self.waits_as_it_is(cx.waker()) {
+        if self.try_fast_poll(cx.waker()) {
             return Poll::Pending;
         }
         self.poll_in_full(BeforePoll::Unknown, cx)
@@ -156,14 +158,14 @@ impl TimeoutSleep {
     #[inline(always)]
     pub(super) fn before_poll(&self) -> BeforePoll {
         if self.sleep.may_have_fired() {
-            self.look_at_runtime()
+            self.check_runtime()
         } else {
             BeforePoll::NotFired
         }
     }
 
     #[inline(never)]
-    fn look_at_runtime(&self) -> BeforePoll {
+    fn check_runtime(&self) -> BeforePoll {
         let had_extension = match self.sleep.shared().hosting() {
             Some(hosting) if !hosting.host.has_budget() => return BeforePoll::NoBudget,
             Some(hosting) => self.sleep.deadline_time().0 as i64 <= hosting.extended_up_to.get(),
@@ -175,16 +177,17 @@ impl TimeoutSleep {
         }
     }
 
-    /// The usual poll. During the extension every poll goes the long way, to be counted.
+    /// As [`Sleep::try_fast_poll`]. During the extension it fails, so that [`EXTENDED_POLLS`] counts
+    /// every poll.
     #[inline(always)]
-    pub(super) fn waits_as_it_is(&mut self, waker: &Waker) -> bool {
-        self.extension != Extension::Begun && self.sleep.waits_as_it_is(waker)
+    pub(super) fn try_fast_poll(&mut self, waker: &Waker) -> bool {
+        self.extension != Extension::Begun && self.sleep.try_fast_poll(waker)
     }
 
     /// Polls the timeout, whose future has just said `Pending`.
     #[inline(always)]
     pub(super) fn poll_after(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
-        if self.waits_as_it_is(cx.waker()) {
+        if self.try_fast_poll(cx.waker()) {
             return Poll::Pending;
         }
         self.poll_on_any_engine(before, cx)
@@ -222,13 +225,13 @@ impl TimeoutSleep {
         Poll::Pending
     }
 
-    /// The rule, for a sleep that has completed.
+    /// Decides, once the sleep has completed, whether the timeout elapses, yields or is extended.
     #[cold]
     fn give_up(&mut self, before: BeforePoll, cx: &mut Context<'_>) -> Poll<()> {
         let hosting = self.sleep.shared().hosting();
         let has_budget = hosting.is_none_or(|hosting| hosting.host.has_budget());
         // The future may have said `Pending` only for want of budget. But one that spends the whole
-        // budget itself may do so at every poll, so it gets only one more.
+        // budget itself may do so at every poll, so it gets only one more poll.
         let must_yield = before == BeforePoll::NoBudget || (!has_budget && !self.has_yielded);
         if must_yield && !matches!(before, BeforePoll::NoBudget | BeforePoll::NotFired) {
             self.has_yielded = true;
@@ -246,7 +249,7 @@ impl TimeoutSleep {
         if self.extension == Extension::Available {
             self.extension = Extension::Unavailable;
         }
-        // A loop of timeouts that have all elapsed must come to the end of its budget.
+        // A loop of timeouts that have all elapsed must run out of budget, or it would never yield.
         if let Some(hosting) = self.sleep.shared().hosting() {
             if hosting.host.has_budget() {
                 let _ = hosting.host.spend_budget(cx);

@@ -1,4 +1,4 @@
-//! The closures of a hosted port that are due, and the task that runs them.
+//! The closures of a hosted port that are due, and the async task that runs them.
 //!
 //! They cannot run inside the alarm's waker: the runtime counts that thread as parked, so a closure
 //! could not use all of the runtime's API there. So they wait in a queue, in the order in which they
@@ -81,7 +81,7 @@ impl Closures {
             }
         }
         self.requeue(&mut lock(&self.queue), repeat);
-        // Other closures come due only when the runtime looks at its timers. A wake has an idle
+        // Other closures come due only when the runtime checks its timers. A wake has an idle
         // worker do that, and lets it take this task over. A single worker must be given the time.
         if self.has_many_workers {
             cx.waker().wake_by_ref();

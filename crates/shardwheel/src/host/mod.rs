@@ -48,8 +48,8 @@ pub trait Host: Send + Sync + 'static {
     /// Runs `task` with no limit on its budget, or drops it if the runtime has shut down.
     fn spawn(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>);
 
-    /// Has the current task, which was given to [`Self::spawn`], polled again once the runtime has
-    /// read its sockets.
+    /// Arranges for the current task, which was given to [`Self::spawn`], to be polled again once the
+    /// runtime has read its sockets.
     fn wake_after_io(&self, cx: &mut Context<'_>) {
         cx.waker().wake_by_ref();
     }

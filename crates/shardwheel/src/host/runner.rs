@@ -6,6 +6,8 @@
 //! | a worker of the engine | the engine's alarm, where the runtime's is too coarse or absent | fire timers or spawn a task to, and move the alarms |
 //! | a *caller* | `schedule`, a reset or a poll that needs the port sooner than it has promised | only move the alarms |
 //!
+//! To *plan* is to file new timers and choose the alarm's tick. A *task* here is an async task.
+//!
 //! A caller never fires, because that would run other timers' wakers under the caller's locks. If
 //! the runtime has already passed the time that a caller wants, the caller spawns a task for the turn.
 //!
@@ -13,10 +15,10 @@
 //! user code while it has the lock. Leaving the turn to the caller would not do: the task that the
 //! caller spawned could be stuck behind the caller's own.
 //!
-//! **A caller against the holder of the lock.** A caller never waits, since the holder may be running
-//! a waker that needs one of the caller's locks. It sets `needs_plan`, fences, and tries the lock.
-//! Every holder unlocks, fences, and reads `needs_plan`. So either the caller gets the lock, or a
-//! holder finds the request and plans in its place.
+//! **A caller against the thread that has the lock.** A caller never waits, since that thread may be
+//! running a waker that needs one of the caller's locks. It sets `needs_plan`, fences, and tries the
+//! lock. Whoever unlocks then fences, and reads `needs_plan`. So either the caller gets the lock, or
+//! a thread that had it finds the request and plans in the caller's place.
 //!
 //! **A ring against a caller that moves the alarm.** The ring waits for the lock, and by then the
 //! alarm may be set for another tick. So a ring assumes nothing, and asks the host again whether the
@@ -57,8 +59,8 @@ pub(super) struct Runner {
     has_many_workers: bool,
     state: Mutex<State>,
     /// The thread that has the lock, or zero. A thread only ever compares this with itself.
-    holder: Gauge,
-    /// Not zero once a waker has asked the holder of the lock, on its own thread, to stop the port.
+    locked_by: Gauge,
+    /// Not zero once a waker has asked to stop the port, on the thread that has the lock.
     stops_after_turn: Gauge,
     needs_plan: AtomicBool,
 }
@@ -83,15 +85,17 @@ struct Extending {
     ends: Nanos,
 }
 
-/// The tick to set the alarm for, given the tick that it is `set` for and the one that is `wanted`.
+/// The tick to set the alarm for, given the tick that it is `set_for` and the one that is `wanted`.
 ///
 /// Moving a runtime's timer takes a lock, whereas an alarm that rings too soon costs only a plan. So
 /// the alarm moves only to an earlier tick. But a paused clock would jump to an alarm that is early.
-fn next_alarm(set: Option<Tick>, wanted: Option<Tick>, can_pause: bool) -> Option<Tick> {
-    match (set, wanted) {
-        _ if can_pause => wanted,
-        (Some(set), Some(wanted)) => Some(set.min(wanted)),
-        (set, wanted) => set.or(wanted),
+fn next_alarm(set_for: Option<Tick>, wanted: Option<Tick>, can_pause: bool) -> Option<Tick> {
+    if can_pause {
+        return wanted;
+    }
+    match (set_for, wanted) {
+        (Some(set_for), Some(wanted)) => Some(set_for.min(wanted)),
+        _ => set_for.or(wanted),
     }
 }
 
@@ -101,14 +105,14 @@ fn clock_for(
     engine: &Clock,
     host: &Arc<dyn Host>,
     settings: HostSettings,
-    by_engine: bool,
+    uses_engine_alarm: bool,
 ) -> Clock {
     let tick = engine.ticks.length().duration();
     if settings.can_pause {
         let host = Arc::clone(host);
         let ticks = Ticks::new(settings.origin, tick.min(settings.tick));
         Clock::following(ticks, move || host.now())
-    } else if by_engine || engine.is_manual() {
+    } else if uses_engine_alarm || engine.is_manual() {
         engine.clone()
     } else {
         engine.with_ticks(Ticks::new(settings.origin, tick))
@@ -128,12 +132,16 @@ impl Runner {
         } else {
             Drive::Task
         };
-        let by_engine = drive != Drive::Alarm;
+        let uses_engine_alarm = drive != Drive::Alarm;
         // Only the runtime's own alarm can make a paused clock advance.
-        let by_runtime = !by_engine || (settings.has_alarm && settings.can_pause);
+        let uses_runtime_alarm = !uses_engine_alarm || (settings.has_alarm && settings.can_pause);
         let has_many_workers = settings.threads > 1;
         // A test on a paused clock could see the needless wake that a kept entry may cause.
-        let task_waker = settings.task_waker.filter(|_| !settings.can_pause);
+        let task_waker = if settings.can_pause {
+            None
+        } else {
+            settings.task_waker
+        };
         let hosting = Hosting {
             host: Arc::clone(&host),
             task_waker: task_waker.map(WakerKind::of),
@@ -141,29 +149,37 @@ impl Runner {
             alarm_time: Gauge::new(u64::MAX).into(),
             extended_up_to: Default::default(),
         };
-        let clock = clock_for(&engine.clock, &host, settings, by_engine);
+        let clock = clock_for(&engine.clock, &host, settings, uses_engine_alarm);
         // One more shard serves the threads outside the runtime.
         let shards = settings.threads.saturating_add(1).min(raw::MAX_SHARDS);
         let port = PortRef::open(engine, clock, shards, Some(hosting));
 
         let runner = Arc::new_cyclic(|runner| {
-            let waker = |visit| RunnerWaker::waker(runner, visit);
+            let waker = |on_wake| RunnerWaker::waker(runner, on_wake);
             port.register(&waker(Self::on_alert));
             Self {
                 timer: Timer::new(port.shared().clone()),
                 closures: Closures::new(port.clone(), Arc::clone(&host), has_many_workers),
                 port,
                 host,
-                runtime_waker: by_runtime.then(|| waker(Self::on_runtime_ring)),
-                engine_waker: by_engine.then(|| waker(Self::on_engine_ring)),
+                runtime_waker: if uses_runtime_alarm {
+                    Some(waker(Self::on_runtime_ring))
+                } else {
+                    None
+                },
+                engine_waker: if uses_engine_alarm {
+                    Some(waker(Self::on_engine_ring))
+                } else {
+                    None
+                },
                 has_many_workers,
                 state: Mutex::default(),
-                holder: Gauge::new(0),
+                locked_by: Gauge::new(0),
                 stops_after_turn: Gauge::new(0),
                 needs_plan: AtomicBool::new(false),
             }
         });
-        if by_engine && engine.start_workers().is_err() {
+        if uses_engine_alarm && engine.start_workers().is_err() {
             // Nobody would run the port. Its sleeps now move to the engine, which reports the cause.
             runner.stop();
         }
@@ -176,13 +192,15 @@ impl Runner {
         if self.shared().is_forked() {
             return;
         }
-        if self.holder.load(Relaxed) == this_thread() {
-            return self.stops_after_turn.store(1, Relaxed);
-        }
-        let mut state = self.lock();
-        if mem::replace(&mut state.has_stopped, true) {
+        if self.locked_by.load(Relaxed) == this_thread() {
+            self.stops_after_turn.store(1, Relaxed);
             return;
         }
+        let mut state = self.lock();
+        if state.has_stopped {
+            return;
+        }
+        state.has_stopped = true;
         state.engine_alarm = None;
         drop(state);
         self.host.close();
@@ -204,7 +222,7 @@ impl Runner {
     }
 }
 
-/// The three ways in.
+/// The three ways in: a caller's alert, and a ring of the runtime's alarm or of the engine's.
 impl Runner {
     fn on_alert(self: &Arc<Self>) {
         self.needs_plan.store(true, Relaxed);
@@ -218,10 +236,11 @@ impl Runner {
     fn on_engine_ring(self: &Arc<Self>) {
         let tick = self.current_tick();
         if self.hosting().drive == Drive::Engine {
-            return self.turn_and_plan(tick);
+            self.turn_and_plan(tick);
+            return;
         }
-        // The worker that takes the task may get stuck in another before it comes back to this one.
-        // So until a turn has been taken the alarm rings again, ever less often.
+        // The task below yields once, and the runtime's worker that has it may get stuck in another
+        // task meanwhile. So until a turn has been taken the alarm rings again, ever less often.
         self.with_right_to_fire(|state| {
             if let Some(Tick(wanted)) = state.alarm {
                 let overdue = tick.0.saturating_sub(wanted);
@@ -231,7 +250,8 @@ impl Runner {
         let runner = Arc::clone(self);
         let mut has_yielded = false;
         self.host.spawn(Box::pin(poll_fn(move |cx| {
-            if !mem::replace(&mut has_yielded, true) {
+            if !has_yielded {
+                has_yielded = true;
                 runner.host.wake_after_io(cx);
                 return Poll::Pending;
             }
@@ -250,7 +270,7 @@ impl Runner {
     fn with_right_to_fire(self: &Arc<Self>, act: impl FnOnce(&mut State)) {
         // An alarm that is set for a time which the runtime has passed may ring on the spot. The
         // thread that is setting it learns of that from the host's answer.
-        if self.holder.load(Relaxed) == this_thread() {
+        if self.locked_by.load(Relaxed) == this_thread() {
             return;
         }
         let mut state = self.lock();
@@ -277,7 +297,10 @@ impl Runner {
             };
             self.plan(&mut state);
             let needs_turn = !state.has_stopped && self.move_alarms(&mut state) == Alarm::Rung;
-            let needs_task = needs_turn && !mem::replace(&mut state.has_turn_task, true);
+            let needs_task = needs_turn && !state.has_turn_task;
+            if needs_task {
+                state.has_turn_task = true;
+            }
             drop(state);
             if needs_task {
                 self.spawn_turn();
@@ -346,7 +369,8 @@ impl Runner {
         let mut extra_turns = 0;
         let mut has_rung = state.alarm.is_some() && set_alarm(state.alarm) == Alarm::Rung;
         loop {
-            if let Some(tick) = state.alarm.filter(|_| has_rung) {
+            let rung_tick = if has_rung { state.alarm } else { None };
+            if let Some(tick) = rung_tick {
                 if last_turn >= Some(tick) || tick > first_tick {
                     extra_turns += 1;
                 }
@@ -422,7 +446,7 @@ impl Runner {
 /// The lock, which remembers the thread that has it.
 struct Locked<'a> {
     state: MutexGuard<'a, State>,
-    holder: &'a Gauge,
+    locked_by: &'a Gauge,
 }
 
 impl Runner {
@@ -439,15 +463,15 @@ impl Runner {
     }
 
     fn locked<'a>(&'a self, state: MutexGuard<'a, State>) -> Locked<'a> {
-        let holder = &self.holder;
-        holder.store(this_thread(), Relaxed);
-        Locked { state, holder }
+        let locked_by = &self.locked_by;
+        locked_by.store(this_thread(), Relaxed);
+        Locked { state, locked_by }
     }
 }
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        self.holder.store(0, Relaxed);
+        self.locked_by.store(0, Relaxed);
     }
 }
 
@@ -468,13 +492,13 @@ impl DerefMut for Locked<'_> {
 /// A waker that enters the runner by one of its three ways in.
 struct RunnerWaker {
     runner: Weak<Runner>,
-    visit: fn(&Arc<Runner>),
+    on_wake: fn(&Arc<Runner>),
 }
 
 impl RunnerWaker {
-    fn waker(runner: &Weak<Runner>, visit: fn(&Arc<Runner>)) -> Waker {
+    fn waker(runner: &Weak<Runner>, on_wake: fn(&Arc<Runner>)) -> Waker {
         let runner = Weak::clone(runner);
-        Waker::from(Arc::new(Self { runner, visit }))
+        Waker::from(Arc::new(Self { runner, on_wake }))
     }
 }
 
@@ -489,7 +513,7 @@ impl Wake for RunnerWaker {
         };
         // In the child of a `fork`, the lock may belong to a thread that does not exist.
         if !runner.shared().is_forked() {
-            (self.visit)(&runner);
+            (self.on_wake)(&runner);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Counting timers without a shared counter: each thread writes its own, and readers add them up.
 //!
-//! A thread claims one set of counts, and gives it up when it exits. The counts stay, and the next
-//! thread to claim the set adds to them. Giving up is a release and claiming an acquire, so the new
-//! writer sees the old one's last values, and a set has one writer at a time.
+//! A thread claims one [`Counts`], and gives it up when it exits. The values stay, and the next
+//! thread to claim it adds to them. Giving up is a release and claiming an acquire, so the new
+//! writer sees the old one's last values, and each has one writer at a time.
 //!
 //! **The race that matters** is a reading of `pending` against tasks that begin and end. Under
-//! `max_pending`, a task is scheduled in a freed place only after the task that had the place has
+//! `max_pending`, a task is scheduled with a freed permit only after the task that last had it has
 //! been counted as ended. Counts are released when written and acquired when read, and the reader
 //! takes beginnings before endings. So a reader that sees the new beginning also sees that ending,
 //! and never reports more than the limit.
@@ -55,7 +55,7 @@ struct Counts {
     claimed: AtomicBool,
 }
 
-/// The right to write one set of counts. A later thread carries on from where this one stops.
+/// The right to write one [`Counts`]. A later thread carries on from where this one stops.
 pub(crate) struct ThreadCounters {
     counts: Arc<CachePadded<Counts>>,
     /// A small number that no other thread has at present.
@@ -81,14 +81,16 @@ impl Drop for ThreadCounters {
 
 /// Every thread's counts for one engine.
 #[derive(Default)]
-pub(crate) struct Counters(Directory<Arc<CachePadded<Counts>>>);
+pub(crate) struct Counters {
+    by_thread: Directory<Arc<CachePadded<Counts>>>,
+}
 
 impl Counters {
-    /// Claims the first set of counts that no thread has, or a new one.
+    /// Claims the first [`Counts`] that no thread has, or a new one.
     pub(crate) fn claim(&self) -> ThreadCounters {
         let mut number = 0;
         loop {
-            let counts = self.0.ensure(number);
+            let counts = self.by_thread.ensure(number);
             if !counts.claimed.load(Relaxed) && !counts.claimed.swap(true, Acquire) {
                 let counts = Arc::clone(counts);
                 return ThreadCounters { counts, number };
@@ -99,7 +101,7 @@ impl Counters {
 
     /// How often `event` has happened, on all threads.
     pub(crate) fn total(&self, event: Event) -> u64 {
-        self.0
+        self.by_thread
             .iter()
             .map(|counts| counts.events[event as usize].load(Acquire))
             .sum()

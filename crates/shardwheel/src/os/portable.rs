@@ -1,11 +1,13 @@
 //! Every other system: the standard library and `core_affinity`. See `linux` for what each does.
+//!
+//! Where there is no portable call, a function does nothing, or answers that it cannot.
 
 use std::time::Instant;
 
 use super::{THIS_THREAD, ThreadId};
 use crate::sync::{AtomicU32, Relaxed};
 
-/// A futex, made of the standard library's parking.
+/// A word that one thread at a time can sleep on, made of the standard library's parking.
 #[derive(Default)]
 pub(crate) struct Futex {
     pub(crate) word: AtomicU32,

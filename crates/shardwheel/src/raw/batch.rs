@@ -32,7 +32,7 @@ impl Batch {
     }
 
     /// Clamps a value of the counter, which goes on past the last job. With 64 bits the counter
-    /// never wraps round to a job again.
+    /// never wraps around to a job again.
     #[inline]
     fn index(&self, claimed: u64) -> usize {
         claimed.min(self.jobs.len() as u64) as usize

@@ -48,7 +48,7 @@ impl Permits {
                 // Pairs with `give`, so that the end of the task which freed a permit is counted
                 // before the next task is. Otherwise `pending` could read above the limit.
                 let given = permits.given.load(Acquire);
-                let take = |taken| (taken < given).then_some(taken + 1);
+                let take = |taken| if taken < given { Some(taken + 1) } else { None };
                 // A scan that sees a permit taken must then see what was given back before that.
                 if permits.taken.fetch_update(Release, Acquire, take).is_ok() {
                     return true;

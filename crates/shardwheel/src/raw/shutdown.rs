@@ -28,7 +28,7 @@ use super::entry::{Kind, Ref, Swept, SweptSleep, SweptTask};
 use super::shard::wakeup::Urgency;
 use super::{Panic, PortRef, Shared, ThreadContext, TimerId, Unfired, contain, context, sleep};
 use crate::metrics::Event;
-use crate::sync::{Acquire, Arc, MODEL, Release, SeqCst, fence, fence_after_rmw, yield_now};
+use crate::sync::{Acquire, Arc, IS_LOOM, Release, SeqCst, fence, fence_after_rmw, yield_now};
 
 /// How far shutdown has got.
 #[derive(Clone, Copy)]
@@ -213,7 +213,7 @@ impl SweptPages {
         let started = Instant::now();
         let released = self.release_after_grace(|| {
             yield_now();
-            MODEL || started.elapsed() < MAX_WAIT
+            IS_LOOM || started.elapsed() < MAX_WAIT
         });
         if let Err(pages) = released {
             // If no thread can be started, the pages leak.

@@ -116,7 +116,8 @@ impl DropByValue for Ref<Sleep> {
     }
 }
 
-/// Wakes a sleep that has expired.
+/// Wakes a sleep that has expired. A waker is user code, so [`contain`] catches its panic and gives
+/// that to `report`.
 #[inline]
 pub(super) fn wake(shared: &Arc<Shared>, entry: Ref<Waking>, report: &mut impl FnMut(Panic)) {
     let task_waker = shared.hosting().and_then(|hosting| hosting.task_waker);

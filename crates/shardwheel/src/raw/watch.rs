@@ -65,8 +65,13 @@ impl Watch {
     /// Whether a worker is overdue. If so, its time restarts from `now`, so that it is reported
     /// again only after being as late once more.
     pub(crate) fn take_overdue(&self, shard: usize, now: Nanos) -> bool {
-        let renew =
-            |since: u64| (now.0.saturating_sub(since) >= OVERDUE).then_some(now.0 | UNPARKED);
+        let renew = |since: u64| {
+            if now.0.saturating_sub(since) >= OVERDUE {
+                Some(now.0 | UNPARKED)
+            } else {
+                None
+            }
+        };
         self.workers[shard]
             .fetch_update(Relaxed, Relaxed, renew)
             .is_ok()
@@ -102,7 +107,13 @@ impl Watch {
             return true;
         }
         let until = until.map_or(NEVER, |until| until.0 & !UNPARKED);
-        let park = |since| (since & UNPARKED == 0).then_some(until);
+        let park = |since| {
+            if since & UNPARKED == 0 {
+                Some(until)
+            } else {
+                None
+            }
+        };
         self.workers[shard]
             .fetch_update(Relaxed, Relaxed, park)
             .is_ok()
@@ -118,7 +129,13 @@ impl Watch {
     pub(super) fn worker_unparked(&self, shard: usize, clock: &Clock) {
         if self.has_workers() {
             let now = clock.now().0 | UNPARKED;
-            let mark = |since: u64| (since & UNPARKED == 0).then(|| now.min(since | UNPARKED));
+            let mark = |since: u64| {
+                if since & UNPARKED == 0 {
+                    Some(now.min(since | UNPARKED))
+                } else {
+                    None
+                }
+            };
             let _ = self.workers[shard].fetch_update(Relaxed, Relaxed, mark);
             self.request(Nanos(now + OVERDUE));
         }

@@ -7,11 +7,11 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use crate::sync::{AcqRel, Acquire, AtomicPtr, MODEL, Relaxed};
+use crate::sync::{AcqRel, Acquire, AtomicPtr, IS_LOOM, Relaxed};
 
 /// The length of the first segment. Each later one is twice as long as the last.
-const FIRST_LEN: usize = if MODEL { 1 } else { 16 };
-const SEGMENTS: usize = if MODEL { 4 } else { 20 };
+const FIRST_LEN: usize = if IS_LOOM { 1 } else { 16 };
+const SEGMENTS: usize = if IS_LOOM { 4 } else { 20 };
 
 pub(crate) struct Directory<T> {
     segments: [AtomicPtr<T>; SEGMENTS],

@@ -2,8 +2,8 @@
 
 #![allow(clippy::disallowed_types, reason = "this is the shim itself")]
 
+mod atomic_list;
 mod directory;
-mod mailbox;
 mod parker;
 mod per_process;
 #[cfg(shardwheel_loom)]
@@ -16,10 +16,10 @@ use {loom as backend, thorough as words};
 #[cfg(not(shardwheel_loom))]
 use {std as backend, std::sync::atomic as words};
 
+pub(crate) use atomic_list::AtomicList;
 pub(crate) use backend::sync::{Arc, MutexGuard};
 pub(crate) use backend::thread::yield_now;
 pub(crate) use directory::Directory;
-pub(crate) use mailbox::Mailbox;
 pub(crate) use parker::{ParkToken, Parker};
 pub(crate) use per_process::PerProcess;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -38,7 +38,7 @@ pub(crate) type RwLock<T> = backend::sync::RwLock<T>;
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;
 
 /// Whether this is the model checker's build, in which buffers shrink.
-pub(crate) const MODEL: bool = cfg!(shardwheel_loom);
+pub(crate) const IS_LOOM: bool = cfg!(shardwheel_loom);
 
 /// A `SeqCst` fence, for use where this thread's last shared write was a read-modify-write.
 ///
@@ -47,7 +47,7 @@ pub(crate) const MODEL: bool = cfg!(shardwheel_loom);
 #[inline]
 #[cfg_attr(shardwheel_loom, track_caller)]
 pub(crate) fn fence_after_rmw() {
-    if cfg!(all(target_arch = "x86_64", not(miri))) && !MODEL {
+    if cfg!(all(target_arch = "x86_64", not(miri))) && !IS_LOOM {
         std::sync::atomic::compiler_fence(SeqCst);
     } else {
         fence(SeqCst);

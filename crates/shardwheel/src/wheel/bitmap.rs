@@ -36,7 +36,7 @@ impl Bitmap {
         }
     }
 
-    /// The first member at or after `from`, wrapping round at the end.
+    /// The first member at or after `from`, wrapping at the end.
     #[inline]
     pub(super) fn next_from(&self, from: usize) -> Option<usize> {
         let rest = self.words[from / 64] >> (from % 64);
@@ -82,7 +82,8 @@ mod tests {
             steps in prop::collection::vec((any::<bool>(), any::<usize>()), 1..100),
         ) {
             let len = 1 << bits;
-            let (mut bitmap, mut set) = (Bitmap::new(len), BTreeSet::new());
+            let mut bitmap = Bitmap::new(len);
+            let mut set = BTreeSet::new();
             for (add, index) in steps {
                 let index = index % len;
                 let next = set.range(index..).next().or(set.first()).copied();

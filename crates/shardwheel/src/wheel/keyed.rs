@@ -379,9 +379,9 @@ impl<T> Wheel<T> {
         None
     }
 
-    /// Moves up to `most` of a slot's values one level down, and returns how many it moved.
-    fn move_down(&mut self, from: SlotId, most: u32) -> u32 {
-        for moved in 0..most {
+    /// Moves up to `max` of a slot's values one level down, and returns how many it moved.
+    fn move_down(&mut self, from: SlotId, max: u32) -> u32 {
+        for moved in 0..max {
             let Some(list) = self.rings.leave(from) else {
                 return moved;
             };
@@ -400,7 +400,7 @@ impl<T> Wheel<T> {
             node.place = Place::Slot(id, hint);
             node.links = links;
         }
-        most
+        max
     }
 
     /// The hint for the node at `index`, which has just been added at this end of `slot`.

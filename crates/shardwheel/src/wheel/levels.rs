@@ -2,6 +2,9 @@
 //!
 //! This type does not know a key's deadline. It hands back each key whose slot is reached, and the
 //! owner fires the timer or files it again. Cascading and moved deadlines are thus one mechanism.
+//!
+//! The *cursor* is the tick that the wheel has advanced to. A key's *place* is its index in the
+//! [`Arena`], which stores the keys of every slot.
 
 use super::queue::{Arena, Queue};
 use super::rings::{Contents, Rings, SlotId};
@@ -59,7 +62,10 @@ impl Levels {
     /// Removes the key at `place`. Returns the key that has been moved there instead, if any.
     #[inline]
     pub(crate) fn remove(&mut self, place: u32) -> Option<u32> {
-        let (first, first_place) = self.take(SlotId(self.arena.tag(place)))?;
+        // The arena tags each place with its slot. A slot gives up keys only at its front, so its
+        // first key fills the hole.
+        let slot = SlotId(self.arena.tag(place));
+        let (first, first_place) = self.take(slot)?;
         if first_place == place {
             return None;
         }
@@ -85,6 +91,7 @@ impl Levels {
         &keys[..filled]
     }
 
+    /// Removes the first key of a slot. Returns the key, and the place that it had.
     #[inline(always)]
     fn take(&mut self, id: SlotId) -> Option<(u32, u32)> {
         let keys = self.rings.leave(id)?;

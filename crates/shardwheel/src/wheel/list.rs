@@ -12,7 +12,7 @@ use crate::clock::Ticks;
 const UNSORTED: u64 = u64::MAX;
 
 fn some(index: u32) -> Option<u32> {
-    (index != NONE).then_some(index)
+    if index != NONE { Some(index) } else { None }
 }
 
 #[derive(Clone)]

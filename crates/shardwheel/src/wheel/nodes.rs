@@ -7,6 +7,8 @@
 //! that still has a value becomes a *stray*: it moves to a sorted map, under the same index. Only an
 //! index past the end is looked up there, so other values pay nothing, and a long-lived value keeps
 //! no memory but its own. Strays move back, a few at a time, when the array grows to reach them.
+//!
+//! A node's [`Hint`] names a node further along its list, to prefetch. A wrong hint does no harm.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -29,7 +31,7 @@ const SPARSE: usize = 16;
 /// The most nodes that one removal takes off the array, or one insertion moves back: some
 /// microseconds of work. Being several times [`SPARSE`], it finishes a shrink well before the last
 /// value has gone.
-const RESIZE_STEP: usize = 8 * SPARSE;
+const RESIZE_BATCH: usize = 8 * SPARSE;
 
 /// An array of up to this many nodes is likely to be in a core's cache, and needs no prefetching.
 const CACHED: usize = 2 * CHUNK;
@@ -80,7 +82,7 @@ pub(super) struct Due {
     pub(super) index: u32,
 }
 
-/// A node's neighbours in its slot. A vacant node's are other vacant nodes.
+/// A node's neighbours in its slot, or in the list of vacant nodes if it is vacant.
 #[derive(Clone, Copy)]
 pub(super) struct Links {
     pub(super) prev: u32,
@@ -103,7 +105,7 @@ pub(super) struct Held<T> {
 pub(super) struct Node<T> {
     /// `None` in a vacant node.
     pub(super) held: Option<Held<T>>,
-    /// Of a vacant node's, only the hint means anything.
+    /// In a vacant node, only the place's hint means anything.
     pub(super) place: Place,
     pub(super) links: Links,
 }
@@ -164,6 +166,7 @@ impl<T> Nodes<T> {
         self.len
     }
 
+    /// The node at `index`, in the array or among the strays.
     #[inline(always)]
     fn at(&self, index: u32) -> Option<&Node<T>> {
         #[cold]
@@ -261,7 +264,10 @@ impl<T> Nodes<T> {
     ) -> Key {
         let index = self.vacant;
         let serial = Serial(self.next_serial);
-        self.next_serial = (self.next_serial.checked_add(1)).expect("serials last for centuries");
+        self.next_serial = self
+            .next_serial
+            .checked_add(1)
+            .expect("serials last for centuries");
         self.len += 1;
         let node = &mut self[index];
         let next_vacant = node.links.next;
@@ -305,7 +311,7 @@ impl<T> Nodes<T> {
         }
         self.len -= 1;
         if self.end > self.keep && self.is_emptier_than(SPARSE) {
-            self.shrink_a_step();
+            self.shrink_by_a_batch();
         }
         Some(removed)
     }
@@ -313,7 +319,7 @@ impl<T> Nodes<T> {
     /// Adds one vacant node when there is none, after any strays whose place comes first.
     #[inline(never)]
     fn grow(&mut self) {
-        for _ in 0..RESIZE_STEP {
+        for _ in 0..RESIZE_BATCH {
             match self.strays.remove(&(self.end as u32)) {
                 Some(stray) => self.push(stray),
                 None => break,
@@ -377,8 +383,8 @@ impl<T> Nodes<T> {
     }
 
     #[cold]
-    fn shrink_a_step(&mut self) {
-        for _ in 0..RESIZE_STEP.min(self.end - self.keep) {
+    fn shrink_by_a_batch(&mut self) {
+        for _ in 0..RESIZE_BATCH.min(self.end - self.keep) {
             self.pop();
         }
         self.free_unused_room();

@@ -189,7 +189,8 @@ mod tests {
 
     #[test]
     fn keys_leave_in_order() {
-        let (mut arena, mut queue) = (Arena::default(), Queue::default());
+        let mut arena = Arena::default();
+        let mut queue = Queue::default();
         let count = 2 * KEYS_PER_BLOCK + 5;
         let places: Vec<_> = (0..count)
             .map(|key| arena.push(&mut queue, 9, key))
@@ -210,7 +211,8 @@ mod tests {
 
     #[test]
     fn segments_are_reused_and_empty_blocks_are_freed() {
-        let (mut arena, mut queue) = (Arena::default(), Queue::default());
+        let mut arena = Arena::default();
+        let mut queue = Queue::default();
         let block = BLOCK as usize;
         for _ in 0..3 {
             for key in 0..3 * KEYS_PER_BLOCK {

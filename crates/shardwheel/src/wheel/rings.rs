@@ -135,7 +135,8 @@ impl<C: Contents> Rings<C> {
 
     #[inline(always)]
     fn make_id(&mut self, level: usize, number: u64) -> SlotId {
-        (self.id(level, number)).unwrap_or_else(|| self.make_level(level, number))
+        self.id(level, number)
+            .unwrap_or_else(|| self.make_level(level, number))
     }
 
     #[cold]
@@ -156,7 +157,10 @@ impl<C: Contents> Rings<C> {
     #[inline]
     pub(super) fn slot(&self, id: SlotId) -> Option<&Slot<C>> {
         let slot = self.slots.get(id.index())?;
-        (slot.contents.len() != 0).then_some(slot)
+        if slot.contents.len() == 0 {
+            return None;
+        }
+        Some(slot)
     }
 
     /// The slot for `tick` on the lowest level that reaches it. The caller adds one timer to it.
@@ -214,7 +218,10 @@ impl<C: Contents> Rings<C> {
             let ring = self.rings[id.level()].as_mut()?;
             ring.occupied.remove(id.index() - ring.base);
         }
-        (contents.len() != 0).then_some(contents)
+        if contents.len() == 0 {
+            return None;
+        }
+        Some(contents)
     }
 
     /// The number of the first occupied slot of each level that has one.
@@ -230,7 +237,8 @@ impl<C: Contents> Rings<C> {
 
     /// The first occupied slot of each level that has one, from the lowest level up.
     pub(super) fn first_slots(&self) -> impl Iterator<Item = &Slot<C>> {
-        (self.first_occupied()).filter_map(|(level, number)| self.slot(self.id(level, number)?))
+        self.first_occupied()
+            .filter_map(|(level, number)| self.slot(self.id(level, number)?))
     }
 
     /// The tick on which the first occupied slot starts.

@@ -2,6 +2,8 @@
 //!
 //! hyper, and after an upgrade the app, holds only a [`WireHandle`]. So the task can see what passes,
 //! can close the stream under an app that is not polling it, and gets it back to linger on.
+//! To *linger* is to discard what the peer still sends, since a close with bytes unread resets the
+//! connection, and the peer could lose the last response.
 
 mod frames;
 mod handle;

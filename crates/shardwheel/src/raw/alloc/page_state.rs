@@ -134,14 +134,18 @@ impl PageState {
     pub(super) fn live_capacity(&self) -> Option<u32> {
         // Acquires the page's address and contents from `publish`.
         let word = self.0.load(Acquire);
-        (word & LIVE != 0).then(|| capacity(word))
+        if word & LIVE != 0 {
+            Some(capacity(word))
+        } else {
+            None
+        }
     }
 
     /// Makes a vacant slot live, with every entry taken. False once the slot is closed.
     pub(super) fn publish(&self, capacity: u32) -> bool {
         let live = LIVE | u64::from(capacity) << (3 * FIELD_BITS);
-        self.update(|old| (old & CLOSED == 0).then_some(live))
-            .is_ok()
+        let unless_closed = |old| if old & CLOSED == 0 { Some(live) } else { None };
+        self.update(unless_closed).is_ok()
     }
 
     /// Puts `list` in front of the free list. `link` points its tail at the given offset.
@@ -169,7 +173,13 @@ impl PageState {
 
     /// Takes the whole free list of a slot that the caller has popped from the stack.
     pub(super) fn take(&self) -> Taken {
-        match self.update(|old| (old & SWEPT == 0).then_some(old & !(LIST | LISTED | IDLE))) {
+        let take_list = |old| {
+            if old & SWEPT != 0 {
+                return None;
+            }
+            Some(old & !(LIST | LISTED | IDLE))
+        };
+        match self.update(take_list) {
             Ok(old) if old & LIVE != 0 => Taken::Entries {
                 list: FreeList::unpack(old),
                 capacity: capacity(old),
@@ -199,7 +209,13 @@ impl PageState {
 
     /// Makes a retired slot vacant.
     pub(super) fn vacate(&self) -> Vacated {
-        match self.update(|old| (old & SWEPT == 0).then_some(old & (LISTED | CLOSED))) {
+        let vacate = |old| {
+            if old & SWEPT != 0 {
+                return None;
+            }
+            Some(old & (LISTED | CLOSED))
+        };
+        match self.update(vacate) {
             Ok(old) if old & LISTED == 0 => Vacated::Unlisted,
             Ok(_) => Vacated::Listed,
             Err(_) => Vacated::Swept,
@@ -211,7 +227,11 @@ impl PageState {
     pub(super) fn sweep(&self, is_final: bool) -> Option<u32> {
         let flags = if is_final { CLOSED | SWEPT } else { CLOSED };
         let (Ok(old) | Err(old)) = self.update(|old| Some(old | flags));
-        (old & LIVE != 0).then(|| capacity(old))
+        if old & LIVE != 0 {
+            Some(capacity(old))
+        } else {
+            None
+        }
     }
 
     /// Leaves the page to its last user. True if the page has no user, so the caller must free it.

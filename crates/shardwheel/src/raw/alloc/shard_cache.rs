@@ -15,12 +15,12 @@
 use super::slab::Slab;
 use super::stack::{IndexStack, MAX_INDEX};
 use crate::raw::entry::{EntryKey, Home, KEYS_PER_SPARE, Ref, Spare};
-use crate::sync::{AtomicU32, Directory, MODEL, Plain, Relaxed};
+use crate::sync::{AtomicU32, Directory, IS_LOOM, Plain, Relaxed};
 
 /// The most entries in one magazine.
-pub(super) const MAGAZINE: usize = if MODEL { 2 } else { 16 };
+pub(super) const MAGAZINE: usize = if IS_LOOM { 2 } else { 16 };
 /// Enough for 134 million spares.
-const MAX_MAGAZINES: u32 = if MODEL { 2 } else { MAX_INDEX };
+const MAX_MAGAZINES: u32 = if IS_LOOM { 2 } else { MAX_INDEX };
 
 /// `first` and `len` belong to the thread that has popped the magazine. The stacks order them.
 struct Magazine {
@@ -90,7 +90,13 @@ impl ShardCache {
         if let Some(index) = self.unloaded.pop(|index| &self.magazine(index).below) {
             return Some(index);
         }
-        let add_one = |made| (made < MAX_MAGAZINES).then_some(made + 1);
+        let add_one = |made| {
+            if made < MAX_MAGAZINES {
+                Some(made + 1)
+            } else {
+                None
+            }
+        };
         self.made.fetch_update(Relaxed, Relaxed, add_one).ok()
     }
 

@@ -169,13 +169,8 @@ impl Slab {
         let uses_blocks = crate::os::CAN_DISCARD
             && pages_before >= MIN_PAGES_FOR_BLOCKS
             && capacity == MAX_OFFSET;
-        let page = Page::new(
-            shared,
-            self.home,
-            index,
-            capacity,
-            uses_blocks.then_some(blocks),
-        );
+        let blocks = if uses_blocks { Some(blocks) } else { None };
+        let page = Page::new(shared, self.home, index, capacity, blocks);
         slot.page.store(page.0.as_ptr(), Relaxed);
         let list = FreeList {
             len: capacity,
@@ -200,7 +195,11 @@ impl Slab {
         }
         let append = |len| {
             assert_ne!(len, MAX_INDEX, "a shard holds at most a billion timers");
-            (len & CLOSED == 0).then_some(len + 1)
+            if len & CLOSED == 0 {
+                Some(len + 1)
+            } else {
+                None
+            }
         };
         self.len.fetch_update(Relaxed, Relaxed, append).ok()
     }

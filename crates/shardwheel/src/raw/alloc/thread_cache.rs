@@ -10,16 +10,16 @@ use super::shard_cache::{MAGAZINE, Put};
 use crate::raw::Shared;
 use crate::raw::entry::{BlockCursor, MAX_OFFSET, Ref, Spare};
 use crate::raw::shard::Shard;
-use crate::sync::{Arc, MODEL};
+use crate::sync::{Arc, IS_LOOM};
 
 /// At this many spares, a magazine is given up. Keeping some back stops a thread that hovers at
 /// the limit from going to the shard's cache for every timer.
-const MAX_SPARES: usize = if MODEL { MAGAZINE } else { MAGAZINE * 3 / 2 };
+const MAX_SPARES: usize = if IS_LOOM { MAGAZINE } else { MAGAZINE * 3 / 2 };
 
 /// The capacity of the first page that a thread adds. With its header it is 1 KiB, so thousands of
 /// threads with a timer each cost little. Each refill doubles it, up to the maximum.
-const FIRST_CAPACITY: u32 = if MODEL { 2 } else { 15 };
-const MAX_CAPACITY: u32 = if MODEL { 2 } else { MAX_OFFSET };
+const FIRST_CAPACITY: u32 = if IS_LOOM { 2 } else { 15 };
+const MAX_CAPACITY: u32 = if IS_LOOM { 2 } else { MAX_OFFSET };
 
 /// A thread that has found its shard's cache empty this many times in a row is in a burst.
 const MISSES_IN_A_BURST: u32 = 256;

@@ -31,7 +31,7 @@ const BACKPRESSURE_STRIDE: u32 = 1000;
 /// over. Its waker is of the kind that the runtime's async tasks have.
 pub(crate) struct KeptSleep {
     pub(crate) entry: SleepRef,
-    /// The time that the entry is armed for.
+    /// The time that the entry is armed for, in nanoseconds from the origin of the set's clock.
     pub(crate) time: i64,
 }
 
@@ -39,12 +39,12 @@ pub(crate) struct KeptSleep {
 #[repr(C, align(64))]
 pub(crate) struct ThreadContext {
     pub(super) shared: Arc<Shared>,
-    /// A copy of the set's number, to compare an entry's tag with.
+    /// A copy of the set's number. Each entry is tagged with its set's, so the two can be compared.
     pub(crate) number: u64,
-    /// How many more [`SetRef`]s this thread may make.
+    /// How many more [`SetRef`]s this thread may make without writing a shared count.
     credit: u64,
     pub(crate) kept_sleep: Option<KeptSleep>,
-    /// A copy of the port's `Hosting::task_waker`.
+    /// The kind of waker that the runtime's async tasks have: a copy of `Hosting::task_waker`.
     pub(crate) task_waker: Option<WakerKind>,
     /// The context serves one call and is then dropped, since nothing would drop it later.
     is_temporary: bool,
@@ -58,7 +58,7 @@ pub(crate) struct ThreadContext {
     route: Route,
     /// This thread's number, which picks its shard where the core is unknown or has several shards.
     thread: usize,
-    /// Registered on first use, since most threads never pin.
+    /// Registered on first use, since most threads never pin the epoch.
     epoch: Option<LocalHandle>,
     /// Serials for ids that this thread has reserved, and not yet used.
     serials: Range<u64>,
@@ -192,13 +192,13 @@ impl ThreadContext {
         }
     }
 
-    /// Takes a permit under `max_pending`, if there is a limit. False if none is free.
+    /// Takes a *permit*, one of the `max_pending` places, if there is a limit. False if none is free.
     #[inline]
     pub(super) fn take_permit(&mut self) -> bool {
         if self.shared.limit.is_none() {
             return true;
         }
-        self.with_limit(Permits::take) == Some(true)
+        self.with_limit(Permits::take).unwrap_or(false)
     }
 
     /// Counts a task's ending, and then gives back its permit.
@@ -238,7 +238,7 @@ impl ThreadContext {
         } else {
             // Back-pressure may pause a caller that schedules a task. A sleep is armed from an
             // event loop, which must never be paused.
-            let may_pause_for = is_task.then_some(tick);
+            let may_pause_for = if is_task { Some(tick) } else { None };
             self.cache
                 .pop_spare()
                 .or_else(|| self.restock(may_pause_for))
@@ -266,8 +266,11 @@ impl ThreadContext {
     #[inline(always)]
     fn port_has_reached(&self, tick: Tick) -> bool {
         let shared = &self.shared;
-        shared.port().is_some()
-            && shared.clock.ticks.start(tick).0 as i64 <= shared.fired_up_to(0).get()
+        if shared.port().is_none() {
+            return false;
+        }
+        // A port's shards run together, so shard 0 speaks for all of them.
+        shared.clock.ticks.start(tick).0 as i64 <= shared.fired_up_to(0).get()
     }
 
     /// Gets an entry when this thread has no spare. `may_pause_for` is as for [`Self::shard_for`].
@@ -316,17 +319,17 @@ impl ThreadContext {
         self.cache.peek_spare()?.filed_for()
     }
 
-    /// Takes the kept sleep, if it wakes the same async task as `waker`, and `will_do` accepts the
-    /// time that it is armed for.
+    /// Takes the kept sleep, if it wakes the same async task as `waker`, and `is_usable` accepts
+    /// the time that it is armed for.
     #[inline(always)]
     pub(crate) fn take_kept_sleep(
         &mut self,
         waker: &Waker,
-        will_do: impl FnOnce(i64) -> bool,
+        is_usable: impl FnOnce(i64) -> bool,
     ) -> Option<(KeptSleep, WakerKind)> {
         let kept = self.kept_sleep.as_ref()?;
         let kind = self.task_waker?;
-        if kept.entry.has_data_of(waker) && kind.matches(waker) && will_do(kept.time) {
+        if kept.entry.has_data_of(waker) && kind.matches(waker) && is_usable(kept.time) {
             Some((self.kept_sleep.take()?, kind))
         } else {
             None

@@ -112,7 +112,7 @@ impl PortState {
     pub(super) fn wake(&self, shared: &Shared) -> bool {
         // The timer is armed, so its caller must get its handle whatever the waker does.
         let is_woken = !shared.has_reached(Phase::Dropped)
-            && contain(&self.engine, &mut discard, || self.wake_owner()) == Some(true);
+            && contain(&self.engine, &mut discard, || self.wake_owner()).unwrap_or(false);
         // Pairs with the fence in `abandon`: see the module's docs. If the promise that the caller
         // read was made by the adopting worker, the phase is visible here too.
         fence(SeqCst);

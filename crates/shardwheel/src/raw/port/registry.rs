@@ -225,7 +225,11 @@ impl DroppedPort {
             return AfterTurn::Closed;
         };
         let next_timer = park.until.map(|until| now + until.since(port_now));
-        let close_attempt = port.is_empty().then_some(self.next_close_attempt);
+        let close_attempt = if port.is_empty() {
+            Some(self.next_close_attempt)
+        } else {
+            None
+        };
         let until = next_timer.into_iter().chain(close_attempt).min();
         self.wait = Some(Wait { park, until });
         AfterTurn::Open

@@ -264,7 +264,11 @@ impl Driver {
     /// When maintenance is next due. `None` if there is no memory to give back.
     fn next_maintenance(&self) -> Option<Nanos> {
         let has_work = self.reclaimer.wants_maintenance() || self.wheel.levels().has_slack();
-        has_work.then_some(self.earliest_maintenance)
+        if has_work {
+            Some(self.earliest_maintenance)
+        } else {
+            None
+        }
     }
 
     pub(in crate::raw) fn next_work(&self) -> NextWork {
@@ -321,7 +325,7 @@ impl Driver {
         };
         let mut budget = EXPIRY_BATCH;
         self.expire(until, &mut budget, fired);
-        self.behind_until = (budget == 0).then_some(until);
+        self.behind_until = if budget == 0 { Some(until) } else { None };
         budget == 0 || self.has_unfiled()
     }
 

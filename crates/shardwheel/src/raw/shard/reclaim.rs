@@ -11,12 +11,12 @@ use crate::raw::alloc::grace::Grace;
 use crate::raw::alloc::slab::RetiredPage;
 use crate::raw::entry::{FreedPages, Ref, Spare};
 use crate::raw::{Shared, ThreadContext};
-use crate::sync::{Arc, MODEL};
+use crate::sync::{Arc, IS_LOOM};
 
 /// The most magazines taken in one batch: about a thousand entries, as in a batch of expiries.
 const MAGAZINE_BATCH: u32 = 64;
 /// The most pages freed in one batch: as many as a block has, so one system call can discard them.
-const PAGE_BATCH: u32 = if MODEL { 1 } else { 32 };
+const PAGE_BATCH: u32 = if IS_LOOM { 1 } else { 32 };
 
 /// One shard's pages on their way to being freed.
 pub(super) struct Reclaimer {

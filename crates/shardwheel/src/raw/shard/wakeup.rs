@@ -153,7 +153,11 @@ impl Wakeup {
             .fetch_update(Release, Relaxed, |old| Some(plan.merge(old)));
         let word = plan.merge(old);
         let promise = WakeBy {
-            tick: (word & NO_TICK != NO_TICK).then_some(Tick(word >> TICK_SHIFT)),
+            tick: if word & NO_TICK != NO_TICK {
+                Some(Tick(word >> TICK_SHIFT))
+            } else {
+                None
+            },
             maintenance: word & MAINTENANCE != 0,
         };
         (promise, token)

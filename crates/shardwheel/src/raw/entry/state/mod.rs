@@ -547,7 +547,11 @@ impl Ref<Visit> {
     pub(in crate::raw) unsafe fn visit(entry: NonNull<Entry>, serial: u64) -> Option<Self> {
         // SAFETY: the caller's promise. The reference is returned only if the visit is counted.
         let visitor = unsafe { Self::from_raw(entry) };
-        visitor.entry().id.visit(serial).then_some(visitor)
+        if visitor.entry().id.visit(serial) {
+            Some(visitor)
+        } else {
+            None
+        }
     }
 
     /// Cancels the task, and gives `on_cancel` its closure. If the entry becomes a spare, its next

@@ -14,15 +14,15 @@ struct Node<T> {
     next: RaceCell<*mut Node<T>>,
 }
 
-pub(crate) struct Mailbox<T> {
+pub(crate) struct AtomicList<T> {
     newest: AtomicPtr<Node<T>>,
     values: PhantomData<T>,
 }
 
 // SAFETY: a shared reference moves values in and out, and never lends one.
-unsafe impl<T: Send> Sync for Mailbox<T> {}
+unsafe impl<T: Send> Sync for AtomicList<T> {}
 
-impl<T> Default for Mailbox<T> {
+impl<T> Default for AtomicList<T> {
     fn default() -> Self {
         Self {
             newest: AtomicPtr::default(),
@@ -31,7 +31,7 @@ impl<T> Default for Mailbox<T> {
     }
 }
 
-impl<T> Mailbox<T> {
+impl<T> AtomicList<T> {
     /// Adds `value`, with a read-modify-write.
     pub(crate) fn push(&self, value: T) {
         let next = RaceCell::new(ptr::null_mut());
@@ -66,7 +66,7 @@ impl<T> Mailbox<T> {
     }
 }
 
-impl<T> Drop for Mailbox<T> {
+impl<T> Drop for AtomicList<T> {
     fn drop(&mut self) {
         self.take_into(&mut VecDeque::new());
     }
@@ -76,25 +76,25 @@ impl<T> Drop for Mailbox<T> {
 mod tests {
     use std::sync::Arc;
 
-    use super::Mailbox;
+    use super::AtomicList;
 
     #[test]
     fn values_come_out_oldest_first_and_those_left_are_dropped() {
-        let mailbox = Mailbox::default();
+        let list = AtomicList::default();
         let token = Arc::new(());
         let mut taken = [].into();
         for numbers in [0..3, 3..5] {
             for number in numbers {
-                mailbox.push((number, Arc::clone(&token)));
+                list.push((number, Arc::clone(&token)));
             }
-            mailbox.take_into(&mut taken);
+            list.take_into(&mut taken);
         }
         assert_eq!(
             Vec::from_iter(taken.drain(..).map(|(number, _)| number)),
             [0, 1, 2, 3, 4]
         );
-        mailbox.push((5, Arc::clone(&token)));
-        drop(mailbox);
+        list.push((5, Arc::clone(&token)));
+        drop(list);
         assert_eq!(Arc::strong_count(&token), 1);
     }
 }
