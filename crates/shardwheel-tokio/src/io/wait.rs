@@ -79,6 +79,9 @@ impl WaitLimit {
 
 const NOT_WOKEN: u64 = u64::MAX;
 
+// A panic leaves neither the waker nor the time half-changed.
+impl std::panic::RefUnwindSafe for WakeStamp {}
+
 /// Wakes a task, and notes when.
 #[derive(Debug)]
 struct WakeStamp {

@@ -90,7 +90,7 @@ impl Latest {
         let task = task::try_id();
         self.task.set(task);
         let may_guess = !probe::HAS_TEST_UTIL && task.is_some() && probe::is_multi_thread(&handle);
-        if may_guess && probe::is_worker_of(handle.id()) {
+        if may_guess && probe::budget_is_limited() {
             self.sites.insert(site);
         }
         true

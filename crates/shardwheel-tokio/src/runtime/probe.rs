@@ -2,8 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::{OnceLock, mpsc};
-use std::task::{Context, Poll, RawWakerVTable, Waker};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::{Context, Poll, RawWakerVTable, Wake, Waker};
 use std::time::Duration;
 
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
@@ -130,20 +132,35 @@ pub(super) fn is_multi_thread(handle: &Handle) -> bool {
     handle.runtime_flavor() != RuntimeFlavor::CurrentThread
 }
 
-/// Whether this thread is running the async code of the runtime `id`, and that runtime needs it.
+/// Whether this thread is in the scheduler of the runtime `id`, which cannot shut down meanwhile.
 ///
-/// Threads of the blocking pool have the runtime's handle too, but tokio gives them no budget. The
-/// thread in a multi-thread runtime's `block_on` has a budget, but is in no task.
+/// Threads of the blocking pool, and those in `Handle::block_on`, have the runtime's handle too.
 pub(super) fn is_worker_of(id: Id) -> bool {
-    let Ok(current) = Handle::try_current() else {
-        return false;
-    };
-    let is_in_scheduler = task::try_id().is_some() || !is_multi_thread(&current);
-    current.id() == id && is_in_scheduler && budget_is_limited()
+    let is_current = Handle::try_current().is_ok_and(|current| current.id() == id);
+    // The budget comes first. The scheduler has none while it wakes the tasks that have yielded, and
+    // a yield just then would panic.
+    is_current && budget_is_limited() && yields_are_deferred()
 }
 
-/// Spends all of the budget, if that can be done, and then restores it.
-fn budget_is_limited() -> bool {
+/// A scheduler holds back the wake of a task that yields. Anywhere else the wake comes at once.
+fn yields_are_deferred() -> bool {
+    struct FlagWaker(AtomicBool);
+
+    impl Wake for FlagWaker {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    let woken = Arc::new(FlagWaker(AtomicBool::new(false)));
+    let waker = Waker::from(Arc::clone(&woken));
+    let _ = pin!(task::yield_now()).poll(&mut Context::from_waker(&waker));
+    !woken.0.load(Relaxed)
+}
+
+/// Whether this is async code: tokio sets no budget for blocking code. To find out, this spends all of
+/// the budget, if that can be done, and then restores it.
+pub(super) fn budget_is_limited() -> bool {
     if !coop::has_budget_remaining() {
         return true;
     }
@@ -206,6 +223,14 @@ mod tests {
                     .unwrap()
             );
         });
+    }
+
+    #[test]
+    fn only_the_thread_that_drives_a_current_thread_runtime_is_its_worker() {
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let id = runtime.handle().id();
+        assert!(runtime.block_on(async { is_worker_of(id) }));
+        assert!(!runtime.handle().block_on(async { is_worker_of(id) }));
     }
 
     #[test]

@@ -14,7 +14,7 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::host::FAR_OFF;
-use super::{lock, probe};
+use super::probe;
 
 /// Drops `guard` when the current runtime shuts down, or at once if it has shut down already.
 pub(super) fn drop_at_shutdown(
@@ -50,7 +50,10 @@ struct Watch<G> {
 
 impl<G: Send + Sync + 'static> Wake for Watch<G> {
     fn wake(self: Arc<Self>) {
-        let mut sleep = lock(&self.sleep);
+        // A ring during the poll below comes here again. Only shutdown rings so soon.
+        let Ok(mut sleep) = self.sleep.try_lock() else {
+            return;
+        };
         // After the shutdown this elapses at once. Otherwise it waits for another `FAR_OFF`.
         sleep.as_mut().reset(Instant::now() + FAR_OFF);
         if !sleep.is_elapsed() {

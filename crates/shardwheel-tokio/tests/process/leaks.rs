@@ -36,6 +36,8 @@ fn tasks_do_not_pile_up_in_idle_runtimes() {
 fn a_dropped_runtime_closes_its_descriptors_though_its_thread_lives_on() {
     in_turn(|| {
         let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+        // With tokio's `signal` feature, the first runtime opens some that stay for good.
+        drop(current_thread());
         let before = descriptors();
         for make in [current_thread, || multi_thread(1)] {
             let runtime = make();

@@ -99,3 +99,28 @@ fn a_closure_that_spawns_is_still_pending_when_its_runtime_is_dropped() {
         }
     });
 }
+
+#[test]
+fn a_runtime_shuts_down_while_another_thread_makes_its_first_timer() {
+    in_turn(|| {
+        for attempt in 0..3000 {
+            let runtime = match attempt % 2 {
+                0 => current_thread(),
+                _ => multi_thread(1),
+            };
+            let handle = runtime.handle().clone();
+            let (begin, begun) = mpsc::channel();
+            let other = thread::spawn(move || {
+                handle.block_on(async {
+                    begin.send(()).unwrap();
+                    _ = shardwheel_tokio::timer().schedule(ms(5), || ());
+                });
+            });
+            begun.recv().unwrap();
+            let drop_at = Instant::now() + Duration::from_micros(attempt / 2 % 300);
+            while Instant::now() < drop_at {}
+            drop(runtime);
+            other.join().unwrap();
+        }
+    });
+}

@@ -188,6 +188,9 @@ fn sleeps_so_far() -> u64 {
 #[test]
 fn a_flood_from_the_blocking_pool_is_slowed_as_one_from_a_plain_thread_is() {
     fn pauses_in_a_flood(timer: &Timer) -> u64 {
+        // A port slows callers only once it is 100 ms behind, which a fast flood would outrun.
+        timer.schedule(ms(1), || ()).unwrap();
+        thread::sleep(ms(110));
         let before = sleeps_so_far();
         for _ in 0..200_000 {
             timer.schedule(ms(1), || ()).unwrap();
