@@ -89,8 +89,7 @@ impl Latest {
         }
         let task = task::try_id();
         self.task.set(task);
-        let may_guess = !probe::HAS_TEST_UTIL && task.is_some() && probe::is_multi_thread(&handle);
-        if may_guess && probe::budget_is_limited() {
+        if !probe::HAS_TEST_UTIL && task.is_some() && probe::is_multi_thread(&handle) {
             self.sites.insert(site);
         }
         true

@@ -160,7 +160,7 @@ fn yields_are_deferred() -> bool {
 
 /// Whether this is async code: tokio sets no budget for blocking code. To find out, this spends all of
 /// the budget, if that can be done, and then restores it.
-pub(super) fn budget_is_limited() -> bool {
+fn budget_is_limited() -> bool {
     if !coop::has_budget_remaining() {
         return true;
     }
