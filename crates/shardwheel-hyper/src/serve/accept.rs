@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -153,7 +154,16 @@ where
             peer,
             mut report,
         } = client;
-        let service = self.make_service.call(peer).map_err(Into::into);
+        let Ok(service) = catch_unwind(AssertUnwindSafe(|| self.make_service.call(peer))) else {
+            drop(socket);
+            // In a task, as for any connection, so that a panic in `on_close` stops nothing else.
+            let reason = CloseReason::Error("the service panicked".into());
+            self.connections
+                .tasks
+                .spawn(async move { report.send(reason) });
+            return;
+        };
+        let service = service.map_err(Into::into);
         let settings = Arc::clone(&self.settings);
         let stop = Arc::clone(&self.connections.stop);
         self.connections.tasks.spawn(async move {

@@ -14,9 +14,10 @@ use hyper::{Request, Version};
 use shardwheel::IdleTimeout;
 
 use super::close::BoxError;
+use super::source::{Arriving, Source};
 use super::wire::Wire;
 use crate::default_timer::with_default_timer;
-use crate::state::{Activity, Guard};
+use crate::state::Activity;
 
 /// The body of a request from [`serve`](super::serve): hyper's `Incoming`, under the
 /// [body timeout](super::Serve::body_timeout).
@@ -36,8 +37,8 @@ enum Stage {
 }
 
 struct Upload {
-    body: Incoming,
-    guard: Guard,
+    body: Arc<Source>,
+    activity: Arc<Activity>,
     wire: Arc<Wire>,
     limit: Duration,
     /// Made at the first wait, which most bodies never have.
@@ -54,6 +55,7 @@ impl RequestBody {
         limit: Duration,
         activity: &Arc<Activity>,
         wire: &Arc<Wire>,
+        arriving: &Arriving,
     ) -> Request<Self> {
         let is_http1 = request.version() < Version::HTTP_2;
         request.map(|body| {
@@ -62,9 +64,13 @@ impl RequestBody {
             }
             // An HTTP/2 body with no length may be a gRPC stream, which can be quiet for hours.
             let is_limited = is_http1 || body.size_hint().exact().is_some();
+            let body = Source::new(body, is_http1.then(|| activity.guard()));
+            if is_http1 {
+                arriving.replace(Arc::downgrade(&body));
+            }
             Self(Stage::Reading(Box::new(Upload {
                 body,
-                guard: activity.guard(),
+                activity: Arc::clone(activity),
                 wire: Arc::clone(wire),
                 limit: if is_limited { limit } else { Duration::MAX },
                 timeout: None,
@@ -104,7 +110,7 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if !self.has_ended {
-            self.guard.note(|requests| requests.has_unread_body = true);
+            self.body.abandon();
         }
     }
 }
@@ -122,12 +128,11 @@ impl Body for RequestBody {
             Stage::Ended => return Poll::Ready(None),
             Stage::TimedOut(limit) => return Poll::Ready(Some(Err(timed_out(*limit)))),
         };
-        let Poll::Ready(frame) = Pin::new(&mut upload.body).poll_frame(cx) else {
+        let Poll::Ready(frame) = upload.body.poll_frame(cx) else {
             ready!(upload.poll_timeout(cx));
             let limit = upload.limit;
-            upload
-                .guard
-                .note(|requests| requests.has_stalled_body = true);
+            let guard = upload.activity.guard();
+            guard.note(|requests| requests.has_stalled_body = true);
             // Dropping the `Incoming` tells hyper to stop reading, even if the app keeps this body.
             self.0 = Stage::TimedOut(limit);
             return Poll::Ready(Some(Err(timed_out(limit))));

@@ -8,6 +8,7 @@ use std::io;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Context;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use hyper::body::Body;
@@ -24,6 +25,7 @@ use super::body::RequestBody;
 use super::close::{BoxError, CloseReason};
 use super::monitor::{Monitor, Order, Stage};
 use super::socket::{self, Probe};
+use super::source::Arriving;
 use super::stop::Stop;
 use super::wire::{Release, Stream, Versions, Wire};
 use crate::IdleService;
@@ -140,8 +142,9 @@ async fn serve<Io: Stream + 'static>(
     {
         let service = IdleService::new(TowerToHyperService::new(service), Arc::clone(activity));
         let limit = settings.limits.body;
+        let arriving = &Arriving::default();
         let service = service_fn(move |request| {
-            service.call(RequestBody::wrap(request, limit, activity, wire))
+            service.call(RequestBody::wrap(request, limit, activity, wire, arriving))
         });
         let stream = TokioIo::new(wire.open(stream));
         let mut http = pin!(
@@ -150,7 +153,12 @@ async fn serve<Io: Stream + 'static>(
                 .serve_connection_with_upgrades(stream, service)
         );
         loop {
-            match poll_fn(|cx| monitor.poll(cx, |cx| http.as_mut().poll(cx))).await {
+            let mut work = |cx: &mut Context<'_>| {
+                let outcome = http.as_mut().poll(cx);
+                arriving.check(wire);
+                outcome
+            };
+            match poll_fn(|cx| monitor.poll(cx, &mut work)).await {
                 Ok(Ok(())) => break,
                 Ok(Err(error)) => return Err(Interrupt::End(Err(error))),
                 Err(Order::Close) => http.as_mut().graceful_shutdown(),

@@ -6,7 +6,7 @@
 //! | `connection` | one connection's stages, from its socket to its close |
 //! | `monitor` | keeping its [state](crate::state), and taking the steps that fall due |
 //! | `wire`, `socket` | what passes on its stream, and what the kernel knows of its peer |
-//! | `body`, `delivery` | the waits for a request's body, and for the peer to take bytes |
+//! | `body`, `source`, `delivery` | the waits for a request's body, and for the peer to take bytes |
 //! | `close` | why it ended |
 
 mod accept;
@@ -17,6 +17,7 @@ mod delivery;
 mod listener;
 mod monitor;
 mod socket;
+mod source;
 mod stop;
 mod wire;
 

@@ -335,6 +335,13 @@ impl<'a> Monitor<'a> {
         let now = self.alarm.now();
         match sample.failure {
             Some(Failure::Unreachable) => return Some(self.lost()),
+            // The peer sent FIN, took all that was written, and its host has since refused a probe.
+            Some(Failure::Other(io::ErrorKind::BrokenPipe))
+                if self.is_upgraded() && sample.queue == Queue::Empty =>
+            {
+                self.has_peer_finished = true;
+                return Some(self.reason(Ok(())));
+            }
             Some(Failure::Other(kind)) => {
                 return Some(self.reason(Err(io::Error::from(kind).into())));
             }

@@ -140,8 +140,8 @@ impl Wake for Activity {
     }
 }
 
-/// Keeps a request in flight. Its body, its handler, its response's body and each chunk of that
-/// have one.
+/// Keeps a request in flight. Its handler, its response's body and each chunk of that have one,
+/// as does an HTTP/1 upload.
 #[derive(Debug)]
 pub(crate) struct Guard {
     activity: Arc<Activity>,

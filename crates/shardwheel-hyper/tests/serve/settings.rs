@@ -185,3 +185,32 @@ fn a_cap_of_zero_is_refused() {
         Server::with(app(), |serve| serve.max_connections(0)).await;
     });
 }
+
+#[test]
+fn a_panic_in_make_service_ends_only_its_own_connection() {
+    use tokio::net::{TcpListener, TcpStream};
+
+    run(async {
+        let mut is_first = true;
+        let make_service = tower::service_fn(move |_| {
+            assert!(!std::mem::take(&mut is_first), "on purpose");
+            ready(io::Result::Ok(
+                axum::Router::new().fallback(async || "hello"),
+            ))
+        });
+        let (closed, mut closes) = mpsc::unbounded_channel();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let serve = shardwheel_hyper::serve(listener, make_service)
+            .on_close(move |_, reason| _ = closed.send(format!("{reason:?}")));
+        let address = serve.local_addr().unwrap();
+        let server = tokio::spawn(serve.into_future());
+
+        let first = TcpStream::connect(address).await.unwrap();
+        assert_eq!(until_closed(first).await, "");
+        assert!(closes.recv().await.unwrap().contains("panicked"));
+        let second = TcpStream::connect(address).await.unwrap();
+        let mut client = Client::new(Version::One, second).await;
+        assert_eq!(client.get("/").await, "hello");
+        server.abort();
+    });
+}

@@ -82,6 +82,27 @@ fn the_app_can_read_what_had_come_before_its_peer_was_found_gone() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_peer_that_closed_in_order_has_finished_though_the_app_keeps_the_stream() {
+    run(async {
+        let (app, mut upgrades) = Upgrades::new();
+        let mut server = Server::with(app, |serve| serve).await;
+        let mut client = server.connect().await;
+        let mut stream = upgrades.open(&mut client).await;
+        client.write_all(b"last words").await.unwrap();
+        client.shutdown().await.unwrap();
+        // As the peer's host answers a keep-alive probe, once it has forgotten the socket.
+        reset(client);
+        pass(WRITE).await;
+        assert_eq!(server.next_close().await, "Finished");
+
+        let mut received = Vec::new();
+        stream.read_to_end(&mut received).await.unwrap();
+        assert_eq!(received, b"last words");
+    });
+}
+
+#[test]
 fn a_peer_that_has_ended_only_its_own_direction_is_kept() {
     run(async {
         let (app, mut upgrades) = Upgrades::new();

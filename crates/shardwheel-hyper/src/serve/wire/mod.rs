@@ -217,6 +217,11 @@ impl Wire {
         traffic
     }
 
+    /// Whether the last read had to wait.
+    pub(super) fn is_drained(&self) -> bool {
+        self.lock().is_drained
+    }
+
     pub(super) fn uploads(&self) -> Uploads {
         match &self.lock().protocol {
             Protocol::Http2(http2) => http2.streams.uploads(),
@@ -299,7 +304,7 @@ impl Wire {
     }
 }
 
-fn remember(slot: &mut Option<Waker>, task: &Waker) {
+pub(super) fn remember(slot: &mut Option<Waker>, task: &Waker) {
     match slot {
         Some(known) => known.clone_from(task),
         None => *slot = Some(task.clone()),

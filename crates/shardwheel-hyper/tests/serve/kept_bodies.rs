@@ -1,0 +1,99 @@
+//! A request's body that the app keeps, unread, after its response.
+
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use axum::routing::post;
+use futures::FutureExt;
+use http_body_util::BodyExt;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::support::*;
+
+const HEAD: &[u8] = b"POST /keep HTTP/1.1\r\nhost: test\r\ncontent-length: 3\r\n\r\n";
+
+/// A server that passes each body on to the test.
+async fn start() -> (Server, UnboundedReceiver<Body>) {
+    let (sender, bodies) = unbounded_channel();
+    let keep = async move |body: Body| sender.send(body).unwrap();
+    let server = Server::with(app().route("/keep", post(keep)), |serve| serve).await;
+    (server, bodies)
+}
+
+async fn assert_whole(body: Body) {
+    assert_eq!(body.size_hint().exact(), Some(3));
+    assert!(!body.is_end_stream());
+    assert_eq!(body.collect().await.unwrap().to_bytes(), "abc");
+}
+
+#[test]
+fn bodies_that_have_come_leave_the_connection_idle_and_outlast_it() {
+    run(async {
+        for version in BOTH {
+            let (mut server, mut bodies) = start().await;
+            let mut client = server.client(version).await;
+            for _ in 0..2 {
+                let request = Request::post("http://localhost/keep").body(Body::from("abc"));
+                client.send(request.unwrap()).await.await.unwrap().unwrap();
+            }
+            server.assert_closes_after(IDLE, "IdleTimeout").await;
+            for _ in 0..2 {
+                assert_whole(bodies.recv().await.unwrap()).await;
+            }
+        }
+    });
+}
+
+#[test]
+fn pipelined_bodies_that_have_come_do_not_excuse_a_slow_head() {
+    run(async {
+        let (mut server, _bodies) = start().await;
+        let mut socket = server.connect().await;
+        let requests = [HEAD, b"abc", HEAD, b"abc"].concat();
+        socket.write_all(&requests).await.unwrap();
+        server.assert_open_after(1).await;
+        socket.write_all(&REQUEST[..5]).await.unwrap();
+        server.assert_closes_after(HEADER, "HeaderTimeout").await;
+    });
+}
+
+#[test]
+fn a_shutdown_waits_for_a_body_only_until_it_has_come() {
+    run(async {
+        let (mut server, mut bodies) = start().await;
+        let mut socket = server.connect().await;
+        socket.write_all(HEAD).await.unwrap();
+        let mut body = bodies.recv().await.unwrap();
+        assert!(body.frame().now_or_never().is_none());
+        server.stop().await;
+        server.assert_open_after(DRAIN / 2).await;
+        socket.write_all(b"abc").await.unwrap();
+        server.assert_closes_within(1..=2, "Shutdown").await;
+        assert_whole(body).await;
+    });
+}
+
+#[test]
+fn an_upload_that_waits_for_the_app_is_in_flight_until_its_end_has_come() {
+    run(async {
+        let (mut server, mut bodies) = start().await;
+        let mut socket = server.connect().await;
+        let head = b"POST /keep HTTP/1.1\r\nhost: test\r\ntransfer-encoding: chunked\r\n\r\n";
+        socket.write_all(head).await.unwrap();
+        let mut body = bodies.recv().await.unwrap();
+        socket.write_all(b"3\r\nabc\r\n").await.unwrap();
+        for _ in 0..3 {
+            server.assert_open_after(IDLE).await;
+        }
+        let frame = body.frame().await.unwrap().unwrap();
+        assert_eq!(frame.into_data().unwrap(), "abc");
+        server.assert_open_after(IDLE).await;
+
+        socket.write_all(b"0\r\n\r\n").await.unwrap();
+        // This client does not hang up, so the server lingers.
+        server
+            .assert_closes_within(IDLE..=IDLE + 1, "IdleTimeout")
+            .await;
+        assert!(body.frame().await.is_none());
+    });
+}
