@@ -1,4 +1,11 @@
 //! A concurrent map whose entries expire on time, on any [shardwheel] timer. See [`ExpiryMap`].
+//!
+//! Keys are spread over 16 to 64 shards, each behind a lock. A shard keeps its entries in a
+//! `Wheel`, and finds them through small hash tables that split one at a time, so no call rehashes
+//! the whole shard. A renewal to a later time is one store.
+//!
+//! The whole map has one task on the timer. It takes entries one by one in tick order, and yields
+//! after a millisecond. If the callback blocks, another task carries on from the next tick.
 
 // Each `shard` of the map is behind a lock, keeps its entries in a wheel, and finds them through an
 // `index`. The `alarm` knows when each shard next needs a visit, and keeps one task on the timer for

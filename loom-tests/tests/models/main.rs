@@ -1,5 +1,19 @@
 //! A model of each atomic protocol, on the real code. Run them with `cargo loom`.
 //!
+//! | models | protocol |
+//! |---|---|
+//! | `tasks`, `repeats`, `sleeps` | push, poll, cancel, reset and re-arming, against firing |
+//! | `wakeup` | a worker's sleep and wake |
+//! | `ports` | a port's turn and its owner's sleep, against callers, polls and shutdown |
+//! | `dropped_ports` | a port's drop and its adoption by a worker, against callers, ids and shutdown |
+//! | `hosted` | the lock and alarm of a runtime's port; the last tick run; take-over of a dropped sleep |
+//! | `loans` | the references by which sleeps keep their set alive |
+//! | `pool` | the hand-off of jobs, and the sleep of the pool's threads |
+//! | `limit` | `max_pending` and `pending()` |
+//! | `slab`, `shard_cache` | free lists, pages and spares |
+//! | `ids`, `reclaim` | ids against the reuse of entries and the freeing of pages |
+//! | `shutdown` | scheduling against shutdown; pages that outlive it |
+//!
 //! Only a cancel by id, the freeing of pages, and the closing of an engine or a port pin the epoch.
 //! So elsewhere no pin's fence can hide a missing ordering.
 //!
