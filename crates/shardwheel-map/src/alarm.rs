@@ -19,7 +19,7 @@ use shardwheel::{ScheduleErrorKind, Sleep, TimerGuard};
 
 use crate::clock::Time;
 use crate::shared::Shared;
-use crate::sweep;
+use crate::{reentry, sweep};
 
 /// How often a timer that is full is offered the task again, once a visit is due.
 const RETRY_PERIOD: Duration = Duration::from_millis(10);
@@ -218,6 +218,11 @@ impl<K, V> Drop for Ticket<K, V> {
         }
         alarm.set_for = Time::NEVER;
         drop(alarm);
+        // One of the map's closures has stopped the timer, and holds a shard's lock. A timer that
+        // has stopped takes no other task, so the shards need not be told.
+        if reentry::is_marked(&*shared) {
+            return;
+        }
         for number in 0..shared.shard_count() {
             shared.shard(number).visit_by = Time::NEVER;
         }

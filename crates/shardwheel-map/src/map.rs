@@ -5,10 +5,10 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::panic::{self, AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use std::{fmt, mem, thread};
 
 use shardwheel::Timer;
 
@@ -42,6 +42,7 @@ use crate::shared::{ShardGuard, Shared};
 /// - **A key past its deadline is absent**, however far behind the timer is. Only `remove` and
 ///   `drain` still win its value until `on_expire` has it, so that a reply can beat its timeout.
 /// - Clones share one map. Dropping the last drops the values that are left, without `on_expire`.
+///   If their destructors panic, all are still dropped, and then the first panic goes on.
 /// - Time is the timer's, even if that is manual or paused. More than 100 years means never.
 /// - Keys are hashed as std's `HashMap` hashes them, so they may come from the network.
 ///
@@ -57,8 +58,27 @@ struct Owner<K, V> {
 
 impl<K, V> Drop for Owner<K, V> {
     fn drop(&mut self) {
-        drop(self.shared.take_shards());
+        let shards = self.shared.take_shards();
+        if !mem::needs_drop::<(K, V)>() {
+            return;
+        }
+        // A destructor that panicked while another's panic was unwinding would abort the process.
+        let mut first_panic = None;
+        for (key, value) in shards.into_iter().flat_map(Shard::into_pairs) {
+            for outcome in [try_drop(key), try_drop(value)] {
+                first_panic = first_panic.or(outcome.err());
+            }
+        }
+        if let Some(payload) = first_panic {
+            if !thread::panicking() {
+                panic::resume_unwind(payload);
+            }
+        }
     }
+}
+
+fn try_drop<T>(value: T) -> thread::Result<()> {
+    panic::catch_unwind(AssertUnwindSafe(|| drop(value)))
 }
 
 /// The shard of one key, locked.
@@ -249,7 +269,8 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
 
     /// Takes out the value of `key`, which `on_expire` then never gets.
     ///
-    /// It wins even after the deadline, for as long as `on_expire` has not been given the value.
+    /// It wins even after the deadline, for as long as `on_expire` has not been given the value
+    /// and nothing has been inserted over it.
     pub fn remove<Q>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -284,7 +305,7 @@ impl<K: Hash + Eq + Send + 'static, V: Send + 'static> ExpiryMap<K, V> {
         let shards = self.0.shared.take_shards();
         let mut pairs = Vec::with_capacity(shards.iter().map(Shard::len).sum());
         for shard in shards {
-            shard.empty_into(&mut pairs);
+            pairs.extend(shard.into_pairs());
         }
         pairs
     }

@@ -38,6 +38,11 @@ impl Mark {
     }
 }
 
+/// Whether this thread has a mark on `map`.
+pub(crate) fn is_marked<M>(map: &M) -> bool {
+    has_mark(ptr::from_ref(map).addr())
+}
+
 impl Drop for Mark {
     #[inline]
     fn drop(&mut self) {
@@ -55,11 +60,15 @@ fn set_innermost(address: usize) {
 }
 
 // A map may be used in a thread-local's destructor, when `OUTER` has gone. Hence `try_with`.
+fn has_mark(address: usize) -> bool {
+    let is_outer = OUTER.try_with(|outer| outer.borrow().contains(&address));
+    INNERMOST.get() == address || is_outer == Ok(true)
+}
+
 #[cold]
 fn push_outer(previous: usize, entering: usize) {
-    let is_outer = OUTER.try_with(|outer| outer.borrow().contains(&entering));
     assert!(
-        entering != previous && is_outer != Ok(true),
+        !has_mark(entering),
         "a closure, `clone` or `eq` that an `ExpiryMap` called under its lock used its own map"
     );
     _ = OUTER.try_with(|outer| outer.borrow_mut().push(previous));

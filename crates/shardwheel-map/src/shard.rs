@@ -7,6 +7,7 @@
 //! It then stays in the wheel, where it is due, until the sweep takes it.
 
 use std::borrow::Borrow;
+use std::iter;
 
 use shardwheel::{Key, Wheel};
 
@@ -15,6 +16,9 @@ use crate::index::Index;
 
 /// The wheel keeps room for this many entries, so that small bursts allocate nothing.
 const KEEP: usize = 64;
+
+/// It keeps room for fewer if they would take more than this. Every shard of an empty map pays it.
+const KEEP_BYTES: usize = 16 * 1024;
 
 /// The most renewed entries that are filed again under one hold of the lock.
 const MAX_REFILED: usize = 64;
@@ -54,8 +58,9 @@ pub(crate) struct Shard<K, V> {
 
 impl<K, V> Shard<K, V> {
     pub(crate) fn new(clock: &Clock) -> Self {
+        let keep = (KEEP_BYTES / size_of::<Entry<K, V>>()).clamp(1, KEEP);
         Self {
-            wheel: Wheel::for_timer(&clock.timer, KEEP),
+            wheel: Wheel::for_timer(&clock.timer, keep),
             index: Index::new(),
             visit_by: Time::NEVER,
             may_need_visit: false,
@@ -184,12 +189,18 @@ impl<K, V> Shard<K, V> {
         }
     }
 
-    /// Moves every key and value to `pairs`.
-    pub(crate) fn empty_into(mut self, pairs: &mut Vec<(K, V)>) {
-        while let Some(place) = self.wheel.peek() {
-            let entry = self.wheel.remove(place).expect("the wheel gave this key");
-            pairs.push((entry.key, entry.value));
-        }
+    /// Gives up every key and value.
+    pub(crate) fn into_pairs(self) -> impl Iterator<Item = (K, V)> {
+        let mut wheel = self.wheel;
+        // Going by index reads memory in order, which going by deadline does not. After a spike the
+        // last few entries may be far apart, so those are left to `peek`.
+        let mut indices = (0..u32::MAX).take(4 * wheel.len());
+        iter::from_fn(move || {
+            let by_index = indices.find_map(|index| wheel.key_at(index));
+            let place = by_index.or_else(|| wheel.peek())?;
+            let entry = wheel.remove(place).expect("the wheel gave this key");
+            Some((entry.key, entry.value))
+        })
     }
 }
 

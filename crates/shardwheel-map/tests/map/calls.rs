@@ -200,3 +200,15 @@ fn keys_and_values_are_dropped_with_no_lock_held() {
     });
     assert_eq!(finished.recv_timeout(PATIENCE), Ok(0));
 }
+
+#[test]
+fn drain_finds_the_few_keys_that_outlast_a_spike() {
+    let mut engine = manual();
+    let (map, _) = map_on(&engine.timer());
+    for key in 0..20_000 {
+        map.insert(key, (), if key % 100 == 0 { HOUR } else { ms(1) });
+    }
+    engine.advance(ms(1));
+    let survivors = (0..20_000).step_by(100).map(|key| (key, ()));
+    assert_eq!(sorted(map.drain()), Vec::from_iter(survivors));
+}

@@ -58,3 +58,18 @@ fn calls_that_come_and_go_and_renewals_take_no_more_memory() {
     assert!(later.bytes_current < SPIKE as i64, "{later:?}");
     assert_eq!(map.len(), 1_000);
 }
+
+#[test]
+fn an_emptied_map_keeps_little_room_for_large_values() {
+    let engine = manual();
+    let map = ExpiryMap::new(&engine.timer(), |_: u64, _: [u8; 8192]| ());
+    let kept = measure(|| {
+        for key in 0..5_000 {
+            map.insert(key, [0; 8192], HOUR);
+        }
+        for key in 0..5_000 {
+            assert!(map.remove(&key).is_some());
+        }
+    });
+    assert!(kept.bytes_current < FIXED_BYTES, "{kept:?}");
+}

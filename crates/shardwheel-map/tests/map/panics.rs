@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 
 use shardwheel::Engine;
@@ -184,4 +185,37 @@ fn a_clone_or_an_eq_that_uses_its_own_map_panics() {
         assert!(panic_of(|| map.remove(&nosy())).contains("its own map"));
         assert!(map.remove(&key).is_some());
     }
+}
+
+#[test]
+fn dropping_the_map_drops_every_key_and_value_however_many_destructors_panic() {
+    static DROPPED: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct Bomb(u64);
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            DROPPED.fetch_add(1, Relaxed);
+            fail();
+        }
+    }
+
+    let engine = manual();
+    let filled = || {
+        let map = ExpiryMap::new(&engine.timer(), |_, _| ());
+        for number in 0..100 {
+            map.insert(Bomb(number), Bomb(number), HOUR);
+        }
+        map
+    };
+    assert_eq!(panic_of(|| drop(filled())), "on purpose");
+    assert_eq!(DROPPED.load(Relaxed), 200);
+
+    let drop_while_unwinding = || {
+        let _map = filled();
+        resume_unwind(Box::new("earlier"));
+    };
+    assert_eq!(panic_of(drop_while_unwinding), "earlier");
+    assert_eq!((DROPPED.load(Relaxed), engine.timer().pending()), (400, 0));
 }

@@ -91,3 +91,14 @@ fn a_task_that_the_executor_discards_is_replaced_by_the_next_insertion() {
     map.insert(u64::MAX, (), 2 * HOUR);
     assert_eq!(expired.recv_timeout(PATIENCE), Ok((0, ())));
 }
+
+#[test]
+fn a_closure_may_shut_the_timer_down() {
+    let engine = manual();
+    let timer = engine.timer();
+    let (map, _) = map_on(&timer);
+    map.insert(1, "kept", HOUR);
+    assert_eq!(map.update(&1, |_| drop(engine.shutdown())), Some(()));
+    assert_eq!(timer.stats().panicked, 0);
+    assert_eq!(map.drain(), [(1, "kept")]);
+}
