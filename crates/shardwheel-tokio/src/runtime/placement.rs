@@ -14,9 +14,9 @@
 //!
 //! | it is polled | and |
 //! |---|---|
-//! | inside its own runtime | stays |
+//! | inside the runtime that made it, or by a task of one that it has moved to | stays |
 //! | by a task of another runtime | moves to that runtime's port |
-//! | by anything else inside another runtime | moves to the engine, since that executor may be blocking either runtime |
+//! | by anything else inside a runtime | moves to the engine, since that executor may be blocking the runtime |
 //! | outside any runtime | stays, as tokio's do, unless an earlier move left it on a current-thread runtime |
 //!
 //! No port is opened for a move, because tokio tells only by a panic that a runtime has no timer. With
@@ -222,12 +222,13 @@ pub(super) fn relocate(own: &TokioHost, waker: &Waker, has_moved: bool) -> Optio
             return None;
         }
         match Handle::try_current() {
-            Ok(current) if current.id() == own.id => {
+            Ok(current) if current.id() == own.id && (is_task || !has_moved) => {
                 if is_latest {
                     latest.task.set(task);
                 }
                 None
             }
+            Ok(current) if current.id() == own.id => destination(own, None),
             Ok(other) => {
                 // The sleep may have been made on a wrong guess, so the next one asks again.
                 latest.sites.clear();

@@ -167,3 +167,19 @@ fn a_wrongly_guessed_sleep_completes_in_a_task_of_the_right_runtime() {
         app.block_on(task).unwrap();
     });
 }
+
+#[test]
+fn a_moved_interval_ticks_though_its_new_runtime_is_blocked_on_it() {
+    bounded(|| {
+        let (maker, user) = (multi_thread(1), current_thread());
+        let mut interval = maker.block_on(async { shardwheel_tokio::time::interval(ms(20)) });
+        let task = user.spawn(async move {
+            sleep(ms(1)).await;
+            for _ in 0..3 {
+                interval.tick().await;
+            }
+            block_on(tokio::task::coop::unconstrained(interval.tick()));
+        });
+        user.block_on(task).unwrap();
+    });
+}
