@@ -1,7 +1,7 @@
 //! Racing a response against its deadline.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use shardwheel::TimeoutSleep;
 use tower::BoxError;
@@ -35,12 +35,14 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        match (this.response.poll(cx), this.sleep) {
-            (Poll::Pending, Some(sleep)) => sleep.poll_elapsed(cx).map(|outcome| match outcome {
-                Ok(()) => Err(Elapsed::new().into()),
-                Err(shut_down) => Err(shut_down.into()),
-            }),
-            (response, _) => response.map_err(Into::into),
-        }
+        let Some(sleep) = this.sleep else {
+            return this.response.poll(cx).map_err(Into::into);
+        };
+        Poll::Ready(
+            match ready!(sleep.poll_guarding(cx, |cx| this.response.poll(cx)))? {
+                Some(response) => response.map_err(Into::into),
+                None => Err(Elapsed::new().into()),
+            },
+        )
     }
 }

@@ -63,7 +63,8 @@ impl Server {
             });
             has_blocked.await.unwrap();
         }
-        let end = Instant::now() + LIMIT + Duration::from_millis(2);
+        // A timeout gets its extension only if it is polled over 2 ms after its tick.
+        let end = Instant::now() + LIMIT + Duration::from_millis(5);
         client.await;
         shardwheel::sleep_until(end).await;
         barrier.wait();
@@ -171,7 +172,7 @@ fn a_reply_that_came_during_a_stall_passes_the_tower_layer_and_a_hung_call_does_
 fn a_request_that_came_during_a_stall_keeps_an_idle_connection() {
     on_both_runtimes(async |server| {
         let serve = |socket| {
-            let idle = IdleShutdown::new(shardwheel::global(), LIMIT);
+            let idle = IdleShutdown::new(&shardwheel_tokio::timer(), LIMIT);
             let service = idle.track(service_fn(hello));
             let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
             idle.watch(connection, |http| http.graceful_shutdown())

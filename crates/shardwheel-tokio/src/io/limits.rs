@@ -9,7 +9,7 @@ use shardwheel::IdleTimeout;
 use tokio::task::coop;
 
 use super::wait::WaitLimit;
-use crate::runtime::with_timer;
+use crate::runtime::{HAS_TEST_UTIL, with_timer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Operation {
@@ -50,7 +50,7 @@ impl Limits {
 
     #[inline]
     pub(super) fn read_ended(&mut self, has_moved_bytes: bool) {
-        self.reads.is_waiting = false;
+        self.reads.end_wait();
         if has_moved_bytes {
             self.reads.wait_was_restarted = false;
             self.restart_idle();
@@ -59,7 +59,7 @@ impl Limits {
 
     #[inline]
     pub(super) fn write_ended(&mut self, has_moved_bytes: bool) {
-        self.writes.is_waiting = false;
+        self.writes.end_wait();
         if has_moved_bytes {
             self.writes.wait_was_restarted = false;
             // A read that was still waiting would have failed when its limit passed. Unlike an
@@ -184,6 +184,17 @@ impl Direction {
         if let Some(idle) = &mut self.idle {
             idle.touch();
         }
+    }
+
+    /// The wait's timer is usually left armed for the next wait. But a paused clock would jump to it.
+    #[inline]
+    fn end_wait(&mut self) {
+        if HAS_TEST_UTIL && self.is_waiting {
+            if let Some(wait) = &mut self.wait {
+                wait.disarm();
+            }
+        }
+        self.is_waiting = false;
     }
 
     /// Ends the wait of an operation that `was_dropped`, so that the next has the whole limit.

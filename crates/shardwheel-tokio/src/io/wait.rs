@@ -60,6 +60,10 @@ impl WaitLimit {
         self.timeout.touch();
     }
 
+    pub(super) fn disarm(&mut self) {
+        self.timeout = self.stamp.timer.idle_timeout(self.limit());
+    }
+
     pub(super) fn has_passed(&self) -> bool {
         self.timeout.deadline() < self.stamp.timer.now()
     }

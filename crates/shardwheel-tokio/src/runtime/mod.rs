@@ -23,6 +23,7 @@ use tokio::runtime::{Handle, Id};
 
 use host::TokioHost;
 pub(crate) use placement::{deadline_after, deadline_at, timer, try_with_timer, with_timer};
+pub(crate) use probe::HAS_TEST_UTIL;
 
 /// The port of every runtime that has one. A thread takes the lock only when it changes runtime.
 static PORTS: LazyLock<Mutex<HashMap<Id, Arc<HostedPort>>>> = LazyLock::new(Mutex::default);

@@ -24,7 +24,7 @@ pub(super) const TICK: Duration = Duration::from_millis(1);
     non_upper_case_globals,
     reason = "one of the two is always hidden"
 )]
-pub(super) const HAS_TEST_UTIL: bool = {
+pub(crate) const HAS_TEST_UTIL: bool = {
     const pause: u8 = 0;
     {
         use tokio::time::*;

@@ -216,3 +216,20 @@ fn a_sleep_keeps_its_clock_when_a_task_of_another_runtime_polls_it() {
         assert!(end >= start + delay);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_has_ended_does_not_move_the_clock() {
+    let start = Instant::now();
+    let (stream, mut peer) = duplex(1);
+    let mut stream = TimeoutStream::new(stream).read_timeout(secs(60));
+    assert!(poll!(Box::pin(stream.read_u8())).is_pending());
+    peer.write_u8(1).await.unwrap();
+    stream.read_u8().await.unwrap();
+    let (send, sent) = oneshot::channel();
+    thread::spawn(|| {
+        thread::sleep(Duration::from_millis(20));
+        send.send(())
+    });
+    sent.await.unwrap();
+    assert_eq!(start.elapsed(), Duration::ZERO);
+}

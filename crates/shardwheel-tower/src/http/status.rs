@@ -102,11 +102,10 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        if let Poll::Ready(response) = this.response.poll(cx) {
-            return Poll::Ready(response);
-        }
-        Poll::Ready(Ok(match ready!(this.sleep.poll_elapsed(cx)) {
-            Ok(()) => answer(*this.status, TimeoutError(Limit::Response(*this.timeout))),
+        let outcome = ready!(this.sleep.poll_guarding(cx, |cx| this.response.poll(cx)));
+        Poll::Ready(Ok(match outcome {
+            Ok(Some(response)) => return Poll::Ready(response),
+            Ok(None) => answer(*this.status, TimeoutError(Limit::Response(*this.timeout))),
             Err(shut_down) => answer(StatusCode::SERVICE_UNAVAILABLE, shut_down),
         }))
     }

@@ -154,6 +154,30 @@ impl TimeoutSleep {
         self.poll_in_full(BeforePoll::Unknown, cx)
     }
 
+    /// Polls the guarded future through `poll`, and then this sleep. The output is `None` if the
+    /// deadline came first.
+    ///
+    /// Prefer it to two separate polls. It can tell whether the task had spent tokio's budget before
+    /// the future was polled, so that its `Pending` proves nothing.
+    ///
+    /// # Errors
+    /// If the engine shut down before the deadline.
+    #[inline]
+    pub fn poll_guarding<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<Option<T>, ShutDown>> {
+        let before = self.before_poll();
+        if let Poll::Ready(output) = poll(cx) {
+            return Poll::Ready(Ok(Some(output)));
+        }
+        if self.try_fast_poll(cx.waker()) {
+            return Poll::Pending;
+        }
+        self.poll_in_full(before, cx).map_ok(|()| None)
+    }
+
     /// Comes just before the guarded future is polled.
     #[inline(always)]
     pub(super) fn before_poll(&self) -> BeforePoll {
@@ -233,7 +257,8 @@ impl TimeoutSleep {
         // The future may have said `Pending` only for want of budget. But one that spends the whole
         // budget itself may do so at every poll, so it gets only one more poll.
         let must_yield = before == BeforePoll::NoBudget || (!has_budget && !self.has_yielded);
-        if must_yield && !matches!(before, BeforePoll::NoBudget | BeforePoll::NotFired) {
+        // The extension serves as that poll, if it is known that the future spent the budget.
+        if must_yield && matches!(before, BeforePoll::HadBudget { .. }) {
             self.has_yielded = true;
         }
         if self.extension == Extension::Available && self.needs_extension(before) {
@@ -243,6 +268,7 @@ impl TimeoutSleep {
             ready!(self.poll_extension(cx));
         }
         if must_yield {
+            self.has_yielded |= before == BeforePoll::Unknown;
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
