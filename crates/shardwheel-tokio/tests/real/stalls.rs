@@ -260,3 +260,21 @@ fn after_a_stall_an_inner_timeout_still_ends_before_the_outer_one() {
         }
     });
 }
+
+#[test]
+fn overdue_timeouts_that_are_awaited_in_turn_share_an_extension() {
+    on_both_runtimes(|| async {
+        let never = |_| time::timeout(ms(5), std::future::pending::<()>());
+        let calls = Vec::from_iter((0..100).map(never));
+        time::sleep(ms(30)).await;
+        let mut waits = 0;
+        for call in calls {
+            let mut call = std::pin::pin!(tokio::task::coop::unconstrained(call));
+            if futures::poll!(&mut call).is_pending() {
+                waits += 1;
+                assert!(call.await.is_err());
+            }
+        }
+        assert!(waits <= workers(), "{waits} waited");
+    });
+}

@@ -15,6 +15,9 @@
 //! When very many timeouts fire together, most are late only because of the others. So a runtime's
 //! port publishes the tick that it had reached one extension ago. A [`Timeout`](super::Timeout) that
 //! finds its own tick there, before it polls its future, has had its extension already.
+//!
+//! Overdue timeouts that are awaited one after another must not each wait in turn. So a thread also
+//! remembers when the last extension that it saw end had begun. That one served every earlier deadline.
 
 use std::cell::Cell;
 use std::pin::Pin;
@@ -243,6 +246,9 @@ impl TimeoutSleep {
     #[cold]
     fn poll_extension(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.sleep.poll_in_full(cx.waker()).is_ready() {
+            let began = self.sleep.deadline_time().since(EXTENSION);
+            let mut context = ThreadContext::enter(self.sleep.shared());
+            context.last_extension_began = context.last_extension_began.max(began);
             return Poll::Ready(());
         }
         EXTENDED_POLLS.set(EXTENDED_POLLS.get().wrapping_add(1));
@@ -303,7 +309,9 @@ impl TimeoutSleep {
         let allowance = if runs_after_io { LATE_ON_PORT } else { LATE };
         let ticks = &shared.clock.ticks;
         let tick_start = ticks.start(ticks.ceil(self.sleep.deadline_time()));
-        ThreadContext::enter(shared).has_come(tick_start + allowance) && !shared.clock.is_exact()
+        let mut context = ThreadContext::enter(shared);
+        let has_had_extension = tick_start < context.last_extension_began;
+        !has_had_extension && context.has_come(tick_start + allowance) && !shared.clock.is_exact()
     }
 }
 

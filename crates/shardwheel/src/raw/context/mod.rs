@@ -62,6 +62,8 @@ pub(crate) struct ThreadContext {
     epoch: Option<LocalHandle>,
     /// Serials for ids that this thread has reserved, and not yet used.
     serials: Range<u64>,
+    /// The start of the latest extension of a timeout that has ended on this thread.
+    pub(crate) last_extension_began: Nanos,
 }
 
 impl ThreadContext {
@@ -87,6 +89,7 @@ impl ThreadContext {
             thread,
             epoch: None,
             serials: 0..0,
+            last_extension_began: Nanos::ZERO,
         }
     }
 
