@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::header::TRAILER;
 use hyper::{Request, Version};
 use shardwheel::IdleTimeout;
 
@@ -58,13 +59,15 @@ impl RequestBody {
         arriving: &Arriving,
     ) -> Request<Self> {
         let is_http1 = request.version() < Version::HTTP_2;
+        let is_chunked = is_http1 && request.body().size_hint().exact().is_none();
+        let has_trailers = is_chunked && request.headers().contains_key(TRAILER);
         request.map(|body| {
             if body.is_end_stream() {
                 return Self(Stage::Ended);
             }
             // An HTTP/2 body with no length may be a gRPC stream, which can be quiet for hours.
             let is_limited = is_http1 || body.size_hint().exact().is_some();
-            let body = Source::new(body, is_http1.then(|| activity.guard()));
+            let body = Source::new(body, is_http1.then(|| activity.upload_guard(has_trailers)));
             if is_http1 {
                 arriving.replace(Arc::downgrade(&body));
             }

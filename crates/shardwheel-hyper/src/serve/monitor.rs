@@ -48,6 +48,8 @@ pub(super) struct Monitor<'a> {
     /// The requests and the traffic at the last look.
     requests: Requests,
     traffic: Traffic,
+    /// hyper's next poll may read the rest of an HTTP/1 body that the app has dropped.
+    is_skipping_body: bool,
     /// Why the server has begun to close the connection, if it has.
     closing: Option<CloseReason>,
     has_peer_finished: bool,
@@ -75,6 +77,7 @@ impl<'a> Monitor<'a> {
             delivery: Delivery::new(limits.write, now),
             requests: Requests::default(),
             traffic: Traffic::default(),
+            is_skipping_body: false,
             closing: None,
             has_peer_finished: false,
         }
@@ -174,8 +177,14 @@ impl<'a> Monitor<'a> {
             self.delivery.note_upload(now);
         }
         if self.stage == Stage::Http {
-            let has_served = self.requests.ended != old_requests.ended || has_sent;
-            let has_text = new.text_reads != old.text_reads;
+            let has_ended = self.requests.ended != old_requests.ended;
+            let has_served = has_ended || has_sent;
+            let has_text = new.text_reads != old.text_reads && !self.is_skipping_body;
+            self.is_skipping_body = has_ended && self.requests.has_unread_body;
+            if self.is_skipping_body {
+                // There may be nothing to skip, and a later poll's bytes would be a head's.
+                cx.waker().wake_by_ref();
+            }
             let has_head = !has_served && (has_text || self.state.wait == Wait::Head);
             let wait = self.wait(has_head);
             if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {

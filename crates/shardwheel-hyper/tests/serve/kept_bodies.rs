@@ -1,16 +1,18 @@
-//! A request's body that the app keeps, unread, after its response.
+//! A request's body that the app keeps or drops, unread, at its response.
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::routing::post;
 use futures::FutureExt;
 use http_body_util::BodyExt;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::support::*;
 
 const HEAD: &[u8] = b"POST /keep HTTP/1.1\r\nhost: test\r\ncontent-length: 3\r\n\r\n";
+const TRAILED_HEAD: &str = "host: test\r\ntransfer-encoding: chunked\r\ntrailer: sum\r\n\r\n";
+const TRAILED_BODY: &str = "3\r\nabc\r\n0\r\nsum: 6\r\n\r\n";
 
 /// A server that passes each body on to the test.
 async fn start() -> (Server, UnboundedReceiver<Body>) {
@@ -96,4 +98,66 @@ fn an_upload_that_waits_for_the_app_is_in_flight_until_its_end_has_come() {
             .await;
         assert!(body.frame().await.is_none());
     });
+}
+
+#[test]
+fn declared_trailers_that_come_after_the_response_reach_the_app() {
+    run(async {
+        let (mut server, mut bodies) = start().await;
+        let mut socket = server.connect().await;
+        let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+        settle().await;
+        socket.write_all(TRAILED_BODY.as_bytes()).await.unwrap();
+        pass(BODY).await;
+        let body = reading.await.unwrap().unwrap();
+        assert_eq!(body.trailers().unwrap()["sum"], "6");
+        assert_eq!(body.to_bytes(), "abc");
+        assert!(until_closed(socket).await.contains("connection: close"));
+        assert_eq!(server.next_close().await, "Finished");
+    });
+}
+
+#[test]
+fn trailers_that_are_read_before_the_response_keep_the_connection() {
+    run(async {
+        let mut server = Server::start().await;
+        let mut socket = server.connect().await;
+        let request = format!("POST /echo HTTP/1.1\r\n{TRAILED_HEAD}{TRAILED_BODY}");
+        socket.write_all(request.as_bytes()).await.unwrap();
+        server.assert_open_after(1).await;
+        socket.write_all(REQUEST).await.unwrap();
+        server.assert_open_after(1).await;
+        socket.shutdown().await.unwrap();
+        assert_eq!(until_closed(socket).await.matches("200 OK").count(), 2);
+    });
+}
+
+#[test]
+fn the_rest_of_a_dropped_body_is_no_head_but_what_follows_it_is() {
+    // hyper's first read takes 8 KiB, so it skips the end of the longer body after the response.
+    for length in [3, 10_000] {
+        for has_next_head in [false, true] {
+            run(async {
+                let app = app().route("/drop", post(async || ()));
+                let mut server = Server::with(app, |serve| serve).await;
+                let mut socket = server.connect().await;
+                let body = "x".repeat(length);
+                let request =
+                    format!("POST /drop HTTP/1.1\r\ncontent-length: {length}\r\n\r\n{body}");
+                socket.write_all(request.as_bytes()).await.unwrap();
+                assert_ne!(socket.read(&mut [0; 1024]).await.unwrap(), 0);
+                settle().await;
+                if has_next_head {
+                    socket.write_all(&REQUEST[..5]).await.unwrap();
+                    server.assert_closes_after(HEADER, "HeaderTimeout").await;
+                } else {
+                    // This client does not hang up, so the server lingers.
+                    let lingered = IDLE..=IDLE + BODY;
+                    server.assert_closes_within(lingered, "IdleTimeout").await;
+                }
+            });
+        }
+    }
 }
