@@ -21,7 +21,8 @@ use crate::runtime::{deadline_after, deadline_at};
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline(always)]
+// Inlined in a debug build, each call would leave copies of its future on the caller's stack.
+#[cfg_attr(not(debug_assertions), inline(always))]
 #[track_caller]
 pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoFuture> {
     let sleep = deadline_after(duration).into_timeout_sleep(duration.is_zero());
@@ -34,7 +35,7 @@ pub fn timeout<F: IntoFuture>(duration: Duration, future: F) -> Timeout<F::IntoF
 ///
 /// # Panics
 /// Outside a tokio runtime, or in one that has no time driver.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 #[track_caller]
 pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::IntoFuture> {
     let deadline = deadline_at(deadline.into_std());

@@ -104,3 +104,24 @@ fn the_types_can_be_shared_and_moved() {
     check::<DelayQueue<std::marker::PhantomPinned>>();
     check::<TimeoutStream<()>>();
 }
+
+/// An unoptimised build gives each temporary a place of its own in the task's frame.
+#[test]
+fn timeouts_round_large_futures_fit_on_a_workers_stack() {
+    async fn call() {
+        let mut buffer = [0u8; 1 << 16];
+        tokio::task::yield_now().await;
+        std::hint::black_box(&mut buffer);
+    }
+    let runtime = crate::support::multi_thread(1);
+    let limit = crate::support::HOUR;
+    let task = runtime.spawn(Box::pin(async move {
+        time::timeout(limit, call()).await?;
+        time::timeout(limit, call()).await?;
+        time::timeout(limit, call()).await?;
+        time::timeout(limit, call()).await?;
+        time::timeout(limit, call()).await?;
+        time::timeout(limit, call()).await
+    }));
+    assert_eq!(runtime.block_on(task).unwrap(), Ok(()));
+}

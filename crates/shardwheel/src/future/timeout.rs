@@ -59,7 +59,8 @@ impl Timer {
 
 impl<F> Timeout<F> {
     /// Gives `future` until `sleep` completes to finish.
-    #[inline(always)]
+    // Inlined in a debug build, each call would leave copies of its future on the caller's stack.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(sleep: TimeoutSleep, future: impl IntoFuture<IntoFuture = F>) -> Self {
         let future = future.into_future();
         Self { future, sleep }
