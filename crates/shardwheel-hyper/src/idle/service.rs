@@ -54,7 +54,7 @@ pin_project_lite::pin_project! {
     pub struct InFlight<T> {
         #[pin]
         inner: T,
-        // `None` in a future that has passed it on to the body.
+        // `None` once a future has passed it on to the body, or a body to its last chunk.
         guard: Option<Guard>,
         is_connect: bool,
     }
@@ -120,14 +120,23 @@ impl<B: Body> Body for InFlight<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Self::Data>, B::Error>>> {
-        let this = self.project();
-        let track = |chunk| InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk));
-        let _watch = PanicWatch(this.guard);
-        let frame = this.inner.poll_frame(cx);
-        if let (Poll::Ready(Some(Err(_))), Some(guard)) = (&frame, &*this.guard) {
+        let mut this = self.project();
+        let watch = PanicWatch(this.guard);
+        let frame = ready!(this.inner.as_mut().poll_frame(cx));
+        let has_ended = this.inner.is_end_stream();
+        drop(watch);
+        if let (Some(Err(_)), Some(guard)) = (&frame, &*this.guard) {
             note_failure(guard, "a response's body failed");
         }
-        frame.map_ok(|frame| frame.map_data(track))
+        let track = |chunk| {
+            // The last chunk outlives the body, so it takes the body's own guard.
+            if has_ended {
+                InFlight::new(chunk, this.guard.take())
+            } else {
+                InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk))
+            }
+        };
+        Poll::Ready(frame).map_ok(|frame| frame.map_data(track))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -10,7 +10,6 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
-use hyper::header::TRAILER;
 use hyper::{Request, Version};
 use shardwheel::IdleTimeout;
 
@@ -59,17 +58,17 @@ impl RequestBody {
         arriving: &Arriving,
     ) -> Request<Self> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let is_chunked = is_http1 && request.body().size_hint().exact().is_none();
-        let has_trailers = is_chunked && request.headers().contains_key(TRAILER);
         request.map(|body| {
             if body.is_end_stream() {
                 return Self(Stage::Ended);
             }
             // An HTTP/2 body with no length may be a gRPC stream, which can be quiet for hours.
             let is_limited = is_http1 || body.size_hint().exact().is_some();
-            let body = Source::new(body, is_http1.then(|| activity.upload_guard(has_trailers)));
+            let body = Source::new(body, is_http1.then(|| activity.upload_guard()));
             if is_http1 {
+                // In this order, so that the wire hears no more of the body before.
                 arriving.replace(Arc::downgrade(&body));
+                wire.note_upload();
             }
             Self(Stage::Reading(Box::new(Upload {
                 body,
@@ -131,7 +130,7 @@ impl Body for RequestBody {
             Stage::Ended => return Poll::Ready(None),
             Stage::TimedOut(limit) => return Poll::Ready(Some(Err(timed_out(*limit)))),
         };
-        let Poll::Ready(frame) = upload.body.poll_frame(cx) else {
+        let Poll::Ready(frame) = upload.body.poll_frame(&upload.wire, cx) else {
             ready!(upload.poll_timeout(cx));
             let limit = upload.limit;
             let guard = upload.activity.guard();

@@ -2,13 +2,15 @@
 //!
 //! Every graceful end takes one path: announce the close, let the requests finish, send FIN, and read
 //! on briefly. Only a peer that is stalled, lost or out of time is cut.
+//!
+//! An idle HTTP/1 connection *rests*: hyper's state, which is mostly buffers, is dropped, and is made
+//! afresh when the next bytes come.
 
 use std::future::poll_fn;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Context;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use hyper::body::Body;
@@ -75,10 +77,16 @@ enum Interrupt {
 impl From<Order> for Interrupt {
     fn from(order: Order) -> Self {
         match order {
-            Order::Close | Order::End => Self::End(Ok(())),
+            Order::Rest | Order::GoAway | Order::Close | Order::End => Self::End(Ok(())),
             Order::Cut(reason) => Self::Cut(reason),
         }
     }
+}
+
+/// Why hyper's connection was dropped with no fault.
+enum Spoken {
+    Finished,
+    MayRest,
 }
 
 /// Serves one accepted socket until it has been closed, and says why it was.
@@ -94,12 +102,13 @@ pub(super) async fn run<Io: Stream + 'static>(
         http1: settings.http.is_http1_available(),
         http2: settings.http.is_http2_available(),
     });
+    let arriving = Arriving::default();
     let raised = pin!(stop.raised());
     let stop = stop.watch(raised);
     let probe = Probe::new(&socket);
-    let mut monitor = Monitor::new(settings.limits, &activity, &wire, probe, stop);
+    let mut monitor = Monitor::new(settings.limits, &activity, &wire, &arriving, probe, stop);
 
-    let serving = serve(socket, service, settings, &activity, &wire, &mut monitor);
+    let serving = serve(socket, service, settings, &mut monitor);
     let ending = match AssertUnwindSafe(serving).catch_unwind().await {
         Ok(Ok(())) => Interrupt::End(Ok(())),
         Ok(Err(interrupt)) => interrupt,
@@ -125,10 +134,14 @@ async fn serve<Io: Stream + 'static>(
     socket: Io,
     service: impl Future<Output = Result<impl HttpService, BoxError>>,
     settings: &Settings<Io>,
-    activity: &Arc<Activity>,
-    wire: &Arc<Wire>,
     monitor: &mut Monitor<'_>,
 ) -> Result<(), Interrupt> {
+    let Monitor {
+        activity,
+        wire,
+        arriving,
+        ..
+    } = *monitor;
     let service = finish(pin!(service), monitor).await?;
     let stream = match &settings.handshake {
         Some(handshake) => {
@@ -138,32 +151,29 @@ async fn serve<Io: Stream + 'static>(
         None => Box::new(socket),
     };
 
+    wire.open(stream);
     monitor.enter(Stage::Http);
-    {
-        let service = IdleService::new(TowerToHyperService::new(service), Arc::clone(activity));
+    loop {
+        let has_bytes = poll_fn(|cx| monitor.poll(cx, |cx| wire.poll_read_ahead(cx))).await?;
+        if !has_bytes {
+            return Ok(());
+        }
+        let service = TowerToHyperService::new(service.clone());
+        let service = IdleService::new(service, Arc::clone(activity));
         let limit = settings.limits.body;
-        let arriving = &Arriving::default();
         let service = service_fn(move |request| {
             service.call(RequestBody::wrap(request, limit, activity, wire, arriving))
         });
-        let stream = TokioIo::new(wire.open(stream));
-        let mut http = pin!(
+        let stream = TokioIo::new(wire.lend());
+        // Boxed, so that a connection at rest does not keep the room for it.
+        let http = Box::pin(
             settings
                 .http
-                .serve_connection_with_upgrades(stream, service)
+                .serve_connection_with_upgrades(stream, service),
         );
-        loop {
-            let mut work = |cx: &mut Context<'_>| {
-                let outcome = http.as_mut().poll(cx);
-                arriving.check(wire);
-                outcome
-            };
-            match poll_fn(|cx| monitor.poll(cx, &mut work)).await {
-                Ok(Ok(())) => break,
-                Ok(Err(error)) => return Err(Interrupt::End(Err(error))),
-                Err(Order::Close) => http.as_mut().graceful_shutdown(),
-                Err(order) => return Err(order.into()),
-            }
+        match speak(http, |http| http.graceful_shutdown(), monitor).await? {
+            Spoken::MayRest => wire.rest(),
+            Spoken::Finished => break,
         }
     }
 
@@ -174,6 +184,24 @@ async fn serve<Io: Stream + 'static>(
     monitor.enter(Stage::Upgraded);
     let outcome = poll_fn(|cx| monitor.poll_upgraded(cx)).await?;
     outcome.map_err(|error| Interrupt::End(Err(error)))
+}
+
+/// Runs hyper's connection until it has finished or may rest, and drops it.
+async fn speak<C: Future<Output = Result<(), BoxError>>>(
+    mut http: Pin<Box<C>>,
+    graceful_shutdown: fn(Pin<&mut C>),
+    monitor: &mut Monitor<'_>,
+) -> Result<Spoken, Interrupt> {
+    loop {
+        match poll_fn(|cx| monitor.poll(cx, |cx| http.as_mut().poll(cx))).await {
+            Ok(Ok(())) => return Ok(Spoken::Finished),
+            Ok(Err(error)) => return Err(Interrupt::End(Err(error))),
+            Err(Order::Rest) => return Ok(Spoken::MayRest),
+            Err(Order::GoAway) => monitor.wire.go_away(),
+            Err(Order::Close) => graceful_shutdown(http.as_mut()),
+            Err(order) => return Err(order.into()),
+        }
+    }
 }
 
 /// Awaits `work` under the connection's limits.

@@ -1,19 +1,22 @@
 //! Keeping a connection's state up to date, and taking the steps that fall due.
 
 use std::hash::{BuildHasher, RandomState};
-
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use super::close::{BoxError, CloseReason};
 use super::delivery::{Delivery, Verdict};
 use super::socket::{Probe, Queue, Sample};
+use super::source::{Arrival, Arriving};
 use super::stop::StopWatcher;
 use super::wire::{Failure, Release, Traffic, Wire};
 use crate::default_timer::with_default_timer;
-use crate::state::{Activity, Alarm, Limits, Linger, Requests, State, Step, Wait};
+use crate::state::{Activity, Alarm, Due, Limits, Linger, Requests, State, Step, Wait};
+
+/// The least time between two rests, so that a busy connection seldom pays for a fresh start.
+const REST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The stages of a connection, in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +31,10 @@ pub(super) enum Stage {
 
 /// What the connection's task must do.
 pub(super) enum Order {
+    /// Drop hyper's connection, which is between two HTTP/1 requests and has nothing buffered.
+    Rest,
+    /// Tell an HTTP/2 peer to open no more streams, and go on.
+    GoAway,
     /// Begin hyper's graceful shutdown, and go on.
     Close,
     /// Leave this stage. Responses that have been written must still reach the peer.
@@ -37,8 +44,9 @@ pub(super) enum Order {
 }
 
 pub(super) struct Monitor<'a> {
-    activity: &'a Activity,
-    wire: &'a Arc<Wire>,
+    pub(super) activity: &'a Arc<Activity>,
+    pub(super) wire: &'a Arc<Wire>,
+    pub(super) arriving: &'a Arriving,
     probe: Option<Probe>,
     stop: StopWatcher<'a>,
     alarm: Alarm,
@@ -48,6 +56,12 @@ pub(super) struct Monitor<'a> {
     /// The requests and the traffic at the last look.
     requests: Requests,
     traffic: Traffic,
+    /// When the last look was.
+    looked: Instant,
+    /// A request ended at the last look, so only hyper's next poll is sure to flush its response.
+    has_just_ended: bool,
+    /// From when on the connection may rest.
+    rest_from: Instant,
     /// hyper's next poll may read the rest of an HTTP/1 body that the app has dropped.
     is_skipping_body: bool,
     /// Why the server has begun to close the connection, if it has.
@@ -58,8 +72,9 @@ pub(super) struct Monitor<'a> {
 impl<'a> Monitor<'a> {
     pub(super) fn new(
         mut limits: Limits,
-        activity: &'a Activity,
+        activity: &'a Arc<Activity>,
         wire: &'a Arc<Wire>,
+        arriving: &'a Arriving,
         probe: Option<Probe>,
         stop: StopWatcher<'a>,
     ) -> Self {
@@ -69,6 +84,7 @@ impl<'a> Monitor<'a> {
         Self {
             activity,
             wire,
+            arriving,
             probe,
             stop,
             alarm,
@@ -77,6 +93,9 @@ impl<'a> Monitor<'a> {
             delivery: Delivery::new(limits.write, now),
             requests: Requests::default(),
             traffic: Traffic::default(),
+            looked: now,
+            has_just_ended: false,
+            rest_from: now,
             is_skipping_body: false,
             closing: None,
             has_peer_finished: false,
@@ -101,6 +120,8 @@ impl<'a> Monitor<'a> {
             Stage::Lingering(linger) => Wait::HangUp(linger),
         };
         self.state.begin(wait, self.alarm.now());
+        // Only hyper can refuse streams, and it is gone in any later stage.
+        self.state.gone_away = None;
     }
 
     /// Polls `work`, and then the limits, so that what has come is seen before any limit is judged.
@@ -112,6 +133,12 @@ impl<'a> Monitor<'a> {
         self.activity.begin_poll(cx.waker());
         let output = work(cx);
         self.look(cx);
+        if self.requests.uploads > 0 && self.traffic.is_drained && self.stage == Stage::Http {
+            // If the upload has come whole, its end wakes this task.
+            if self.arriving.check(self.wire) == Arrival::Withheld {
+                self.rest_from = self.looked;
+            }
+        }
         match output {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => self.poll_order(cx).map(Err),
@@ -165,6 +192,7 @@ impl<'a> Monitor<'a> {
         let old = mem::replace(&mut self.traffic, self.wire.look());
         let new = self.traffic;
         let now = self.alarm.now();
+        self.looked = now;
 
         let has_sent = new.sent != old.sent;
         let has_received = new.received != old.received;
@@ -190,6 +218,10 @@ impl<'a> Monitor<'a> {
             if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {
                 self.state.begin(wait, now);
             }
+            self.has_just_ended = has_ended;
+            if has_ended && self.is_rest_due() {
+                cx.waker().wake_by_ref();
+            }
         }
         if has_read {
             self.state.heard = Some(now);
@@ -200,6 +232,23 @@ impl<'a> Monitor<'a> {
             self.closing.get_or_insert(CloseReason::Shutdown);
             self.activity.announce_close(self.wire.end_of_pipeline());
         }
+    }
+
+    /// Whether hyper is between two HTTP/1 requests, with nothing buffered in either direction.
+    ///
+    /// With nothing in flight, a hyper that has not finished is waiting for a head, unless it is still
+    /// to find that the app has dropped a body.
+    fn can_rest(&self) -> bool {
+        self.stage == Stage::Http
+            && self.state.wait == Wait::Request
+            && self.state.closed.is_none()
+            && !self.requests.has_unread_body
+            && self.traffic.is_between_requests
+            && !self.traffic.is_blocked
+    }
+
+    fn is_rest_due(&self) -> bool {
+        self.looked >= self.rest_from && self.can_rest()
     }
 
     /// Who HTTP is waiting for. `has_head` is whether bytes have come since the last response.
@@ -227,6 +276,12 @@ impl<'a> Monitor<'a> {
             let due = self.state.next();
             let sample_at = self.delivery.next_sample(self.state.wait == Wait::App);
             let step = match (due, sample_at) {
+                _ if self.is_rest_next(due, sample_at) => {
+                    ready!(self.alarm.poll_until(self.rest_from, cx));
+                    // Only a fresh poll of hyper shows that it may be dropped.
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 (Some(due), _) if sample_at.is_none_or(|sample_at| due.at < sample_at) => {
                     ready!(self.alarm.poll_until(due.at, cx));
                     Some(due.step)
@@ -249,6 +304,14 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    /// Whether the connection is waiting to rest, and nothing else is due sooner.
+    fn is_rest_next(&self, due: Option<Due>, sample_at: Option<Instant>) -> bool {
+        self.can_rest()
+            && self.looked < self.rest_from
+            && due.is_none_or(|due| self.rest_from < due.at)
+            && sample_at.is_none_or(|sample_at| self.rest_from < sample_at)
+    }
+
     /// An order that waits for no deadline.
     fn urgent_order(&mut self) -> Option<Order> {
         if self.traffic.failure == Some(Failure::Unreachable) {
@@ -260,6 +323,10 @@ impl<'a> Monitor<'a> {
         if self.requests.has_stalled_body && self.state.wait == Wait::Request {
             self.state.hurried.get_or_insert(self.alarm.now());
             return Some(self.close(CloseReason::BodyTimeout));
+        }
+        if !self.has_just_ended && self.is_rest_due() {
+            self.rest_from = self.looked + REST_INTERVAL;
+            return Some(Order::Rest);
         }
         // HTTP/2's graceful shutdown is an announcement, and loses no request, so it need not wait.
         self.traffic.streams?;
@@ -281,7 +348,11 @@ impl<'a> Monitor<'a> {
         if sample.queue == Queue::Empty {
             self.delivery.judge(sample, false, now);
         }
-        Order::Close
+        if self.traffic.streams.is_none() {
+            return Order::Close;
+        }
+        self.state.gone_away = Some(now);
+        Order::GoAway
     }
 
     fn take(&mut self, step: Step) -> Option<Order> {
@@ -292,6 +363,10 @@ impl<'a> Monitor<'a> {
                 None
             }
             Step::Close => Some(self.close(CloseReason::IdleTimeout)),
+            Step::RefuseStreams => {
+                self.state.gone_away = None;
+                Some(Order::Close)
+            }
             // A request may be waiting behind a handshake that is busy with something else.
             Step::GiveUp if self.stage == Stage::Handshake && self.has_unread() => {
                 self.state.heard = Some(self.alarm.now());

@@ -1,13 +1,17 @@
-//! hyper's end of a request's body, and finding out that all of an unread one has come.
+//! hyper's end of a request's body, and finding out that all of an unfinished one has come.
 //!
 //! An upload keeps its connection in flight, but an app may keep a body long after its last byte came.
 //! On HTTP/2 the wire sees the stream end. On HTTP/1 hyper holds one frame for the app, and reads no
 //! more of the body until that is taken. So if it waits for the peer while a frame or the end is ready,
 //! it is waiting for the next request.
+//!
+//! Trailers that come after the response are the exception. hyper withholds them, and the body's end,
+//! until the next request. The wire sees them come, and the connection rests, which drops hyper. That
+//! fails the body, but the trailers follow the error and show that the body is whole.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 
@@ -22,32 +26,66 @@ struct Shared {
     body: Incoming,
     /// Keeps an HTTP/1 upload in flight until all of it has come.
     guard: Option<Guard>,
+    /// An HTTP/1 body with no length, which may have trailers.
+    is_chunked: bool,
+    /// A chunked body's error, until it is known that no trailers follow it.
+    failure: Option<hyper::Error>,
     /// What the connection's task took from `body`, which the app gets first.
     peeked: Option<Next>,
     /// The app's task, which a peek must leave registered.
     reader: Option<Waker>,
 }
 
+/// How far an HTTP/1 body has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Arrival {
+    Unfinished,
+    Whole,
+    /// It is whole, but the app gets its end only once hyper has been dropped.
+    Withheld,
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Shared {
+    fn poll_body(&mut self, wire: &Wire, cx: &mut Context<'_>) -> Poll<Option<Next>> {
+        loop {
+            let body = Pin::new(&mut self.body);
+            let next = match self.guard {
+                Some(_) => ready!(wire.poll_upload(body, cx)),
+                None => ready!(body.poll_frame(cx)),
+            };
+            match (next, self.failure.take()) {
+                (Some(Err(error)), None) if self.is_chunked => self.failure = Some(error),
+                (Some(Ok(frame)), _) => return Poll::Ready(Some(Ok(frame))),
+                (_, Some(error)) => return Poll::Ready(Some(Err(error))),
+                (next, None) => return Poll::Ready(next),
+            }
+        }
+    }
+}
+
 impl Source {
+    /// Only an HTTP/1 body has a `guard`.
     pub(super) fn new(body: Incoming, guard: Option<Guard>) -> Arc<Self> {
         Arc::new(Self(Mutex::new(Shared {
+            is_chunked: guard.is_some() && body.size_hint().exact().is_none(),
             body,
             guard,
+            failure: None,
             peeked: None,
             reader: None,
         })))
     }
 
-    pub(super) fn poll_frame(&self, cx: &mut Context<'_>) -> Poll<Option<Next>> {
+    pub(super) fn poll_frame(&self, wire: &Wire, cx: &mut Context<'_>) -> Poll<Option<Next>> {
         let mut shared = lock(&self.0);
         if let Some(next) = shared.peeked.take() {
             return Poll::Ready(Some(next));
         }
-        let next = Pin::new(&mut shared.body).poll_frame(cx);
+        let next = shared.poll_body(wire, cx);
         if next.is_pending() {
             remember(&mut shared.reader, cx.waker());
         }
@@ -79,15 +117,19 @@ impl Source {
         }
     }
 
-    /// Whether a frame or the end is ready for the app.
-    fn peek(&self) -> bool {
-        let shared = &mut *lock(&self.0);
-        let mut cx = Context::from_waker(shared.reader.as_ref().unwrap_or(Waker::noop()));
-        let Poll::Ready(next) = Pin::new(&mut shared.body).poll_frame(&mut cx) else {
-            return false;
-        };
-        shared.peeked = next;
-        true
+    /// hyper must be waiting for the peer.
+    fn peek(&self, wire: &Wire) -> Arrival {
+        let mut shared = lock(&self.0);
+        let reader = shared.reader.clone();
+        let mut cx = Context::from_waker(reader.as_ref().unwrap_or(Waker::noop()));
+        match shared.poll_body(wire, &mut cx) {
+            Poll::Ready(next) => {
+                shared.peeked = next;
+                Arrival::Whole
+            }
+            Poll::Pending if shared.is_chunked && wire.is_after_last_chunk() => Arrival::Withheld,
+            Poll::Pending => Arrival::Unfinished,
+        }
     }
 }
 
@@ -104,14 +146,15 @@ impl Arriving {
         }
     }
 
-    /// The connection's task calls this after each poll of hyper.
-    #[inline]
-    pub(super) fn check(&self, wire: &Wire) {
+    /// The connection's task calls this when a poll has left hyper waiting for the peer.
+    pub(super) fn check(&self, wire: &Wire) -> Arrival {
         let Some(source) = lock(&self.0).upgrade() else {
-            return;
+            return Arrival::Whole;
         };
-        if wire.is_drained() && source.peek() {
+        let arrival = source.peek(wire);
+        if arrival != Arrival::Unfinished {
             self.replace(Weak::new());
         }
+        arrival
     }
 }

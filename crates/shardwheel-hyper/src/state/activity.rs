@@ -29,8 +29,8 @@ pub(crate) struct Requests {
     pub(crate) in_flight: usize,
     /// How many requests have no response yet.
     pub(crate) handlers: usize,
-    /// How many HTTP/1 uploads have declared trailers, and are not known to have come whole.
-    pub(crate) trailers_due: usize,
+    /// How many HTTP/1 uploads are not known to have come whole.
+    pub(crate) uploads: usize,
     /// Grows whenever a guard is dropped, so that a request between two looks is noticed.
     pub(crate) ended: u64,
     /// How often this has been woken as a [`Waker`].
@@ -100,7 +100,7 @@ impl Activity {
         Guard {
             activity: Arc::clone(self),
             is_handler: true,
-            awaits_trailers: false,
+            is_upload: false,
         }
     }
 
@@ -110,20 +110,20 @@ impl Activity {
         Guard {
             activity: Arc::clone(self),
             is_handler: false,
-            awaits_trailers: false,
+            is_upload: false,
         }
     }
 
     /// A guard for an HTTP/1 upload.
     #[cfg(feature = "serve")]
-    pub(crate) fn upload_guard(self: &Arc<Self>, awaits_trailers: bool) -> Guard {
+    pub(crate) fn upload_guard(self: &Arc<Self>) -> Guard {
         let requests = &mut self.lock().requests;
         requests.in_flight += 1;
-        requests.trailers_due += usize::from(awaits_trailers);
+        requests.uploads += 1;
         Guard {
             activity: Arc::clone(self),
             is_handler: false,
-            awaits_trailers,
+            is_upload: true,
         }
     }
 }
@@ -164,8 +164,8 @@ pub(crate) struct Guard {
     activity: Arc<Activity>,
     /// Whether it is counted in [`Requests::handlers`].
     is_handler: bool,
-    /// Whether it is counted in [`Requests::trailers_due`].
-    awaits_trailers: bool,
+    /// Whether it is counted in [`Requests::uploads`].
+    is_upload: bool,
 }
 
 impl Guard {
@@ -192,9 +192,7 @@ impl Guard {
             .as_mut()
             .is_some_and(|may_be_last| may_be_last());
         shared.requests.has_announced |= is_last;
-        // If trailers come after a response that keeps the connection, hyper withholds them and the
-        // body's end until the next request, which may never come.
-        is_last || shared.requests.trailers_due > 0
+        is_last
     }
 
     pub(crate) fn note(&self, change: impl FnOnce(&mut Requests)) {
@@ -209,7 +207,7 @@ impl Drop for Guard {
         requests.ended += 1;
         requests.in_flight -= 1;
         requests.handlers -= usize::from(self.is_handler);
-        requests.trailers_due -= usize::from(self.awaits_trailers);
+        requests.uploads -= usize::from(self.is_upload);
         let was_last = requests.in_flight == 0 || (self.is_handler && requests.handlers == 0);
         if was_last && !shared.is_polling {
             wake_task(shared);

@@ -23,6 +23,8 @@ pub(crate) use alarm::Alarm;
 
 /// How long a connection that is to close soon waits for a request that may be on its way.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long after the first `GOAWAY` an HTTP/2 peer has to send the requests that it had queued.
+const GO_AWAY_GRACE: Duration = Duration::from_millis(500);
 /// How long a socket is read after its last response. Closing it with bytes unread, or still coming,
 /// sends a reset, which can destroy that response (RFC 9112, 9.6).
 const LINGER: Duration = Duration::from_millis(500);
@@ -76,8 +78,10 @@ pub(crate) enum Linger {
 pub(crate) enum Step {
     /// Announce the close, because of the connection's age.
     Retire,
-    /// Have hyper shut the connection down gracefully.
+    /// Begin the graceful shutdown.
     Close,
+    /// Have hyper finish the graceful shutdown that a `GOAWAY` began.
+    RefuseStreams,
     /// Stop waiting for a request, or for a peer that ignores the graceful shutdown.
     GiveUp,
     /// End the linger.
@@ -119,8 +123,10 @@ pub(crate) struct State {
     pub(crate) heard: Option<Instant>,
     /// When the connection was accepted, until [`Step::Retire`] has been taken.
     pub(crate) born: Option<Instant>,
-    /// When hyper's graceful shutdown began.
+    /// When the graceful shutdown began.
     pub(crate) closed: Option<Instant>,
+    /// When the first `GOAWAY` was sent, until [`Step::RefuseStreams`] has been taken.
+    pub(crate) gone_away: Option<Instant>,
     /// From when on a peer with nothing in flight has only the [`GRACE`].
     pub(crate) hurried: Option<Instant>,
     /// When the server's shutdown began.
@@ -136,6 +142,7 @@ impl State {
             heard: None,
             born: Some(now),
             closed: None,
+            gone_away: None,
             hurried: None,
             stopped: None,
         }
@@ -153,6 +160,10 @@ impl State {
         let mut next = Due::earlier(self.limit_of_wait(), self.end_of_grace());
         if let Some(born) = self.born {
             next = Due::earlier(next, Due::after(born, self.limits.age, Step::Retire));
+        }
+        if let Some(gone_away) = self.gone_away {
+            let refusal = Due::after(gone_away, GO_AWAY_GRACE, Step::RefuseStreams);
+            next = Due::earlier(next, refusal);
         }
         if let Some(stopped) = self.stopped {
             let drained = Due::after(stopped, self.limits.drain, Step::DrainTimeout);

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::support::*;
 
 const HEAD: &[u8] = b"POST /keep HTTP/1.1\r\nhost: test\r\ncontent-length: 3\r\n\r\n";
-const TRAILED_HEAD: &str = "host: test\r\ntransfer-encoding: chunked\r\ntrailer: sum\r\n\r\n";
+const TRAILED_HEAD: &str = "host: test\r\ntransfer-encoding: chunked\r\n\r\n";
 const TRAILED_BODY: &str = "3\r\nabc\r\n0\r\nsum: 6\r\n\r\n";
 
 /// A server that passes each body on to the test.
@@ -101,22 +101,103 @@ fn an_upload_that_waits_for_the_app_is_in_flight_until_its_end_has_come() {
 }
 
 #[test]
-fn declared_trailers_that_come_after_the_response_reach_the_app() {
-    run(async {
-        let (mut server, mut bodies) = start().await;
-        let mut socket = server.connect().await;
-        let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
-        socket.write_all(head.as_bytes()).await.unwrap();
-        let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
-        settle().await;
-        socket.write_all(TRAILED_BODY.as_bytes()).await.unwrap();
-        pass(BODY).await;
-        let body = reading.await.unwrap().unwrap();
-        assert_eq!(body.trailers().unwrap()["sum"], "6");
-        assert_eq!(body.to_bytes(), "abc");
-        assert!(until_closed(socket).await.contains("connection: close"));
-        assert_eq!(server.next_close().await, "Finished");
-    });
+fn trailers_that_come_after_the_response_reach_the_app_whatever_follows_them() {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Then {
+        Silence,
+        HangUp,
+        Request,
+        HalfARequest,
+    }
+
+    for then in [
+        Then::Silence,
+        Then::HangUp,
+        Then::Request,
+        Then::HalfARequest,
+    ] {
+        for piece_size in [1, 1000] {
+            run(async {
+                let (mut server, mut bodies) = start().await;
+                let mut socket = server.connect().await;
+                // A request before, so that the connection has just had its rest.
+                socket.write_all(REQUEST).await.unwrap();
+                settle().await;
+                let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
+                socket.write_all(head.as_bytes()).await.unwrap();
+                let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+
+                let (first, second) = REQUEST.split_at(match then {
+                    Then::Silence | Then::HangUp => 0,
+                    Then::Request => REQUEST.len(),
+                    Then::HalfARequest => 5,
+                });
+                for piece in [TRAILED_BODY.as_bytes(), first].concat().chunks(piece_size) {
+                    settle().await;
+                    socket.write_all(piece).await.unwrap();
+                }
+                match then {
+                    Then::HangUp => socket.shutdown().await.unwrap(),
+                    Then::HalfARequest => socket.write_all(second).await.unwrap(),
+                    Then::Silence | Then::Request => {}
+                }
+                // The clock stands still, so no limit helps.
+                let body = reading.await.unwrap().unwrap();
+                assert_eq!(body.trailers().unwrap()["sum"], "6", "{then:?}");
+                assert_eq!(body.to_bytes(), "abc");
+
+                if then == Then::Silence {
+                    socket.write_all(REQUEST).await.unwrap();
+                }
+                settle().await;
+                _ = socket.shutdown().await;
+                let expected = if then == Then::HangUp { 2 } else { 3 };
+                let responses = until_closed(socket).await;
+                assert_eq!(responses.matches("200 OK").count(), expected, "{then:?}");
+                assert_eq!(server.next_close().await, "Finished");
+            });
+        }
+    }
+}
+
+#[test]
+fn data_that_looks_like_the_end_of_a_body_is_not_taken_for_it() {
+    const DATA: &str = "\r\n\r\n0\r\nsum: 1\r\n\r\n";
+    let chunks = format!("11\r\n{DATA}\r\n2\r\n\r\n\r\n0\r\nsum: 6\r\n\r\n");
+    for piece_size in 1..=chunks.len() {
+        run(async {
+            let (server, mut bodies) = start().await;
+            let mut socket = server.connect().await;
+            let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
+            socket.write_all(head.as_bytes()).await.unwrap();
+            let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+            for piece in chunks.as_bytes().chunks(piece_size) {
+                settle().await;
+                socket.write_all(piece).await.unwrap();
+            }
+            let body = reading.await.unwrap().unwrap();
+            assert_eq!(body.trailers().unwrap()["sum"], "6");
+            assert_eq!(body.to_bytes(), format!("{DATA}\r\n"));
+        });
+    }
+}
+
+#[test]
+fn a_chunked_body_that_is_cut_short_after_the_response_fails() {
+    for length in 0..TRAILED_BODY.len() {
+        run(async {
+            let (server, mut bodies) = start().await;
+            let mut socket = server.connect().await;
+            let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
+            socket.write_all(head.as_bytes()).await.unwrap();
+            let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+            settle().await;
+            let start = &TRAILED_BODY.as_bytes()[..length];
+            socket.write_all(start).await.unwrap();
+            socket.shutdown().await.unwrap();
+            assert!(reading.await.unwrap().is_err(), "after {length} bytes");
+        });
+    }
 }
 
 #[test]

@@ -11,9 +11,14 @@ const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
+const CONTINUATION: u8 = 9;
 
 const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
 const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+
+/// A `GOAWAY` with no error and the highest last stream, so it refuses none (RFC 9113, 6.8).
+pub(super) const FIRST_GO_AWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0\x7f\xff\xff\xff\0\0\0\0";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Event {
@@ -75,6 +80,14 @@ impl FrameReader {
         }
     }
 
+    /// Whether any frame may come next. The frames of one block of headers must be adjacent.
+    pub(super) fn is_between_frames(&self) -> bool {
+        // The buffer still holds the last frame's header.
+        let is_in_headers =
+            matches!(self.kind(), HEADERS | CONTINUATION) && self.flags() & END_HEADERS == 0;
+        self.filled == 0 && !is_in_headers
+    }
+
     /// Copies from `bytes` until the buffer holds `goal`, and gives how many it took.
     fn fill(&mut self, bytes: &[u8], goal: usize) -> usize {
         let count = bytes.len().min(goal - self.filled);
@@ -128,8 +141,7 @@ impl FrameReader {
     }
 
     fn end_frame(&mut self, report: &mut impl FnMut(Event)) {
-        let flags = self.buffer[4];
-        if matches!(self.kind(), DATA | HEADERS) && flags & END_STREAM != 0 {
+        if matches!(self.kind(), DATA | HEADERS) && self.flags() & END_STREAM != 0 {
             let stream = self.stream();
             report(Event::End { stream });
         }
@@ -143,6 +155,10 @@ impl FrameReader {
 
     fn kind(&self) -> u8 {
         self.buffer[3]
+    }
+
+    fn flags(&self) -> u8 {
+        self.buffer[4]
     }
 
     fn stream(&self) -> u32 {

@@ -37,10 +37,7 @@ impl AsyncRead for WireHandle {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut shared = self.wire.lock();
-        let filled = buf.filled().len();
-        ready!(shared.poll_read(cx, buf))?;
-        Poll::Ready(shared.follow_read(&buf.filled()[filled..]))
+        self.wire.lock().poll_deliver(cx, buf)
     }
 }
 
@@ -51,9 +48,8 @@ impl AsyncWrite for WireHandle {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         let mut shared = self.wire.lock();
-        let write = shared.stream()?.poll_write(cx, buf);
-        shared.note_write(cx, &write, &[IoSlice::new(buf)]);
-        write
+        ready!(shared.poll_go_away(cx))?;
+        shared.poll_write(cx, buf)
     }
 
     fn poll_write_vectored(
@@ -70,6 +66,7 @@ impl AsyncWrite for WireHandle {
             return self.poll_write(cx, joined.filled());
         }
         let mut shared = self.wire.lock();
+        ready!(shared.poll_go_away(cx))?;
         let write = shared.stream()?.poll_write_vectored(cx, bufs);
         shared.note_write(cx, &write, bufs);
         write
@@ -81,6 +78,7 @@ impl AsyncWrite for WireHandle {
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut shared = self.wire.lock();
+        ready!(shared.poll_go_away(cx))?;
         let flush = shared.stream()?.poll_flush(cx);
         shared.note_flush(cx, &flush);
         if let Poll::Ready(Err(error)) = &flush {

@@ -5,21 +5,24 @@
 //! To *linger* is to discard what the peer still sends, since a close with bytes unread resets the
 //! connection, and the peer could lose the last response.
 
+mod boundary;
 mod frames;
 mod handle;
 mod streams;
 
-use std::io::{self, BufRead, Cursor, IoSlice};
+use std::io::{self, Cursor, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::FutureExt;
+use hyper::body::{Body, Buf, Bytes, Frame, Incoming};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
 use super::close::CloseReason;
+use boundary::Boundary;
 use handle::WireHandle;
 use streams::Http2;
 pub(super) use streams::{StreamCounts, Uploads};
@@ -28,6 +31,9 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// A client that pipelines without a pause must not put a close off for good.
 const MAX_PIPELINE: usize = 1024;
+
+/// As much as hyper's own first read takes.
+const READ_AHEAD: usize = 8 << 10;
 
 /// More than a socket's buffer holds. Without a bound, a live peer could keep a close reading.
 const MAX_UNREAD: u64 = 64 << 20;
@@ -59,13 +65,17 @@ pub(super) struct Traffic {
     pub(super) streams: Option<StreamCounts>,
     /// The last write or flush had to wait.
     pub(super) is_blocked: bool,
+    /// The last read had to wait, so hyper has no whole request buffered.
+    pub(super) is_drained: bool,
+    /// If hyper has finished an HTTP/1 request, it has no part of the next one either.
+    pub(super) is_between_requests: bool,
     /// A read has come to the end of what the peer sends.
     pub(super) has_read_end: bool,
     /// How the socket first failed.
     pub(super) failure: Option<Failure>,
     /// Why the peer's version of HTTP was refused. hyper takes a failed first read for a hang-up.
     pub(super) refusal: Option<&'static str>,
-    /// How the handle was dropped, if it has been.
+    /// How the last handle was dropped. `None` while there is one.
     pub(super) release: Option<Release>,
 }
 
@@ -102,7 +112,7 @@ enum Protocol {
     Http2(Box<Http2>),
 }
 
-/// Only an upgrade lets two tasks take the lock, or an HTTP/2 body that has to wait.
+/// Only an upgrade lets two tasks take the lock, or a request's body that another task reads.
 pub(super) struct Wire(Mutex<Shared>);
 
 struct Shared {
@@ -113,13 +123,12 @@ struct Shared {
     traffic: Traffic,
     is_write_blocked: bool,
     is_flush_blocked: bool,
-    /// The last read had to wait, so hyper has no request buffered.
-    is_drained: bool,
     /// How many reads have had to wait.
     waits: u64,
-
+    boundary: Boundary,
     is_shut_down: bool,
-    /// What had come, and the app had not read, when the stream was closed under it.
+    /// What has been taken from the stream for the handle: the bytes that ended a rest, or those that
+    /// had come when the stream was closed under the app.
     unread: Cursor<Vec<u8>>,
     /// The tasks that last had to wait. Closing a socket wakes nobody.
     reader: Option<Waker>,
@@ -141,15 +150,12 @@ struct Closed {
 
 impl Closed {
     #[cold]
-    fn read(self, unread: &mut Cursor<Vec<u8>>, buf: &mut ReadBuf<'_>) -> io::Result<()> {
-        let left = unread.fill_buf()?;
-        if left.is_empty() && !self.has_peer_finished {
-            return Err(self.error());
+    fn read(self) -> io::Result<()> {
+        if self.has_peer_finished {
+            Ok(())
+        } else {
+            Err(self.error())
         }
-        let count = left.len().min(buf.remaining());
-        buf.put_slice(&left[..count]);
-        unread.consume(count);
-        Ok(())
     }
 
     #[cold]
@@ -173,12 +179,14 @@ impl Wire {
             }),
             versions,
             protocol: Protocol::Unknown(0),
-            traffic: Traffic::default(),
+            traffic: Traffic {
+                release: Some(Release::Dropped),
+                ..Traffic::default()
+            },
             is_write_blocked: false,
             is_flush_blocked: false,
-            is_drained: false,
             waits: 0,
-
+            boundary: Boundary::default(),
             is_shut_down: false,
             unread: Cursor::default(),
             reader: None,
@@ -192,13 +200,50 @@ impl Wire {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn open(self: &Arc<Self>, stream: Box<dyn Stream>) -> WireHandle {
-        let is_write_vectored = stream.is_write_vectored();
+    pub(super) fn open(&self, stream: Box<dyn Stream>) {
         self.lock().stream = Ok(stream);
+    }
+
+    /// Waits for bytes while there is no handle, and keeps them for the next. It gives `false` if the
+    /// peer has gone instead.
+    pub(super) fn poll_read_ahead(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        let mut shared = self.lock();
+        let mut space = [MaybeUninit::uninit(); READ_AHEAD];
+        let mut buf = ReadBuf::uninit(&mut space);
+        // A failure is noted in the traffic. hyper too takes one between requests for a hang-up.
+        _ = ready!(shared.poll_read(cx, &mut buf));
+        if buf.filled().is_empty() {
+            return Poll::Ready(false);
+        }
+        // Empty lines begin no request. A fresh hyper would take them for the start of one, and would
+        // let them hide HTTP/2's preface from the wire.
+        let Some(start) = buf.filled().iter().position(|byte| !is_line_end(byte)) else {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        shared.unread = Cursor::new(buf.filled()[start..].to_vec());
+        Poll::Ready(true)
+    }
+
+    /// A handle for hyper. Any earlier one has been dropped.
+    pub(super) fn lend(self: &Arc<Self>) -> WireHandle {
+        let mut shared = self.lock();
+        shared.traffic.release = None;
         WireHandle {
             wire: Arc::clone(self),
-            is_write_vectored,
+            is_write_vectored: shared
+                .stream()
+                .is_ok_and(|stream| stream.is_write_vectored()),
         }
+    }
+
+    /// Notes that hyper has been dropped between two HTTP/1 requests.
+    pub(super) fn rest(&self) {
+        let mut shared = self.lock();
+        shared.boundary = Boundary::default();
+        // A fresh hyper would accept HTTP/2's preface, which must not follow a request.
+        shared.protocol = Protocol::Unknown(0);
+        shared.versions.http2 = false;
     }
 
     #[inline]
@@ -213,13 +258,43 @@ impl Wire {
         } else {
             traffic.received = traffic.bytes_read;
             traffic.sent = traffic.bytes_written;
+            traffic.is_between_requests =
+                traffic.is_drained && shared.boundary.is_between_requests();
         }
         traffic
     }
 
-    /// Whether the last read had to wait.
-    pub(super) fn is_drained(&self) -> bool {
-        self.lock().is_drained
+    /// Notes that hyper has read the head of an HTTP/1 request with a body.
+    pub(super) fn note_upload(&self) {
+        self.lock().boundary.note_body();
+    }
+
+    /// Polls that body. Taking a frame lets hyper read on, so the lock is held until it has been noted.
+    pub(super) fn poll_upload(
+        &self,
+        body: Pin<&mut Incoming>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let mut shared = self.lock();
+        let next = ready!(body.poll_frame(cx));
+        if let Some(Ok(frame)) = &next {
+            if let Some(data) = frame.data_ref() {
+                shared.boundary.note_data(data);
+            }
+        }
+        Poll::Ready(next)
+    }
+
+    /// As [`Boundary::is_after_last_chunk`].
+    pub(super) fn is_after_last_chunk(&self) -> bool {
+        self.lock().boundary.is_after_last_chunk()
+    }
+
+    /// Has the next write or flush tell an HTTP/2 peer to open no more streams.
+    pub(super) fn go_away(&self) {
+        if let Protocol::Http2(http2) = &mut self.lock().protocol {
+            http2.go_away();
+        }
     }
 
     pub(super) fn uploads(&self) -> Uploads {
@@ -245,7 +320,7 @@ impl Wire {
             let shared = wire.lock();
             responses += 1;
             let has_waited = *waits_at_first.get_or_insert(shared.waits) != shared.waits;
-            shared.is_drained || has_waited || responses > MAX_PIPELINE
+            shared.traffic.is_drained || has_waited || responses > MAX_PIPELINE
         }
     }
 
@@ -304,6 +379,10 @@ impl Wire {
     }
 }
 
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}
+
 pub(super) fn remember(slot: &mut Option<Waker>, task: &Waker) {
     match slot {
         Some(known) => known.clone_from(task),
@@ -340,20 +419,42 @@ impl Shared {
         _ = coop::unconstrained(stream.read_to_end(self.unread.get_mut())).now_or_never();
     }
 
+    /// Reads for the handle.
+    fn poll_deliver(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let filled = buf.filled().len();
+        if self.unread.has_remaining() {
+            let count = self.unread.remaining().min(buf.remaining());
+            buf.put_slice(&self.unread.chunk()[..count]);
+            self.unread.advance(count);
+            if !self.unread.has_remaining() {
+                self.unread = Cursor::default();
+            }
+        } else {
+            ready!(self.poll_read(cx, buf))?;
+        }
+        let bytes = &buf.filled()[filled..];
+        self.boundary.note_read(bytes);
+        Poll::Ready(self.follow_read(bytes))
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let filled = buf.filled().len();
         let read = match &mut self.stream {
             Ok(stream) => Pin::new(stream).poll_read(cx, buf),
-            Err(closed) => return Poll::Ready(closed.read(&mut self.unread, buf)),
+            Err(closed) => return Poll::Ready(closed.read()),
         };
-        self.is_drained = read.is_pending();
-        self.waits += u64::from(self.is_drained);
+        self.traffic.is_drained = read.is_pending();
+        self.waits += u64::from(self.traffic.is_drained);
         match &read {
             Poll::Pending => remember(&mut self.reader, cx.waker()),
             Poll::Ready(Err(error)) => self.note_failure(error),
             Poll::Ready(Ok(())) => {
                 let bytes = &buf.filled()[filled..];
-                let has_text = bytes.iter().any(|byte| !b"\r\n".contains(byte));
+                let has_text = !bytes.iter().all(is_line_end);
                 self.traffic.bytes_read += bytes.len() as u64;
                 self.traffic.text_reads += u64::from(has_text);
                 if bytes.is_empty() && buf.remaining() > 0 {
@@ -380,7 +481,7 @@ impl Shared {
             if *matched == PREFACE.len() {
                 self.require(
                     self.versions.http2,
-                    "the client speaks HTTP/2, which is turned off",
+                    "the client speaks HTTP/2, which is turned off or follows HTTP/1",
                 )?;
                 self.protocol = Protocol::Http2(Box::new(Http2::new()));
                 bytes = &bytes[count..];
@@ -399,6 +500,28 @@ impl Shared {
         }
         self.traffic.refusal = Some(refusal);
         Err(io::Error::new(io::ErrorKind::Unsupported, refusal))
+    }
+
+    /// Writes what is left of the wire's own `GOAWAY`, which comes before the handle's next bytes.
+    #[inline]
+    fn poll_go_away(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while let Protocol::Http2(http2) = &mut self.protocol {
+            // Some TLS streams require a write that had to wait to be repeated with the same bytes.
+            let may_begin = !self.is_write_blocked && self.traffic.bytes_written > 0;
+            let Some(unsent) = http2.unsent_go_away(may_begin) else {
+                break;
+            };
+            if ready!(self.poll_write(cx, unsent))? == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        let write = self.stream()?.poll_write(cx, buf);
+        self.note_write(cx, &write, &[IoSlice::new(buf)]);
+        write
     }
 
     /// Notes the outcome of a write from `slices`.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::frames::{Event, FrameReader};
+use super::frames::{Event, FIRST_GO_AWAY, FrameReader};
 
 const DEFAULT_WINDOW: i64 = 65_535;
 
@@ -29,10 +29,24 @@ pub(in crate::serve) struct Uploads {
     pub(in crate::serve) has_window: bool,
 }
 
+/// The `GOAWAY` that the wire sends ahead of hyper's.
+///
+/// hyper follows its own with a ping, and ignores any stream that comes after the answer. But a client
+/// may answer the ping before it sends the requests that it had queued.
+#[derive(Clone, Copy, Debug)]
+enum GoAway {
+    /// Not asked for, or sent.
+    None,
+    Wanted,
+    /// These bytes of it are left.
+    Writing(&'static [u8]),
+}
+
 #[derive(Debug)]
 pub(super) struct Http2 {
     inbound: FrameReader,
     outbound: FrameReader,
+    go_away: GoAway,
     pub(super) streams: Streams,
 }
 
@@ -42,6 +56,7 @@ impl Http2 {
         Self {
             inbound: FrameReader::default(),
             outbound: FrameReader::default(),
+            go_away: GoAway::None,
             streams: Streams {
                 by_id: BTreeMap::new(),
                 counts: StreamCounts::default(),
@@ -61,7 +76,32 @@ impl Http2 {
             .read(bytes, |event| self.streams.note_received(event));
     }
 
+    pub(super) fn go_away(&mut self) {
+        self.go_away = GoAway::Wanted;
+    }
+
+    /// What must be written before anything of hyper's.
+    pub(super) fn unsent_go_away(&mut self, may_begin: bool) -> Option<&'static [u8]> {
+        if let GoAway::Wanted = self.go_away {
+            // A later `GOAWAY` must not name a higher stream, so none may follow one of hyper's.
+            let is_first = self.streams.last_id == u32::MAX;
+            if may_begin && is_first && self.outbound.is_between_frames() {
+                self.go_away = GoAway::Writing(FIRST_GO_AWAY);
+            }
+        }
+        match self.go_away {
+            GoAway::Writing(unsent) => Some(unsent),
+            GoAway::None | GoAway::Wanted => None,
+        }
+    }
+
     pub(super) fn note_written(&mut self, bytes: &[u8]) {
+        if let GoAway::Writing(unsent) = self.go_away {
+            self.go_away = match &unsent[bytes.len()..] {
+                [] => GoAway::None,
+                left => GoAway::Writing(left),
+            };
+        }
         self.outbound
             .read(bytes, |event| self.streams.note_sent(event));
     }
