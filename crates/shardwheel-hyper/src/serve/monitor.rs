@@ -43,6 +43,19 @@ pub(super) enum Order {
     Cut(CloseReason),
 }
 
+/// All that can bring a deadline nearer, or call for an urgent order, between two polls of a stage.
+/// Anything else that a look finds is progress, which only puts deadlines off.
+#[derive(Clone, Copy, PartialEq)]
+struct Situation {
+    wait: Wait,
+    failure: Option<Failure>,
+    can_rest: bool,
+    is_outstanding: bool,
+    is_http2: bool,
+    is_stopped: bool,
+    has_stalled_body: bool,
+}
+
 pub(super) struct Monitor<'a> {
     pub(super) activity: &'a Arc<Activity>,
     pub(super) wire: &'a Arc<Wire>,
@@ -50,6 +63,8 @@ pub(super) struct Monitor<'a> {
     probe: Option<Probe>,
     stop: StopWatcher<'a>,
     alarm: Alarm,
+    /// The situation for which the alarm is set, if nothing was left to do in it.
+    settled: Option<Situation>,
     stage: Stage,
     state: State,
     delivery: Delivery,
@@ -88,6 +103,7 @@ impl<'a> Monitor<'a> {
             probe,
             stop,
             alarm,
+            settled: None,
             stage: Stage::MakingService,
             state: State::new(limits, Wait::App, now),
             delivery: Delivery::new(limits.write, now),
@@ -114,6 +130,7 @@ impl<'a> Monitor<'a> {
 
     pub(super) fn enter(&mut self, stage: Stage) {
         self.stage = stage;
+        self.settled = None;
         let wait = match stage {
             Stage::MakingService | Stage::Upgraded => Wait::App,
             Stage::Handshake | Stage::Http => Wait::Head,
@@ -268,7 +285,31 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    fn situation(&self) -> Situation {
+        Situation {
+            wait: self.state.wait,
+            failure: self.traffic.failure,
+            can_rest: self.can_rest(),
+            is_outstanding: self.delivery.is_outstanding(),
+            is_http2: self.traffic.streams.is_some(),
+            is_stopped: self.state.stopped.is_some(),
+            has_stalled_body: self.requests.has_stalled_body,
+        }
+    }
+
+    /// On a busy connection, most requests leave the situation as it was, and the alarm early enough.
     fn poll_order(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
+        let is_settled = self.settled == Some(self.situation());
+        if is_settled && !self.is_rest_due() && self.alarm.is_set_after(self.looked) {
+            return Poll::Pending;
+        }
+        let order = self.poll_deadlines(cx);
+        self.settled = order.is_pending().then(|| self.situation());
+        order
+    }
+
+    #[inline(never)]
+    fn poll_deadlines(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
         loop {
             if let Some(order) = self.urgent_order() {
                 return Poll::Ready(order);

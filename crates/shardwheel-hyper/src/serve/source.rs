@@ -10,10 +10,11 @@
 //! fails the body, but the trailers follow the error and show that the body is whole.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
 
 use super::wire::{Wire, remember};
 use crate::state::Guard;
@@ -43,10 +44,6 @@ pub(super) enum Arrival {
     Whole,
     /// It is whole, but the app gets its end only once hyper has been dropped.
     Withheld,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {
@@ -81,7 +78,7 @@ impl Source {
     }
 
     pub(super) fn poll_frame(&self, wire: &Wire, cx: &mut Context<'_>) -> Poll<Option<Next>> {
-        let mut shared = lock(&self.0);
+        let mut shared = self.0.lock();
         if let Some(next) = shared.peeked.take() {
             return Poll::Ready(Some(next));
         }
@@ -93,12 +90,12 @@ impl Source {
     }
 
     pub(super) fn is_end_stream(&self) -> bool {
-        let shared = lock(&self.0);
+        let shared = self.0.lock();
         shared.peeked.is_none() && shared.body.is_end_stream()
     }
 
     pub(super) fn size_hint(&self) -> SizeHint {
-        let shared = lock(&self.0);
+        let shared = self.0.lock();
         let rest = shared.body.size_hint();
         let peeked = match &shared.peeked {
             Some(Ok(frame)) => frame.data_ref().map_or(0, Bytes::len),
@@ -112,14 +109,14 @@ impl Source {
 
     /// Notes that the app has given up on the body, if the peer may still be sending it.
     pub(super) fn abandon(&self) {
-        if let Some(guard) = &lock(&self.0).guard {
+        if let Some(guard) = &self.0.lock().guard {
             guard.note(|requests| requests.has_unread_body = true);
         }
     }
 
     /// hyper must be waiting for the peer.
     fn peek(&self, wire: &Wire) -> Arrival {
-        let mut shared = lock(&self.0);
+        let mut shared = self.0.lock();
         let reader = shared.reader.clone();
         let mut cx = Context::from_waker(reader.as_ref().unwrap_or(Waker::noop()));
         match shared.poll_body(wire, &mut cx) {
@@ -140,15 +137,15 @@ pub(super) struct Arriving(Mutex<Weak<Source>>);
 impl Arriving {
     /// A request follows the whole of the one before, so that one has arrived.
     pub(super) fn replace(&self, next: Weak<Source>) {
-        let arrived = std::mem::replace(&mut *lock(&self.0), next);
+        let arrived = std::mem::replace(&mut *self.0.lock(), next);
         if let Some(source) = arrived.upgrade() {
-            lock(&source.0).guard = None;
+            source.0.lock().guard = None;
         }
     }
 
     /// The connection's task calls this when a poll has left hyper waiting for the peer.
     pub(super) fn check(&self, wire: &Wire) -> Arrival {
-        let Some(source) = lock(&self.0).upgrade() else {
+        let Some(source) = self.0.lock().upgrade() else {
             return Arrival::Whole;
         };
         let arrival = source.peek(wire);

@@ -1,10 +1,11 @@
 //! What a connection's requests and its task tell each other.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 use hyper::Version;
+use parking_lot::{Mutex, MutexGuard};
 
 /// One connection's requests. With HTTP/2 they run in tasks of their own, hence the mutex. No other
 /// connection takes it.
@@ -59,13 +60,10 @@ impl Requests {
 }
 
 impl Activity {
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The connection's task calls this before it polls the connection.
+    #[inline]
     pub(crate) fn begin_poll(&self, task: &Waker) {
-        let mut shared = self.lock();
+        let mut shared = self.0.lock();
         shared.is_polling = true;
         match &mut shared.task {
             Some(known) => known.clone_from(task),
@@ -74,8 +72,9 @@ impl Activity {
     }
 
     /// The requests as they are now. From now on, the task is woken when the last of them ends.
+    #[inline]
     pub(crate) fn look(&self) -> Requests {
-        let mut shared = self.lock();
+        let mut shared = self.0.lock();
         shared.is_polling = false;
         shared.requests
     }
@@ -83,14 +82,15 @@ impl Activity {
     /// Makes the next HTTP/1 response that `may_be_last` allows say `Connection: close`, after which
     /// hyper ends the connection.
     pub(crate) fn announce_close(&self, may_be_last: impl FnMut() -> bool + Send + 'static) {
-        let mut shared = self.lock();
+        let mut shared = self.0.lock();
         if shared.may_be_last.is_none() {
             shared.may_be_last = Some(Box::new(may_be_last));
         }
     }
 
+    #[inline]
     pub(crate) fn begin_request(self: &Arc<Self>, version: Version, has_body: bool) -> Guard {
-        let requests = &mut self.lock().requests;
+        let requests = &mut self.0.lock().requests;
         requests.in_flight += 1;
         requests.handlers += 1;
         requests.version = Some(version);
@@ -106,7 +106,7 @@ impl Activity {
 
     /// A guard for a part of a request that has begun.
     pub(crate) fn guard(self: &Arc<Self>) -> Guard {
-        self.lock().requests.in_flight += 1;
+        self.0.lock().requests.in_flight += 1;
         Guard {
             activity: Arc::clone(self),
             is_handler: false,
@@ -117,7 +117,7 @@ impl Activity {
     /// A guard for an HTTP/1 upload.
     #[cfg(feature = "serve")]
     pub(crate) fn upload_guard(self: &Arc<Self>) -> Guard {
-        let requests = &mut self.lock().requests;
+        let requests = &mut self.0.lock().requests;
         requests.in_flight += 1;
         requests.uploads += 1;
         Guard {
@@ -130,7 +130,7 @@ impl Activity {
 
 impl fmt::Debug for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let requests = self.lock().requests;
+        let requests = self.0.lock().requests;
         requests.fmt(f)
     }
 }
@@ -151,7 +151,7 @@ impl Wake for Activity {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let mut shared = self.lock();
+        let mut shared = self.0.lock();
         shared.requests.wakes += 1;
         wake_task(shared);
     }
@@ -175,8 +175,9 @@ impl Guard {
 
     /// Notes that the handler has answered, and says whether its response must announce the close.
     #[must_use]
+    #[inline]
     pub(crate) fn respond(&mut self, is_upgrade: bool) -> bool {
-        let mut shared = self.activity.lock();
+        let mut shared = self.activity.0.lock();
         self.is_handler = false;
         shared.requests.handlers -= 1;
         shared.requests.has_had_tunnel |= is_upgrade;
@@ -196,13 +197,13 @@ impl Guard {
     }
 
     pub(crate) fn note(&self, change: impl FnOnce(&mut Requests)) {
-        change(&mut self.activity.lock().requests);
+        change(&mut self.activity.0.lock().requests);
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let mut shared = self.activity.lock();
+        let mut shared = self.activity.0.lock();
         let requests = &mut shared.requests;
         requests.ended += 1;
         requests.in_flight -= 1;

@@ -29,6 +29,11 @@ impl Alarm {
         self.sleep.now()
     }
 
+    /// Whether the task that last polled it will be woken, at a time later than `now`.
+    pub(crate) fn is_set_after(&self, now: Instant) -> bool {
+        self.set_for.is_some_and(|set_for| set_for > now)
+    }
+
     pub(crate) fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             if self.set_for.is_none_or(|set_for| deadline < set_for) {

@@ -57,16 +57,16 @@ impl AsyncWrite for WireHandle {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let mut shared = self.wire.lock();
+        ready!(shared.poll_go_away(cx))?;
         if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= MAX_JOINED {
             let mut space = [MaybeUninit::uninit(); MAX_JOINED];
             let mut joined = ReadBuf::uninit(&mut space);
             for buf in bufs {
                 joined.put_slice(buf);
             }
-            return self.poll_write(cx, joined.filled());
+            return shared.poll_write(cx, joined.filled());
         }
-        let mut shared = self.wire.lock();
-        ready!(shared.poll_go_away(cx))?;
         let write = shared.stream()?.poll_write_vectored(cx, bufs);
         shared.note_write(cx, &write, bufs);
         write

@@ -13,11 +13,12 @@ mod streams;
 use std::io::{self, Cursor, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::FutureExt;
 use hyper::body::{Body, Buf, Bytes, Frame, Incoming};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
@@ -196,8 +197,9 @@ impl Wire {
         })))
     }
 
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub(super) fn open(&self, stream: Box<dyn Stream>) {
@@ -405,6 +407,7 @@ impl Shared {
         }
     }
 
+    #[cold]
     fn note_failure(&mut self, error: &io::Error) {
         self.traffic.failure.get_or_insert(Failure::of(error));
         self.wake_watcher();
@@ -420,6 +423,7 @@ impl Shared {
     }
 
     /// Reads for the handle.
+    #[inline(always)]
     fn poll_deliver(
         &mut self,
         cx: &mut Context<'_>,
@@ -438,9 +442,13 @@ impl Shared {
         }
         let bytes = &buf.filled()[filled..];
         self.boundary.note_read(bytes);
-        Poll::Ready(self.follow_read(bytes))
+        match self.protocol {
+            Protocol::Http1 => Poll::Ready(Ok(())),
+            Protocol::Unknown(_) | Protocol::Http2(_) => Poll::Ready(self.follow_read(bytes)),
+        }
     }
 
+    #[inline(always)]
     fn poll_read(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let filled = buf.filled().len();
         let read = match &mut self.stream {
@@ -467,6 +475,7 @@ impl Shared {
     }
 
     /// Learns the protocol from the first bytes, and follows HTTP/2's frames after them.
+    #[inline(never)]
     fn follow_read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         if let Protocol::Unknown(matched) = &mut self.protocol {
             let count = bytes.len().min(PREFACE.len() - *matched);
@@ -505,6 +514,14 @@ impl Shared {
     /// Writes what is left of the wire's own `GOAWAY`, which comes before the handle's next bytes.
     #[inline]
     fn poll_go_away(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.protocol {
+            Protocol::Http2(_) => self.poll_write_go_away(cx),
+            Protocol::Unknown(_) | Protocol::Http1 => Poll::Ready(Ok(())),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_write_go_away(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Protocol::Http2(http2) = &mut self.protocol {
             // Some TLS streams require a write that had to wait to be repeated with the same bytes.
             let may_begin = !self.is_write_blocked && self.traffic.bytes_written > 0;
@@ -518,6 +535,7 @@ impl Shared {
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn poll_write(&mut self, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let write = self.stream()?.poll_write(cx, buf);
         self.note_write(cx, &write, &[IoSlice::new(buf)]);
@@ -525,6 +543,7 @@ impl Shared {
     }
 
     /// Notes the outcome of a write from `slices`.
+    #[inline(always)]
     fn note_write(
         &mut self,
         cx: &Context<'_>,
