@@ -8,6 +8,7 @@
 //! | `dropped_ports` | a port's drop and its adoption by a worker, against callers, ids and shutdown |
 //! | `hosted` | the lock and alarm of a runtime's port; the last tick run; take-over of a dropped sleep |
 //! | `loans` | the references by which sleeps keep their set alive |
+//! | `waker_kinds` | claiming a slot for a waker's vtable |
 //! | `pool` | the hand-off of jobs, and the sleep of the pool's threads |
 //! | `limit` | `max_pending` and `pending()` |
 //! | `slab`, `shard_cache` | free lists, pages and spares |
@@ -60,5 +61,7 @@ mod sleeps;
 mod support;
 #[cfg(shardwheel_loom)]
 mod tasks;
+#[cfg(shardwheel_loom)]
+mod waker_kinds;
 #[cfg(shardwheel_loom)]
 mod wakeup;

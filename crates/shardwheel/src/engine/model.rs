@@ -24,6 +24,8 @@ use crate::raw::{
 use crate::sync::Arc;
 use crate::timer::Timer;
 
+pub use crate::raw::ModelVtables;
+
 fn fail(panic: Panic) {
     std::panic::resume_unwind(panic);
 }

@@ -81,4 +81,6 @@ pub(crate) use shutdown::{SweptPages, sweep};
 pub(crate) use sleep::SleepRef;
 pub(crate) use task::{Status, TaskRef};
 pub use unfired::Unfired;
+#[cfg(shardwheel_loom)]
+pub use waker_kind::ModelVtables;
 pub(crate) use waker_kind::WakerKind;

@@ -7,7 +7,7 @@
 use std::ptr;
 use std::task::{RawWakerVTable, Waker};
 
-use crate::sync::{Gauge, Relaxed};
+use crate::sync::{Gauge, Relaxed, Word};
 
 const EMPTY: u64 = 0;
 
@@ -36,24 +36,22 @@ impl WakerKind {
         if first.slot().load(Relaxed) == address {
             first
         } else {
-            first.search(address)
+            first.search(&VTABLES, address)
         }
     }
 
     /// Finds or claims a slot for `address`, starting from this one.
     #[cold]
-    fn search(self, address: u64) -> Self {
+    fn search(self, table: &[impl Word; 256], address: u64) -> Self {
         for distance in 0..=u8::MAX {
             let kind = Self(self.0.wrapping_add(distance));
             if kind == Self::UNKNOWN {
                 continue;
             }
-            let mut holder = kind.slot().load(Relaxed);
+            let slot = &table[usize::from(kind.0)];
+            let mut holder = slot.load(Relaxed);
             if holder == EMPTY {
-                let claimed = kind
-                    .slot()
-                    .compare_exchange(EMPTY, address, Relaxed, Relaxed);
-                holder = match claimed {
+                holder = match slot.compare_exchange(EMPTY, address, Relaxed, Relaxed) {
                     Ok(_) => address,
                     Err(winner) => winner,
                 };
@@ -77,6 +75,23 @@ impl WakerKind {
     }
 }
 
+/// A table of its own for a loom model, whose atomics cannot be in a static.
+#[cfg(shardwheel_loom)]
+#[allow(missing_docs, missing_debug_implementations)]
+pub struct ModelVtables([crate::sync::AtomicU64; 256]);
+
+#[cfg(shardwheel_loom)]
+#[allow(missing_docs)]
+impl ModelVtables {
+    pub fn empty() -> Self {
+        Self(std::array::from_fn(|_| crate::sync::AtomicU64::new(EMPTY)))
+    }
+
+    pub fn search(&self, first: u8, address: u64) -> u8 {
+        WakerKind(first).search(&self.0, address).0
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,7 +99,7 @@ mod tests {
     #[test]
     fn addresses_that_want_one_slot_get_different_kinds_and_keep_them() {
         // No vtable is at an odd address.
-        let kinds = [1, 3, 1, 3].map(|address| WakerKind(255).search(address));
+        let kinds = [1, 3, 1, 3].map(|address| WakerKind(255).search(&VTABLES, address));
         assert_ne!(kinds[0], kinds[1]);
         assert_eq!(kinds[..2], kinds[2..]);
         assert!(!kinds.contains(&WakerKind::UNKNOWN));

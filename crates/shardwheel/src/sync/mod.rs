@@ -11,6 +11,8 @@ mod thorough;
 #[cfg(shardwheel_loom)]
 mod weaken;
 
+use std::sync::atomic::Ordering;
+
 #[cfg(shardwheel_loom)]
 use {loom as backend, thorough as words};
 #[cfg(not(shardwheel_loom))]
@@ -36,6 +38,41 @@ pub(crate) type RwLock<T> = backend::sync::RwLock<T>;
 
 /// Statistics and process-wide counters. They order nothing, so loom need not explore them.
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;
+
+/// A [`Gauge`], or the [`AtomicU64`] that stands in for it in a model, for a protocol on a static.
+pub(crate) trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn compare_exchange(
+        &self,
+        old: u64,
+        new: u64,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<u64, u64>;
+}
+
+macro_rules! impl_word {
+    ($atomic:ty) => {
+        impl Word for $atomic {
+            fn load(&self, order: Ordering) -> u64 {
+                <$atomic>::load(self, order)
+            }
+
+            fn compare_exchange(
+                &self,
+                old: u64,
+                new: u64,
+                success: Ordering,
+                failure: Ordering,
+            ) -> Result<u64, u64> {
+                <$atomic>::compare_exchange(self, old, new, success, failure)
+            }
+        }
+    };
+}
+impl_word!(Gauge);
+#[cfg(shardwheel_loom)]
+impl_word!(AtomicU64);
 
 /// Whether this is the model checker's build, in which buffers shrink.
 pub(crate) const IS_LOOM: bool = cfg!(shardwheel_loom);
