@@ -2,9 +2,6 @@
 //!
 //! Every graceful end takes one path: announce the close, let the requests finish, send FIN, and read
 //! on briefly. Only a peer that is stalled, lost or out of time is cut.
-//!
-//! An idle HTTP/1 connection *rests*: hyper's state, which is mostly buffers, is dropped, and is made
-//! afresh when the next bytes come.
 
 use std::future::poll_fn;
 use std::io;
@@ -84,7 +81,7 @@ impl From<Order> for Interrupt {
 }
 
 /// Why hyper's connection was dropped with no fault.
-enum Spoken {
+enum HyperEnd {
     Finished,
     MayRest,
 }
@@ -153,6 +150,7 @@ async fn serve<Io: Stream + 'static>(
 
     wire.open(stream);
     monitor.enter(Stage::Http);
+    // Each round is one life of hyper's, between two rests.
     loop {
         let has_bytes = poll_fn(|cx| monitor.poll(cx, |cx| wire.poll_read_ahead(cx))).await?;
         if !has_bytes {
@@ -171,9 +169,9 @@ async fn serve<Io: Stream + 'static>(
                 .http
                 .serve_connection_with_upgrades(stream, service),
         );
-        match speak(http, |http| http.graceful_shutdown(), monitor).await? {
-            Spoken::MayRest => wire.rest(),
-            Spoken::Finished => break,
+        match run_hyper(http, |http| http.graceful_shutdown(), monitor).await? {
+            HyperEnd::MayRest => wire.rest(),
+            HyperEnd::Finished => break,
         }
     }
 
@@ -187,16 +185,16 @@ async fn serve<Io: Stream + 'static>(
 }
 
 /// Runs hyper's connection until it has finished or may rest, and drops it.
-async fn speak<C: Future<Output = Result<(), BoxError>>>(
+async fn run_hyper<C: Future<Output = Result<(), BoxError>>>(
     mut http: Pin<Box<C>>,
     graceful_shutdown: fn(Pin<&mut C>),
     monitor: &mut Monitor<'_>,
-) -> Result<Spoken, Interrupt> {
+) -> Result<HyperEnd, Interrupt> {
     loop {
         match poll_fn(|cx| monitor.poll(cx, |cx| http.as_mut().poll(cx))).await {
-            Ok(Ok(())) => return Ok(Spoken::Finished),
+            Ok(Ok(())) => return Ok(HyperEnd::Finished),
             Ok(Err(error)) => return Err(Interrupt::End(Err(error))),
-            Err(Order::Rest) => return Ok(Spoken::MayRest),
+            Err(Order::Rest) => return Ok(HyperEnd::MayRest),
             Err(Order::GoAway) => monitor.wire.go_away(),
             Err(Order::Close) => graceful_shutdown(http.as_mut()),
             Err(order) => return Err(order.into()),

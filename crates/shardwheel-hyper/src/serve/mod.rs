@@ -7,6 +7,7 @@
 //! | `monitor` | keeping its [state](crate::state), and taking the steps that fall due |
 //! | `wire`, `socket` | what passes on its stream, and what the kernel knows of its peer |
 //! | `body`, `source`, `delivery` | the waits for a request's body, and for the peer to take bytes |
+//! | `rest` | when an idle HTTP/1 connection gives up hyper's buffers |
 //! | `close` | why it ended |
 
 mod accept;
@@ -16,6 +17,7 @@ mod connection;
 mod delivery;
 mod listener;
 mod monitor;
+mod rest;
 mod socket;
 mod source;
 mod stop;

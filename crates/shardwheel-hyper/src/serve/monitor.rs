@@ -3,20 +3,18 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
 
 use super::close::{BoxError, CloseReason};
 use super::delivery::{Delivery, Verdict};
+use super::rest::{Next, Rest};
 use super::socket::{Probe, Queue, Sample};
 use super::source::{Arrival, Arriving};
 use super::stop::StopWatcher;
 use super::wire::{Failure, Release, Traffic, Wire};
 use crate::default_timer::with_default_timer;
-use crate::state::{Activity, Alarm, Due, Limits, Linger, Requests, State, Step, Wait};
-
-/// The least time between two rests, so that a busy connection seldom pays for a fresh start.
-const REST_INTERVAL: Duration = Duration::from_secs(1);
+use crate::state::{Activity, Alarm, Limits, Linger, Requests, State, Step, Wait};
 
 /// The stages of a connection, in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +47,7 @@ pub(super) enum Order {
 struct Situation {
     wait: Wait,
     failure: Option<Failure>,
-    can_rest: bool,
+    rest: Next,
     is_outstanding: bool,
     is_http2: bool,
     is_stopped: bool,
@@ -71,12 +69,7 @@ pub(super) struct Monitor<'a> {
     /// The requests and the traffic at the last look.
     requests: Requests,
     traffic: Traffic,
-    /// When the last look was.
-    looked: Instant,
-    /// A request ended at the last look, so only hyper's next poll is sure to flush its response.
-    has_just_ended: bool,
-    /// From when on the connection may rest.
-    rest_from: Instant,
+    rest: Rest,
     /// hyper's next poll may read the rest of an HTTP/1 body that the app has dropped.
     is_skipping_body: bool,
     /// Why the server has begun to close the connection, if it has.
@@ -109,9 +102,7 @@ impl<'a> Monitor<'a> {
             delivery: Delivery::new(limits.write, now),
             requests: Requests::default(),
             traffic: Traffic::default(),
-            looked: now,
-            has_just_ended: false,
-            rest_from: now,
+            rest: Rest::new(now),
             is_skipping_body: false,
             closing: None,
             has_peer_finished: false,
@@ -131,6 +122,7 @@ impl<'a> Monitor<'a> {
     pub(super) fn enter(&mut self, stage: Stage) {
         self.stage = stage;
         self.settled = None;
+        self.rest.next = Next::Never;
         let wait = match stage {
             Stage::MakingService | Stage::Upgraded => Wait::App,
             Stage::Handshake | Stage::Http => Wait::Head,
@@ -153,7 +145,7 @@ impl<'a> Monitor<'a> {
         if self.requests.uploads > 0 && self.traffic.is_drained && self.stage == Stage::Http {
             // If the upload has come whole, its end wakes this task.
             if self.arriving.check(self.wire) == Arrival::Withheld {
-                self.rest_from = self.looked;
+                self.rest.hurry(self.alarm.now());
             }
         }
         match output {
@@ -209,7 +201,6 @@ impl<'a> Monitor<'a> {
         let old = mem::replace(&mut self.traffic, self.wire.look());
         let new = self.traffic;
         let now = self.alarm.now();
-        self.looked = now;
 
         let has_sent = new.sent != old.sent;
         let has_received = new.received != old.received;
@@ -235,8 +226,10 @@ impl<'a> Monitor<'a> {
             if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {
                 self.state.begin(wait, now);
             }
-            self.has_just_ended = has_ended;
-            if has_ended && self.is_rest_due() {
+            let is_idle = wait == Wait::Request && self.state.closed.is_none();
+            let is_safe = is_idle && Rest::is_safe(&self.requests, &new);
+            self.rest.plan(is_safe, has_ended, now);
+            if self.rest.next == Next::AfterPoll {
                 cx.waker().wake_by_ref();
             }
         }
@@ -249,23 +242,6 @@ impl<'a> Monitor<'a> {
             self.closing.get_or_insert(CloseReason::Shutdown);
             self.activity.announce_close(self.wire.end_of_pipeline());
         }
-    }
-
-    /// Whether hyper is between two HTTP/1 requests, with nothing buffered in either direction.
-    ///
-    /// With nothing in flight, a hyper that has not finished is waiting for a head, unless it is still
-    /// to find that the app has dropped a body.
-    fn can_rest(&self) -> bool {
-        self.stage == Stage::Http
-            && self.state.wait == Wait::Request
-            && self.state.closed.is_none()
-            && !self.requests.has_unread_body
-            && self.traffic.is_between_requests
-            && !self.traffic.is_blocked
-    }
-
-    fn is_rest_due(&self) -> bool {
-        self.looked >= self.rest_from && self.can_rest()
     }
 
     /// Who HTTP is waiting for. `has_head` is whether bytes have come since the last response.
@@ -289,7 +265,7 @@ impl<'a> Monitor<'a> {
         Situation {
             wait: self.state.wait,
             failure: self.traffic.failure,
-            can_rest: self.can_rest(),
+            rest: self.rest.next,
             is_outstanding: self.delivery.is_outstanding(),
             is_http2: self.traffic.streams.is_some(),
             is_stopped: self.state.stopped.is_some(),
@@ -299,8 +275,7 @@ impl<'a> Monitor<'a> {
 
     /// On a busy connection, most requests leave the situation as it was, and the alarm early enough.
     fn poll_order(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
-        let is_settled = self.settled == Some(self.situation());
-        if is_settled && !self.is_rest_due() && self.alarm.is_set_after(self.looked) {
+        if self.settled == Some(self.situation()) && self.alarm.is_pending(cx) {
             return Poll::Pending;
         }
         let order = self.poll_deadlines(cx);
@@ -316,23 +291,22 @@ impl<'a> Monitor<'a> {
             }
             let due = self.state.next();
             let sample_at = self.delivery.next_sample(self.state.wait == Wait::App);
-            let step = match (due, sample_at) {
-                _ if self.is_rest_next(due, sample_at) => {
-                    ready!(self.alarm.poll_until(self.rest_from, cx));
-                    // Only a fresh poll of hyper shows that it may be dropped.
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                (Some(due), _) if sample_at.is_none_or(|sample_at| due.at < sample_at) => {
-                    ready!(self.alarm.poll_until(due.at, cx));
-                    Some(due.step)
-                }
-                (_, Some(sample_at)) => {
-                    ready!(self.alarm.poll_until(sample_at, cx));
-                    None
-                }
-                (_, None) => return Poll::Pending,
+            let rest_at = match self.rest.next {
+                Next::At(rest_at) => Some(rest_at),
+                Next::Never | Next::AfterPoll | Next::Now => None,
             };
+            let due_at = due.map(|due| due.at);
+            let Some(first) = [due_at, sample_at, rest_at].into_iter().flatten().min() else {
+                return Poll::Pending;
+            };
+            ready!(self.alarm.poll_until(first, cx));
+            if rest_at == Some(first) {
+                // Only a fresh poll of hyper shows that it may be dropped.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            // A sample wins a tie.
+            let step = due.filter(|_| sample_at != Some(first)).map(|due| due.step);
             // Each step depends on whether the peer has taken its bytes, so each begins with a sample.
             let order = match (self.sample(), step) {
                 (Some(reason), _) => Some(Order::Cut(reason)),
@@ -343,14 +317,6 @@ impl<'a> Monitor<'a> {
                 return Poll::Ready(order);
             }
         }
-    }
-
-    /// Whether the connection is waiting to rest, and nothing else is due sooner.
-    fn is_rest_next(&self, due: Option<Due>, sample_at: Option<Instant>) -> bool {
-        self.can_rest()
-            && self.looked < self.rest_from
-            && due.is_none_or(|due| self.rest_from < due.at)
-            && sample_at.is_none_or(|sample_at| self.rest_from < sample_at)
     }
 
     /// An order that waits for no deadline.
@@ -365,8 +331,8 @@ impl<'a> Monitor<'a> {
             self.state.hurried.get_or_insert(self.alarm.now());
             return Some(self.close(CloseReason::BodyTimeout));
         }
-        if !self.has_just_ended && self.is_rest_due() {
-            self.rest_from = self.looked + REST_INTERVAL;
+        if self.rest.next == Next::Now {
+            self.rest.begin(self.alarm.now());
             return Some(Order::Rest);
         }
         // HTTP/2's graceful shutdown is an announcement, and loses no request, so it need not wait.

@@ -29,9 +29,9 @@ impl Alarm {
         self.sleep.now()
     }
 
-    /// Whether the task that last polled it will be woken, at a time later than `now`.
-    pub(crate) fn is_set_after(&self, now: Instant) -> bool {
-        self.set_for.is_some_and(|set_for| set_for > now)
+    /// Whether the alarm is set, and has not rung. If so, the task is woken when it does.
+    pub(crate) fn is_pending(&mut self, cx: &mut Context<'_>) -> bool {
+        self.set_for.is_some() && Pin::new(&mut self.sleep).poll(cx).is_pending()
     }
 
     pub(crate) fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
