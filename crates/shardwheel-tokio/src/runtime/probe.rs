@@ -1,6 +1,7 @@
 //! What tokio has no call for, found out from how it behaves. No probe relies on a panic.
 
 use std::future::poll_fn;
+use std::panic::catch_unwind;
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -179,18 +180,29 @@ fn budget_is_limited() -> bool {
     false
 }
 
-/// The vtable of the wakers of tokio's tasks, from a task that is run on the spot.
+/// The vtable of the wakers of tokio's tasks. A port that goes without it is only slower.
 pub(super) fn task_waker() -> Option<&'static RawWakerVTable> {
-    static FOUND: OnceLock<Option<&RawWakerVTable>> = OnceLock::new();
-    *FOUND.get_or_init(|| {
-        let tasks = LocalSet::new();
-        let (sender, vtable) = mpsc::channel();
-        tasks.spawn_local(poll_fn(move |cx| {
-            Poll::Ready(sender.send(cx.waker().vtable()))
-        }));
-        let _ = pin!(unconstrained(tasks)).poll(&mut Context::from_waker(Waker::noop()));
-        vtable.try_recv().ok()
-    })
+    static FOUND: OnceLock<&RawWakerVTable> = OnceLock::new();
+    if let Some(vtable) = FOUND.get() {
+        return Some(vtable);
+    }
+    // A `LocalSet` panics once its thread-local has been destroyed, and tokio gives no way to ask. That
+    // can only be in another thread-local's destructor, where a panic that escaped would abort.
+    let vtable = catch_unwind(run_a_task).ok()??;
+    Some(FOUND.get_or_init(|| vtable))
+}
+
+/// Runs a task on the spot, and gives its waker's vtable.
+fn run_a_task() -> Option<&'static RawWakerVTable> {
+    let tasks = LocalSet::new();
+    // This is what may panic, so it comes before there is a task to clean up.
+    drop(tasks.enter());
+    let (sender, vtable) = mpsc::channel();
+    tasks.spawn_local(poll_fn(move |cx| {
+        Poll::Ready(sender.send(cx.waker().vtable()))
+    }));
+    let _ = pin!(unconstrained(tasks)).poll(&mut Context::from_waker(Waker::noop()));
+    vtable.try_recv().ok()
 }
 
 #[cfg(test)]
