@@ -5,7 +5,9 @@
 //! ```
 //!
 //! Each server is a fresh process with one worker, and answers `hello` over HTTP/1.1 on loopback. They
-//! take turns, and the table has the median and the range of the rounds. `--quick` only shows that it works.
+//! take turns, and the table has the median and the quartiles of the rounds. The machine drifts by more
+//! than the servers differ, so the ratio of their CPU is taken within each round. `--quick`
+//! only shows that it works.
 
 mod measure;
 mod server;
@@ -18,7 +20,7 @@ use server::{Kind, Server};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 45;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -63,12 +65,17 @@ fn compare(rounds: usize) -> Result<()> {
         rows.rotate_left(1);
     }
     rows.sort_by_key(|row| row.kind);
-    println!("| server | CPU for a request, µs | memory for an idle connection, KiB |");
-    println!("|---|--:|--:|");
+    println!(
+        "| server | CPU for a request, µs | ours over this | memory for an idle connection, KiB |"
+    );
+    println!("|---|--:|--:|--:|");
+    let ours = rows[0].micros_per_request.clone();
     for row in rows {
+        let pairs = ours.iter().zip(&row.micros_per_request);
+        let ratio = summary(pairs.map(|(ours, theirs)| ours / theirs).collect());
         let cpu = summary(row.micros_per_request);
         let memory = summary(row.kib_per_connection);
-        println!("| {} | {cpu} | {memory} |", row.kind.name());
+        println!("| {} | {cpu} | {ratio} | {memory} |", row.kind.name());
     }
     Ok(())
 }
@@ -76,9 +83,7 @@ fn compare(rounds: usize) -> Result<()> {
 fn summary(mut figures: Vec<f64>) -> String {
     figures.sort_by(f64::total_cmp);
     let median = figures[figures.len() / 2];
-    format!(
-        "{median:.2} ({:.2}-{:.2})",
-        figures[0],
-        figures[figures.len() - 1]
-    )
+    let quarter = figures.len() / 4;
+    let (low, high) = (figures[quarter], figures[figures.len() - 1 - quarter]);
+    format!("{median:.3} ({low:.3}-{high:.3})")
 }
