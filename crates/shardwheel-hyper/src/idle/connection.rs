@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use super::IdleShutdown;
-use crate::state::{Requests, Step, Wait};
+use crate::state::{FRAME_SIZE, Requests, Step, Wait};
 
 pin_project_lite::pin_project! {
     /// A connection that is shut down when idle, from [`IdleShutdown::watch`].
@@ -96,6 +96,10 @@ impl<C> IdleConnection<C> {
         } else {
             Wait::Request
         };
+        // The peer may still be reading a response, so it keeps the whole limit to answer the ping.
+        if is_closed && !requests.is_http1() && requests.sent >= FRAME_SIZE {
+            state.hurried = None;
+        }
         let may_be_streaming = requests.has_had_tunnel || (is_closed && requests.has_had_upload);
         if wait != state.wait || has_served || (was_woken && may_be_streaming) {
             state.begin(wait, this.idle.alarm.now());

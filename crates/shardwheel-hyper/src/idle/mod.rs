@@ -49,9 +49,11 @@ pub use service::{IdleService, InFlight};
 /// A peer can hold a graceful shutdown up, by ignoring HTTP/2's ping or by never finishing its first
 /// head. If the limit passes a second time with no request in flight, the future ends without it.
 ///
-/// It sees the service and not the socket, so it errs towards keeping two kinds of HTTP/2 connection.
-/// `serve` sees both, and needs neither exception.
+/// It sees the service and not the socket, so it errs towards keeping three kinds of HTTP/2 connection.
+/// `serve` sees both, and can tell more exactly.
 ///
+/// - A peer may still be reading. Once it has been sent 16 KiB, it has that second limit even when the
+///   shutdown was asked for, where others have one second.
 /// - An upload may outlast its response. After one, that second limit counts from the last byte.
 /// - A tunnel, such as a WebSocket, may still be open. After one, the first limit counts from the last
 ///   byte, and there is no second. hyper's `keep_alive_interval` finds such a peer if it has died.

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use hyper::body::{Body, Buf, Frame, SizeHint};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::Service;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Version};
 
 use crate::state::{Activity, Guard};
 
@@ -87,6 +87,10 @@ where
         let is_upgrade =
             status == StatusCode::SWITCHING_PROTOCOLS || (*this.is_connect && status.is_success());
         if guard.respond(is_upgrade) {
+            // For an HTTP/1.0 peer, hyper adds `keep-alive` to any response of a later version.
+            if guard.version() == Some(Version::HTTP_10) {
+                *response.version_mut() = Version::HTTP_10;
+            }
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
         }
@@ -128,13 +132,17 @@ impl<B: Body> Body for InFlight<B> {
         if let (Some(Err(_)), Some(guard)) = (&frame, &*this.guard) {
             note_failure(guard, "a response's body failed");
         }
-        let track = |chunk| {
+        let track = |chunk: B::Data| {
             // The last chunk outlives the body, so it takes the body's own guard.
-            if has_ended {
-                InFlight::new(chunk, this.guard.take())
+            let mut guard = if has_ended {
+                this.guard.take()
             } else {
-                InFlight::new(chunk, this.guard.as_ref().map(Guard::for_chunk))
+                this.guard.as_ref().map(Guard::for_chunk)
+            };
+            if let Some(guard) = &mut guard {
+                guard.size = chunk.remaining();
             }
+            InFlight::new(chunk, guard)
         };
         Poll::Ready(frame).map_ok(|frame| frame.map_data(track))
     }

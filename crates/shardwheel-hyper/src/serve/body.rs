@@ -41,8 +41,8 @@ struct Upload {
     activity: Arc<Activity>,
     wire: Arc<Wire>,
     limit: Duration,
-    /// Made at the first wait, which most bodies never have.
-    timeout: Option<Box<IdleTimeout>>,
+    /// Made on the connection's runtime, since the app may read the body on one that has no timer.
+    timeout: IdleTimeout,
     /// The wire's progress with HTTP/2 uploads when the present wait began. `None` between waits.
     waiting_from: Option<u64>,
     has_ended: bool,
@@ -75,7 +75,7 @@ impl RequestBody {
                 activity: Arc::clone(activity),
                 wire: Arc::clone(wire),
                 limit: if is_limited { limit } else { Duration::MAX },
-                timeout: None,
+                timeout: with_default_timer(|timer| timer.idle_timeout(limit)),
                 waiting_from: None,
                 has_ended: false,
             })))
@@ -89,15 +89,12 @@ impl Upload {
         if self.limit == Duration::MAX {
             return Poll::Pending;
         }
-        let timeout = self.timeout.get_or_insert_with(|| {
-            Box::new(with_default_timer(|timer| timer.idle_timeout(self.limit)))
-        });
         loop {
             let waiting_from = *self.waiting_from.get_or_insert_with(|| {
-                timeout.touch();
+                self.timeout.touch();
                 self.wire.uploads().progress
             });
-            ready!(Pin::new(&mut **timeout).poll(cx));
+            ready!(Pin::new(&mut self.timeout).poll(cx));
             // A client may send its HTTP/2 uploads one after another, and a body that the app is not
             // reading may have used up the window that they share.
             let uploads = self.wire.uploads();

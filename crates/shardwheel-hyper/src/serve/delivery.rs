@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::socket::{MAX_SILENCE, Queue, Sample};
+use crate::state::FRAME_SIZE;
 
 /// So a stalled peer is closed at most an eighth of the limit late.
 const SAMPLES_PER_LIMIT: u32 = 8;
@@ -36,6 +37,8 @@ pub(super) struct Delivery {
     owes_response: bool,
     /// Whether a sample has found the outstanding bytes held up.
     has_backlog: bool,
+    /// When an HTTP/2 peer was last sent data or gave window back, if it may have more to read.
+    reading_since: Option<Instant>,
 }
 
 impl Delivery {
@@ -48,6 +51,7 @@ impl Delivery {
             taken: 0,
             owes_response: false,
             has_backlog: false,
+            reading_since: None,
         }
     }
 
@@ -77,6 +81,24 @@ impl Delivery {
         if let Some(since) = &mut self.outstanding_since {
             *since = now;
         }
+    }
+
+    /// Notes a change in the bytes that an HTTP/2 peer has not given window back for.
+    ///
+    /// A peer that is seen reading during the close is waited for down to its last byte, since it may
+    /// send pings too.
+    pub(super) fn note_unreturned(&mut self, count: u64, is_closing: bool, now: Instant) {
+        let is_finishing = is_closing && count > 0 && self.reading_since.is_some();
+        self.reading_since = (count >= FRAME_SIZE || is_finishing).then_some(now);
+    }
+
+    /// Whether an HTTP/2 peer may still be reading responses that its host has taken.
+    ///
+    /// It has as long between two window updates as a peer whose bytes are still here.
+    pub(super) fn may_be_reading(&self, sample: Sample, now: Instant) -> bool {
+        let limit = self.limit.min(MAX_SILENCE);
+        sample.queue != Queue::Unanswered
+            && self.reading_since.is_some_and(|since| now - since < limit)
     }
 
     /// When the next sample is due.

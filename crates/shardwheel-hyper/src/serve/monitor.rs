@@ -208,6 +208,11 @@ impl<'a> Monitor<'a> {
         if new.bytes_written != old.bytes_written || new.is_blocked {
             self.delivery.note_write(has_sent, now);
         }
+        if new.unreturned != old.unreturned || (has_sent && new.streams.is_some()) {
+            let is_closing = self.state.closed.is_some();
+            self.delivery
+                .note_unreturned(new.unreturned, is_closing, now);
+        }
         // What a lingering socket reads is thrown away, so it excuses nothing.
         if has_received && self.stage != Stage::Lingering(Linger::Brief) {
             self.delivery.note_upload(now);
@@ -379,8 +384,12 @@ impl<'a> Monitor<'a> {
                 self.state.heard = Some(self.alarm.now());
                 None
             }
+            Step::GiveUp if self.may_be_reading() => {
+                self.state.begin(self.state.wait, self.alarm.now());
+                None
+            }
             Step::GiveUp => Some(Order::End),
-            Step::Release if self.delivery.has_response_queued() => {
+            Step::Release if self.delivery.has_response_queued() || self.may_be_reading() => {
                 self.enter(Stage::Lingering(Linger::Brief));
                 None
             }
@@ -397,7 +406,16 @@ impl<'a> Monitor<'a> {
 
     /// Whether closing now would cut off a request or a response.
     fn is_busy(&self) -> bool {
-        matches!(self.state.wait, Wait::App | Wait::Window) || self.delivery.has_response_queued()
+        matches!(self.state.wait, Wait::App | Wait::Window)
+            || self.delivery.has_response_queued()
+            || self.may_be_reading()
+    }
+
+    fn may_be_reading(&self) -> bool {
+        self.traffic.streams.is_some()
+            && self
+                .delivery
+                .may_be_reading(self.read_socket(), self.alarm.now())
     }
 
     fn has_peer_gone(&self, sample: Sample) -> bool {

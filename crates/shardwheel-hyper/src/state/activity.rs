@@ -34,6 +34,8 @@ pub(crate) struct Requests {
     pub(crate) uploads: usize,
     /// Grows whenever a guard is dropped, so that a request between two looks is noticed.
     pub(crate) ended: u64,
+    /// How many bytes of responses' bodies hyper has finished with.
+    pub(crate) sent: u64,
     /// How often this has been woken as a [`Waker`].
     pub(crate) wakes: u64,
     /// That of the latest request.
@@ -101,6 +103,7 @@ impl Activity {
             activity: Arc::clone(self),
             is_handler: true,
             is_upload: false,
+            size: 0,
         }
     }
 
@@ -111,6 +114,7 @@ impl Activity {
             activity: Arc::clone(self),
             is_handler: false,
             is_upload: false,
+            size: 0,
         }
     }
 
@@ -124,6 +128,7 @@ impl Activity {
             activity: Arc::clone(self),
             is_handler: false,
             is_upload: true,
+            size: 0,
         }
     }
 }
@@ -166,6 +171,8 @@ pub(crate) struct Guard {
     is_handler: bool,
     /// Whether it is counted in [`Requests::uploads`].
     is_upload: bool,
+    /// The size of its chunk, which is added to [`Requests::sent`].
+    pub(crate) size: usize,
 }
 
 impl Guard {
@@ -196,6 +203,11 @@ impl Guard {
         is_last
     }
 
+    /// That of the latest request.
+    pub(crate) fn version(&self) -> Option<Version> {
+        self.activity.0.lock().requests.version
+    }
+
     pub(crate) fn note(&self, change: impl FnOnce(&mut Requests)) {
         change(&mut self.activity.0.lock().requests);
     }
@@ -206,6 +218,7 @@ impl Drop for Guard {
         let mut shared = self.activity.0.lock();
         let requests = &mut shared.requests;
         requests.ended += 1;
+        requests.sent += self.size as u64;
         requests.in_flight -= 1;
         requests.handlers -= usize::from(self.is_handler);
         requests.uploads -= usize::from(self.is_upload);

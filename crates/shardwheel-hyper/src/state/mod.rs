@@ -33,6 +33,10 @@ const LINGER: Duration = Duration::from_millis(500);
 const UPLOAD_LINGER: Duration = Duration::from_secs(2);
 const MAX_UPLOAD_LINGER: Duration = Duration::from_secs(30);
 
+/// An HTTP/2 peer sends window updates as it reads, and fails if they meet a closed socket. One with
+/// less than a frame to read takes it in one piece.
+pub(crate) const FRAME_SIZE: u64 = 16 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) header: Duration,

@@ -425,3 +425,28 @@ fn an_http2_upload_that_outlasts_its_response_is_kept_while_it_moves() {
         assert_eq!(upload.await.unwrap().unwrap().to_bytes(), "xxxxxx");
     });
 }
+
+#[test]
+fn a_shutdown_that_was_asked_for_waits_for_an_http2_peer_that_may_be_reading() {
+    // `GET /`, from HPACK's static table.
+    const REQUEST: &[u8] = b"\0\0\x03\x01\x05\0\0\0\x01\x82\x86\x84";
+    run(async {
+        for (size, wait) in [(100, SECOND), (20_000, LIMIT)] {
+            let (mut server, socket) = Server::start(LIMIT);
+            let (mut reader, mut writer) = tokio::io::split(socket);
+            // As its host would, the peer takes every byte, but it answers no ping.
+            tokio::spawn(async move { reader.read_to_end(&mut Vec::new()).await });
+            writer
+                .write_all(&[PREFACE, REQUEST].concat())
+                .await
+                .unwrap();
+            server.answer(vec![0; size]).await;
+            for _ in 0..20 {
+                settle().await;
+            }
+            server.stop = None;
+            assert!(server.is_open_after(wait - TICK).await);
+            assert!(!server.is_open_after(TICK).await);
+        }
+    });
+}

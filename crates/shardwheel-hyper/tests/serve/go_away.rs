@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use axum::Router;
+use axum::routing::get;
 use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -11,6 +13,7 @@ use crate::support::*;
 const HEADERS: u8 = 1;
 const PING: u8 = 6;
 const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 const ANY_STREAM: u32 = u32::MAX >> 1;
 
 #[derive(Debug, PartialEq)]
@@ -85,6 +88,44 @@ fn a_request_that_was_queued_when_the_peer_was_told_is_answered() {
             assert_eq!(receive(&mut socket).await, [warning(), refusal]);
             drop(socket);
             assert_eq!(server.next_close().await, reason);
+        });
+    }
+}
+
+/// The peer's host has the whole response, so only its window updates show that it is still reading.
+#[test]
+fn a_shutdown_waits_for_a_peer_that_is_reading_a_response() {
+    for is_answered_before_the_ping in [true, false] {
+        run(async {
+            let slow = async || {
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                vec![0; 60_000]
+            };
+            let app = Router::new().route("/", get(slow));
+            let drain = Duration::from_secs(1000);
+            let mut server = Server::with(app, |serve| serve.drain_timeout(drain)).await;
+            let mut socket = server.connect().await;
+            let start = [HTTP2, &request(1)].concat();
+            socket.write_all(&start).await.unwrap();
+            if is_answered_before_the_ping {
+                pass(5).await;
+                server.stop().await;
+            } else {
+                server.stop().await;
+                pass(1).await;
+                receive(&mut socket).await;
+                pass(5).await;
+            }
+            for _ in 0..2 {
+                for _ in 0..WRITE / 2 {
+                    server.assert_open_after(1).await;
+                }
+                let update = frame(WINDOW_UPDATE, 0, 0, &29_000_u32.to_be_bytes());
+                socket.write_all(&update).await.unwrap();
+            }
+            server
+                .assert_closes_within(WRITE..=WRITE + 2, "Shutdown")
+                .await;
         });
     }
 }

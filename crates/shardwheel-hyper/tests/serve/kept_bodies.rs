@@ -242,3 +242,22 @@ fn the_rest_of_a_dropped_body_is_no_head_but_what_follows_it_is() {
         }
     }
 }
+
+#[test]
+fn a_body_can_be_read_on_a_runtime_that_has_no_timer() {
+    run(async {
+        let (server, mut bodies) = start().await;
+        let mut socket = server.connect().await;
+        socket.write_all(HEAD).await.unwrap();
+        let mut body = bodies.recv().await.unwrap();
+        let waiting = tokio::task::spawn_blocking(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().build();
+            let first = async { body.frame().now_or_never() };
+            assert!(runtime.unwrap().block_on(first).is_none());
+            body
+        });
+        let body = waiting.await.unwrap();
+        socket.write_all(b"abc").await.unwrap();
+        assert_whole(body).await;
+    });
+}

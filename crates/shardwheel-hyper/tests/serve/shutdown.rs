@@ -334,3 +334,29 @@ fn a_runtime_with_no_time_driver_is_refused_before_the_first_client() {
         serve.with_graceful_shutdown(async {}).await.unwrap();
     });
 }
+
+#[test]
+fn an_http_1_0_peer_is_not_told_to_keep_a_connection_that_is_closing() {
+    for reason in ["MaxAge", "Shutdown"] {
+        run(async {
+            let age = Duration::from_secs(10);
+            let mut server = Server::with(app(), |serve| serve.max_age(age)).await;
+            let mut socket = server.connect().await;
+            let request = b"GET / HTTP/1.0\r\nconnection: keep-alive\r\n\r\n";
+            socket.write_all(request).await.unwrap();
+            settle().await;
+            match reason {
+                "MaxAge" => pass(11).await,
+                _ => server.stop().await,
+            }
+            socket.write_all(request).await.unwrap();
+            let responses = until_closed(socket).await;
+            let (_, last) = responses.split_once("hello").unwrap();
+            assert!(
+                last.ends_with("hello") && !last.contains("keep-alive"),
+                "{last}"
+            );
+            assert_eq!(server.next_close().await, reason);
+        });
+    }
+}

@@ -115,6 +115,7 @@ impl Wire {
         if let Protocol::Http2(http2) = &shared.protocol {
             traffic.received = http2.streams.received;
             traffic.sent = http2.streams.sent;
+            traffic.unreturned = http2.streams.unreturned;
             traffic.streams = Some(http2.streams.counts());
         } else {
             traffic.received = traffic.bytes_read;
@@ -205,8 +206,13 @@ impl Wire {
         while !shared.traffic.has_read_end {
             // Not every stream spends tokio's budget, and a peer could keep this one ready.
             let budget = ready!(coop::poll_proceed(cx));
-            if ready!(shared.poll_read(cx, &mut ReadBuf::uninit(&mut space))).is_err() {
+            let mut buf = ReadBuf::uninit(&mut space);
+            if ready!(shared.poll_read(cx, &mut buf)).is_err() {
                 return Poll::Ready(());
+            }
+            // Its window updates show that the peer is still reading responses.
+            if let Protocol::Http2(http2) = &mut shared.protocol {
+                http2.note_read(buf.filled());
             }
             budget.made_progress();
         }

@@ -66,6 +66,7 @@ impl Http2 {
                 send_window: DEFAULT_WINDOW,
                 receive_window: DEFAULT_WINDOW,
                 received: 0,
+                unreturned: 0,
                 sent: 0,
             },
         }
@@ -121,6 +122,8 @@ pub(super) struct Streams {
     receive_window: i64,
     /// Grows with the requests' bodies. Pings and other control frames do not count.
     pub(super) received: u64,
+    /// How many bytes of responses the peer has not given window back for. It may not have read them.
+    pub(super) unreturned: u64,
     /// Grows with the responses.
     pub(super) sent: u64,
 }
@@ -196,7 +199,10 @@ impl Streams {
             Event::WindowUpdate {
                 stream: 0,
                 increment,
-            } => self.send_window += i64::from(increment),
+            } => {
+                self.send_window += i64::from(increment);
+                self.unreturned = self.unreturned.saturating_sub(increment.into());
+            }
             Event::WindowUpdate { stream, increment } => {
                 self.update(stream, |stream| stream.credit += i64::from(increment));
             }
@@ -213,6 +219,7 @@ impl Streams {
             Event::Data { stream, size } => {
                 self.sent += 1;
                 self.send_window -= i64::from(size);
+                self.unreturned += u64::from(size);
                 self.update(stream, |stream| stream.credit -= i64::from(size));
             }
             Event::End { stream } => self.update(stream, |stream| stream.has_response_ended = true),

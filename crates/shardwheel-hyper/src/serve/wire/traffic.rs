@@ -16,6 +16,8 @@ pub(in crate::serve) struct Traffic {
     pub(in crate::serve) received: u64,
     /// Grows with responses, and not with HTTP/2's control frames.
     pub(in crate::serve) sent: u64,
+    /// How many bytes of responses an HTTP/2 peer has not given window back for.
+    pub(in crate::serve) unreturned: u64,
     /// `None` unless the connection speaks HTTP/2.
     pub(in crate::serve) streams: Option<StreamCounts>,
     /// The last write or flush had to wait.
