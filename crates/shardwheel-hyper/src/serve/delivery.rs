@@ -85,10 +85,10 @@ impl Delivery {
 
     /// Notes a change in the bytes that an HTTP/2 peer has not given window back for.
     ///
-    /// A peer that is seen reading during the close is waited for down to its last byte, since it may
-    /// send pings too.
+    /// A peer that is seen reading during the close is waited for until it hangs up. The count may be
+    /// too low, since an update that enlarges the window looks like one that gives it back.
     pub(super) fn note_unreturned(&mut self, count: u64, is_closing: bool, now: Instant) {
-        let is_finishing = is_closing && count > 0 && self.reading_since.is_some();
+        let is_finishing = is_closing && self.reading_since.is_some();
         self.reading_since = (count >= FRAME_SIZE || is_finishing).then_some(now);
     }
 

@@ -120,7 +120,7 @@ fn a_shutdown_waits_for_a_peer_that_is_reading_a_response() {
                 for _ in 0..WRITE / 2 {
                     server.assert_open_after(1).await;
                 }
-                let update = frame(WINDOW_UPDATE, 0, 0, &29_000_u32.to_be_bytes());
+                let update = frame(WINDOW_UPDATE, 0, 0, &30_000_u32.to_be_bytes());
                 socket.write_all(&update).await.unwrap();
             }
             server
