@@ -4,10 +4,15 @@
 //! The caller pins the epoch, which keeps any page that it finds from being freed. It then becomes
 //! a *visitor* of the entry if the serial still matches, which keeps the entry from being reused.
 //! The entry's `id_word` has that half of the protocol.
+//!
+//! A pin is a locked instruction, and every so often it reads a cache line of each other thread
+//! that pins. So a thread keeps an entry that it has cancelled by id as its *anchor*. The anchor's
+//! page cannot be freed, so an id in that page needs no pin. Timers that were scheduled together
+//! share pages, and tend to be cancelled together too.
 
 use std::fmt;
 
-use super::entry::{Closure, EntryKey, MAX_SHARDS, Ref, Visit};
+use super::entry::{Closure, Ended, EntryKey, MAX_SHARDS, Ref, Spare, Visit};
 use super::{ContextGuard, Phase, Shared, ThreadContext};
 use crate::metrics::Event;
 use crate::sync::Arc;
@@ -40,6 +45,13 @@ pub(crate) struct Cancelled {
     _closure: Option<Closure>,
 }
 
+/// A spare that a thread sets aside, to keep its page from being freed.
+pub(super) struct Anchor {
+    pub(super) entry: Ref<Spare>,
+    /// The id that the entry was found by, which tells its page without a cache miss.
+    id: TimerId,
+}
+
 impl TimerId {
     #[inline]
     pub(super) fn new<K>(entry: &Ref<K>, serial: u64) -> Self {
@@ -61,9 +73,14 @@ impl TimerId {
         }
     }
 
-    /// Visits the task's entry, if that has not been reused.
     #[inline]
-    fn visit(self, context: &mut ThreadContext) -> Option<Ref<Visit>> {
+    fn shares_page_with(self, other: Self) -> bool {
+        self.place == other.place && self.key.page() == other.key.page()
+    }
+
+    /// Visits the task's entry, if that has not been reused. It may be in any page, or in none.
+    #[inline]
+    fn visit_pinned(self, context: &mut ThreadContext) -> Option<Ref<Visit>> {
         let _pinned = context.epoch().pin();
         if context.shared.has_reached(Phase::Swept) {
             return None;
@@ -81,7 +98,13 @@ impl TimerId {
     #[inline]
     pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
         let mut context = self.enter(shared)?;
-        let visitor = self.visit(&mut context)?;
+        let anchor = context.anchor.as_ref();
+        let anchor = anchor.filter(|anchor| self.shares_page_with(anchor.id));
+        let is_anchored = anchor.is_some();
+        let visitor = match anchor {
+            Some(anchor) => anchor.entry.visit_in_page(self.key.offset(), self.serial)?,
+            None => self.visit_pinned(&mut context)?,
+        };
         let mut cancelled = None;
         let ended = visitor.cancel(context.next_serial(), |closure| {
             cancelled = Some(Cancelled { _closure: closure });
@@ -89,7 +112,12 @@ impl TimerId {
         if cancelled.is_some() {
             context.end_task(Event::Cancelled);
         }
-        context.recycle(ended);
+        match ended {
+            Ended::Spare(entry) if !is_anchored => {
+                context.set_anchor(Some(Anchor { entry, id: self }));
+            }
+            ended => context.recycle(ended),
+        }
         cancelled
     }
 }

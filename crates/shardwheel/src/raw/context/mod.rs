@@ -4,6 +4,7 @@
 mod registry;
 mod set_ref;
 
+use std::mem;
 use std::ops::Range;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub(crate) use set_ref::SetRef;
 
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
+use super::id::Anchor;
 use super::routes::Route;
 use super::{Permits, Phase, Shared, SleepRef, WakerKind};
 use crate::clock::{Estimate, Nanos, Tick};
@@ -60,6 +62,8 @@ pub(crate) struct ThreadContext {
     thread: usize,
     /// Registered on first use, since most threads never pin the epoch.
     epoch: Option<LocalHandle>,
+    /// Spares a cancel by id its pin: see `raw::id`.
+    pub(super) anchor: Option<Anchor>,
     /// Serials for ids that this thread has reserved, and not yet used.
     serials: Range<u64>,
     /// The start of the latest extension of a timeout that has ended on this thread.
@@ -88,6 +92,7 @@ impl ThreadContext {
             route: Route::default(),
             thread,
             epoch: None,
+            anchor: None,
             serials: 0..0,
             last_extension_began: Nanos::ZERO,
         }
@@ -348,6 +353,14 @@ impl ThreadContext {
             Ended::Released(released) => self.shared.dispose(released),
         }
     }
+
+    /// Replaces the anchor. The old one becomes an ordinary spare.
+    #[inline]
+    pub(super) fn set_anchor(&mut self, anchor: Option<Anchor>) {
+        if let Some(old) = mem::replace(&mut self.anchor, anchor) {
+            self.cache.recycle(&self.shared, old.entry);
+        }
+    }
 }
 
 impl Drop for ThreadContext {
@@ -357,6 +370,7 @@ impl Drop for ThreadContext {
             Some(kept) => kept.entry.cancel(self),
             None => None,
         };
+        self.set_anchor(None);
         self.cache.empty(&self.shared);
         self.repay_credit();
     }

@@ -90,7 +90,7 @@ pub(in crate::raw) struct Header {
     pub(in crate::raw) shared: Arc<Shared>,
     /// The page's slot in its slab.
     pub(in crate::raw) index: u32,
-    capacity: u32,
+    pub(super) capacity: u32,
     block: std::sync::Arc<Block>,
 }
 

@@ -171,6 +171,17 @@ impl Ref<Free> {
 }
 
 impl Ref<Spare> {
+    /// Visits the entry at `offset` in this entry's page, if there is one and it has this serial.
+    #[inline]
+    pub(in crate::raw) fn visit_in_page(&self, offset: u32, serial: u64) -> Option<Ref<Visit>> {
+        // An id may be from a larger page, that was in the same slot or is in another engine.
+        if offset >= self.header().capacity {
+            return None;
+        }
+        // SAFETY: the page has such an entry, and by rule 1 this reference keeps the page.
+        unsafe { Ref::visit(self.page().entry(offset), serial) }
+    }
+
     /// Stores keys in the unused payload.
     #[inline]
     pub(in crate::raw) fn stow_keys(&mut self, keys: [EntryKey; KEYS_PER_SPARE]) {
