@@ -39,10 +39,10 @@ impl fmt::Debug for TimerId {
     }
 }
 
-/// A task that a cancel by id has ended. Dropping this drops its closure, unless it is a repeat in
-/// mid-run, which is dropped by the thread that runs it.
-pub(crate) struct Cancelled {
-    _closure: Option<Closure>,
+/// A task that a cancel by id has ended.
+struct Cancelled {
+    /// Absent for a repeat in mid-run, which is dropped by the thread that runs it.
+    closure: Option<Closure>,
 }
 
 /// A spare that a thread sets aside, to keep its page from being freed.
@@ -94,9 +94,21 @@ impl TimerId {
         unsafe { shard.slab.visit(self.key, self.serial) }
     }
 
-    /// Cancels the task. `None` if it has started or ended, or belongs to another engine.
+    /// Cancels the task. False if it has started or ended, or belongs to another engine.
     #[inline]
-    pub(crate) fn cancel(self, shared: &Arc<Shared>) -> Option<Cancelled> {
+    pub(crate) fn cancel(self, shared: &Arc<Shared>) -> bool {
+        let Some(Cancelled { closure }) = self.end_task(shared) else {
+            return false;
+        };
+        if let Some(empty) = closure.and_then(Closure::discard) {
+            ThreadContext::enter(shared).boxes.keep(empty);
+        }
+        true
+    }
+
+    /// All of a cancel but dropping the closure, whose destructor may want the context.
+    #[inline]
+    fn end_task(self, shared: &Arc<Shared>) -> Option<Cancelled> {
         let mut context = self.enter(shared)?;
         let anchor = context.anchor.as_ref();
         let anchor = anchor.filter(|anchor| self.shares_page_with(anchor.id));
@@ -107,7 +119,7 @@ impl TimerId {
         };
         let mut cancelled = None;
         let ended = visitor.cancel(context.next_serial(), |closure| {
-            cancelled = Some(Cancelled { _closure: closure });
+            cancelled = Some(Cancelled { closure });
         });
         if cancelled.is_some() {
             context.end_task(Event::Cancelled);

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::entry::{Once, Pack, Ref, Repeater, Task};
+use super::entry::{Closure, Once, Pack, Ref, Repeater, Task};
 use super::owner::{DropByValue, Owner};
 use super::{ContextGuard, Phase, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
@@ -80,7 +80,8 @@ impl TaskRef {
         }
         let cadence = Cadence::start(&plan, &shared.clock, |delay| context.time_after(delay));
         let tick = cadence.tick;
-        match Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick) {
+        let repeater = context.boxes.boxed(Repeater { cadence, task });
+        match Self::admit(&mut context, repeater, tick) {
             Ok(repeat) => Ok(repeat),
             Err(refused) => Self::repeat_elsewhere(context, plan, refused.task),
         }
@@ -141,10 +142,16 @@ impl TaskRef {
 
     #[inline]
     pub(crate) fn cancel(&self) -> bool {
-        // The closure is dropped last, since its destructor may want the permit, or may panic.
         self.0.cancel(
             #[inline(always)]
-            || ThreadContext::enter_for(&self.0).end_task(Event::Cancelled),
+            |closure| {
+                ThreadContext::enter_for(&self.0).end_task(Event::Cancelled);
+                // The closure is dropped after that, since its destructor may want the permit or
+                // the context, or may panic.
+                if let Some(empty) = closure.and_then(Closure::discard) {
+                    ThreadContext::enter_for(&self.0).boxes.keep(empty);
+                }
+            },
         )
     }
 

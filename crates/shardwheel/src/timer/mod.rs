@@ -122,7 +122,7 @@ impl Timer {
     /// False if the task has started or ended, or belongs to another engine. An engine and its
     /// ports count as one.
     pub fn cancel(&self, id: TimerId) -> bool {
-        id.cancel(&self.shared).is_some()
+        id.cancel(&self.shared)
     }
 
     /// How many accepted tasks have neither expired nor been cancelled. Sleeps do not count.

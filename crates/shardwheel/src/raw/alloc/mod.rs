@@ -12,7 +12,10 @@
 //! again is no more than a reset, so callers recycle entries with no help from the driver. A *free*
 //! entry is in no wheel. `shard::reclaim` is the driver's part: it turns spares that nobody has
 //! wanted into free entries, and frees the pages that then stay empty.
+//!
+//! `boxes` recycles the one other thing that a timer may need: the box of a repeat.
 
+pub(super) mod boxes;
 pub(super) mod grace;
 mod local_free_list;
 mod page_state;

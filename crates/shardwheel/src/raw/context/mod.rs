@@ -17,6 +17,7 @@ pub(crate) use registry::exit_thread;
 pub(super) use registry::forget_stopped;
 pub(crate) use set_ref::SetRef;
 
+use super::alloc::boxes::BoxCache;
 use super::alloc::thread_cache::ThreadCache;
 use super::entry::{Ended, Kind, Pack, Ref, Spare};
 use super::id::Anchor;
@@ -68,6 +69,7 @@ pub(crate) struct ThreadContext {
     serials: Range<u64>,
     /// The start of the latest extension of a timeout that has ended on this thread.
     pub(crate) last_extension_began: Nanos,
+    pub(super) boxes: BoxCache,
 }
 
 impl ThreadContext {
@@ -95,6 +97,7 @@ impl ThreadContext {
             anchor: None,
             serials: 0..0,
             last_extension_began: Nanos::ZERO,
+            boxes: BoxCache::default(),
         }
     }
 

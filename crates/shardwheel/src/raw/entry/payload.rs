@@ -8,6 +8,7 @@ use std::task::Waker;
 use super::EntryKey;
 use super::refs::{self, Holder};
 use super::word::Kind;
+use crate::raw::alloc::boxes::EmptyBox;
 use crate::repeat::Cadence;
 
 type Words = MaybeUninit<[*const (); 2]>;
@@ -164,8 +165,7 @@ pub(in crate::raw) struct Repeater<F: ?Sized = dyn FnMut() -> ControlFlow<()> + 
 }
 
 // SAFETY: the repeat is stored as a `*mut Repeater`. Storing the box would not do: a cancel may
-// copy
-// the bits while the repeat is running, and a copy of a box would claim unique access.
+// copy the bits while the repeat is running, and a copy of a box would claim unique access.
 unsafe impl<F: FnMut() -> ControlFlow<()> + Send + 'static> Pack for Box<Repeater<F>> {
     const KIND: Kind = Kind::Repeat;
     type Holder = refs::Task;
@@ -221,6 +221,15 @@ impl Closure {
                 unsafe { (vtable.assume_init().call)(words) }
             }
             ClosureKind::Repeat(mut repeater) => _ = (repeater.task)(),
+        }
+    }
+
+    /// Drops the task. A repeat leaves its box.
+    #[inline(always)]
+    pub(in crate::raw) fn discard(self) -> Option<EmptyBox> {
+        match self.0 {
+            ClosureKind::Once(_) => None,
+            ClosureKind::Repeat(repeater) => Some(EmptyBox::of(repeater)),
         }
     }
 }

@@ -464,10 +464,9 @@ impl Ref<Task> {
         Some(notify)
     }
 
-    /// Cancels the task, calls `on_cancel`, and then drops the closure. False if the task has
-    /// started or ended.
+    /// Cancels the task, and gives `on_cancel` its closure. False if the task has started or ended.
     #[inline(always)]
-    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce()) -> bool {
+    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce(Option<Closure>)) -> bool {
         let transition = |old: Word| {
             if !old.any(ARMED) {
                 return None;
@@ -477,8 +476,7 @@ impl Ref<Task> {
         let Some(before) = self.state().try_apply(transition) else {
             return false;
         };
-        on_cancel();
-        drop(self.cancelled_closure(before));
+        on_cancel(self.cancelled_closure(before));
         true
     }
 
