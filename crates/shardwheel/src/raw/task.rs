@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::entry::{Closure, Once, Pack, Ref, Repeater, Task};
+use super::entry::{Once, Pack, Ref, Repeater, Task};
 use super::owner::{DropByValue, Owner};
 use super::{ContextGuard, Phase, Shared, ThreadContext, TimerId};
 use crate::clock::Tick;
@@ -142,13 +142,13 @@ impl TaskRef {
 
     #[inline]
     pub(crate) fn cancel(&self) -> bool {
+        // The closure is dropped last, since its destructor may want the permit, or may panic.
         self.0.cancel(
             #[inline(always)]
+            || ThreadContext::enter_for(&self.0).end_task(Event::Cancelled),
+            #[inline(always)]
             |closure| {
-                ThreadContext::enter_for(&self.0).end_task(Event::Cancelled);
-                // The closure is dropped after that, since its destructor may want the permit or
-                // the context, or may panic.
-                if let Some(empty) = closure.and_then(Closure::discard) {
+                if let Some(empty) = closure.discard() {
                     ThreadContext::enter_for(&self.0).boxes.keep(empty);
                 }
             },

@@ -4,11 +4,12 @@
 //! which catches up between rounds, and count the callers' allocations alone.
 
 use std::hint::black_box;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use shardwheel::{Engine, Timer};
+use shardwheel::{Engine, Repeat, Timer, TimerHandle};
 
 use crate::counting::allocations;
 use crate::support::HOUR;
@@ -49,6 +50,24 @@ fn cancelling_by_id() {
     let count = in_steady_state(|timer| {
         let ids = batch(|| for_an_hour(timer).id());
         assert!(ids.into_iter().all(|id| timer.cancel(id)));
+    });
+    assert_eq!(count, 0);
+}
+
+#[test]
+fn repeats_of_two_sizes_cancelled_by_handle_and_by_id() {
+    fn holding<const WORDS: usize>(timer: &Timer) -> TimerHandle {
+        let words = [7_usize; WORDS];
+        let task = move || {
+            black_box(words);
+            ControlFlow::Continue(())
+        };
+        timer.repeat(Repeat::fixed_rate(HOUR), task).unwrap()
+    }
+    let count = in_steady_state(|timer| {
+        let small = holding::<2>(timer);
+        let large = holding::<9>(timer).id();
+        assert!(small.cancel() && timer.cancel(large));
     });
     assert_eq!(count, 0);
 }

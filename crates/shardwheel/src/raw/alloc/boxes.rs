@@ -65,15 +65,25 @@ impl Drop for EmptyBox {
 pub(in crate::raw) struct BoxCache(ArrayVec<EmptyBox, MAX_BOXES>);
 
 impl BoxCache {
-    /// Boxes `value`. If no box fits, one is freed, so that unwanted sizes do not fill the cache.
+    /// Boxes `value`, in a kept box if one fits.
     #[inline(always)]
     pub(in crate::raw) fn boxed<T>(&mut self, value: T) -> Box<T> {
-        let fits = |empty: &EmptyBox| empty.layout == Layout::new::<T>();
-        let index = self.0.iter().rposition(fits).unwrap_or(0);
-        match self.0.swap_pop(index) {
+        let layout = Layout::new::<T>();
+        if self.0.last().is_some_and(|top| top.layout != layout) {
+            self.raise(layout);
+        }
+        match self.0.pop() {
             Some(empty) => empty.fill(value),
             None => Box::new(value),
         }
+    }
+
+    /// Moves a box of this `layout` to the top. If there is none it moves the bottom one, which is
+    /// then freed, so that unwanted sizes do not fill the stack.
+    #[inline(never)]
+    fn raise(&mut self, layout: Layout) {
+        let index = self.0.iter().position(|empty| empty.layout == layout);
+        self.0[index.unwrap_or(0)..].rotate_left(1);
     }
 
     /// Keeps `empty` if there is room for it, and otherwise frees it.

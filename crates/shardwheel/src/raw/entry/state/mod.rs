@@ -464,9 +464,14 @@ impl Ref<Task> {
         Some(notify)
     }
 
-    /// Cancels the task, and gives `on_cancel` its closure. False if the task has started or ended.
+    /// Cancels the task, calls `on_cancel`, and then gives `discard` the closure. False if the task
+    /// has started or ended.
     #[inline(always)]
-    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce(Option<Closure>)) -> bool {
+    pub(in crate::raw) fn cancel(
+        &self,
+        on_cancel: impl FnOnce(),
+        discard: impl FnOnce(Closure),
+    ) -> bool {
         let transition = |old: Word| {
             if !old.any(ARMED) {
                 return None;
@@ -476,7 +481,10 @@ impl Ref<Task> {
         let Some(before) = self.state().try_apply(transition) else {
             return false;
         };
-        on_cancel(self.cancelled_closure(before));
+        on_cancel();
+        if let Some(closure) = self.cancelled_closure(before) {
+            discard(closure);
+        }
         true
     }
 

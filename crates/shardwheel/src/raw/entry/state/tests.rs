@@ -84,7 +84,7 @@ impl TestEntry {
     }
 
     fn cancel(&self) -> bool {
-        self.get::<Task>().cancel(drop)
+        self.get::<Task>().cancel(|| (), drop)
     }
 
     /// Whether it granted the closure, and what was left of the entry.
