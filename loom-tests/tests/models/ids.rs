@@ -1,11 +1,21 @@
-//! Cancelling by id, against firing, recycling and shutdown. These pin the real crossbeam-epoch.
+//! Cancelling by id, against firing, recycling and shutdown. These pin the real crossbeam-epoch,
+//! except on a thread that has an anchor in the id's page.
 
 use std::sync::Arc;
 
 use shardwheel::TimerHandle;
-use shardwheel::model::ModelDriver;
+use shardwheel::model::{self, ModelDriver};
 
 use crate::support::{Scheduled, World, check, spawn};
+
+/// An engine in whose one page this thread has an anchor. The next task gets that page's other
+/// entry. A thread with no anchor would not reuse an entry that it cancels, but make that its anchor.
+fn anchored() -> (World, ModelDriver) {
+    let (world, driver) = World::new();
+    let id = world.schedule(900).handle.id();
+    assert!(world.timer.cancel(id));
+    (world, driver)
+}
 
 #[test]
 fn a_cancel_by_id_races_firing() {
@@ -96,7 +106,7 @@ fn a_cancel_by_id_races_the_pool_threads_freeing() {
 #[test]
 fn two_cancels_by_id_race_and_the_winner_reuses_the_entry() {
     check(2, &[false, true], || {
-        let (world, mut driver) = World::new();
+        let (world, mut driver) = anchored();
         let Scheduled { handle, probe: old } = world.schedule(10);
         let id = handle.id();
         drop(handle);
@@ -119,7 +129,7 @@ fn two_cancels_by_id_race_and_the_winner_reuses_the_entry() {
 #[test]
 fn a_cancel_by_id_races_another_and_the_id_of_the_entrys_next_task() {
     check(2, &[false, true], || {
-        let (world, driver) = World::new();
+        let (world, driver) = anchored();
         let Scheduled { handle, probe: old } = world.schedule(10);
         let old_id = handle.id();
         drop(handle);
@@ -135,5 +145,47 @@ fn a_cancel_by_id_races_another_and_the_id_of_the_entrys_next_task() {
         new.assert_ended(false);
         world.finish([driver]);
         won
+    });
+}
+
+#[test]
+fn an_anchored_cancel_races_shutdown_and_its_freeing_of_pages() {
+    check(2, &[false, true], || {
+        let (world, driver) = anchored();
+        let Scheduled { handle, probe } = world.schedule(10);
+        let id = handle.id();
+        drop(handle);
+        let shutdown = world.spawn(|world| world.shut_down(|| driver.close()));
+        let cancelled = world.timer.cancel(id);
+        assert_eq!(shutdown.join(), usize::from(!cancelled));
+        probe.assert_ended(false);
+        world.assert_empty();
+        cancelled
+    });
+}
+
+/// The other thread frees the entry, takes it from the slab again, and then tries to free its page.
+#[test]
+fn an_anchored_cancel_races_firing_reuse_and_maintenance() {
+    check(2, &[false, true], || {
+        let (world, mut driver) = anchored();
+        let Scheduled { handle, probe: old } = world.due(&mut driver);
+        let id = handle.id();
+        drop(handle);
+        let worker = world.spawn(|world| {
+            world.advance_and_run(&mut driver, 0);
+            let new = world.schedule(0).probe;
+            world.advance_and_run(&mut driver, 0);
+            new.assert_ended(true);
+            model::exit_thread();
+            world.maintain(&mut driver);
+            world.maintain(&mut driver);
+            driver
+        });
+        let cancelled = world.timer.cancel(id);
+        let driver = worker.join();
+        old.assert_ended(!cancelled);
+        world.finish([driver]);
+        cancelled
     });
 }

@@ -67,6 +67,21 @@ fn an_id_matches_nothing_in_another_engine() {
     assert_eq!((one.pending(), other.pending()), (100, 5000));
 }
 
+/// A thread's pages start small, so other engines' ids point past the end of this engine's pages.
+#[test]
+fn an_id_matches_nothing_in_a_smaller_page_that_a_cancel_has_just_used() {
+    let (ours, theirs) = (Sim::new(), Sim::new());
+    on_thread({
+        let timer = ours.timer.clone();
+        move || drop(named(&timer, 15))
+    });
+    let foreign = named(&theirs.timer, 100);
+    let own = named(&ours.timer, 2);
+    assert_eq!(cancelled(&ours.timer, &own[..1]), 1);
+    assert_eq!(cancelled(&ours.timer, &foreign), 0);
+    assert_eq!(cancelled(&ours.timer, &own), 1);
+}
+
 #[test]
 fn ids_handles_and_guards_outlive_their_engine() {
     let engine = Engine::new().unwrap();
