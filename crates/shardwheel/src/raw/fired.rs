@@ -8,6 +8,15 @@ use crate::sync::Arc;
 /// prefetched this many wakes ahead.
 const WAKES_AHEAD: usize = 8;
 
+/// How many cache lines of an async task to prefetch. The wake needs the first, which is the task's
+/// header. The next are the start of its future, and help only if this core goes on to poll it.
+/// Among many workers another core usually does, and would have to fetch them back.
+fn lines_to_prefetch(shared: &Shared) -> usize {
+    // A runtime's port has a shard for each worker, and one more.
+    let has_many_workers = shared.hosting().is_some() && shared.shard_count() > 3;
+    if has_many_workers { 1 } else { 4 }
+}
+
 /// The tasks and sleeps that a driver has fired.
 ///
 /// [`Self::wake`] must be called before the driver fires any more. Each sleep here is `BUSY`, and
@@ -39,13 +48,14 @@ impl Fired {
         if count != 0 && shared.clock.is_following() {
             ThreadContext::enter(shared).count_armed(-(count as i64));
         }
+        let lines = lines_to_prefetch(shared);
         for waking in self.wakes.iter().take(WAKES_AHEAD) {
-            waking.prefetch_task();
+            waking.prefetch_task(lines);
         }
         let mut wakes = self.wakes.drain(..);
         while let Some(waking) = wakes.next() {
             if let Some(ahead) = wakes.as_slice().get(WAKES_AHEAD - 1) {
-                ahead.prefetch_task();
+                ahead.prefetch_task(lines);
             }
             sleep::wake(shared, waking, report);
         }

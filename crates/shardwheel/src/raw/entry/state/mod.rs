@@ -742,12 +742,11 @@ impl Ref<Waking> {
         ManuallyDrop::new(unsafe { self.payload().take() })
     }
 
-    /// Prefetches what the waker points to: an async task's header, and the start of its future.
+    /// Prefetches so many cache `lines` of the async task that the waker points to.
     #[inline]
-    pub(in crate::raw) fn prefetch_task(&self) {
-        const LINES: usize = 4;
+    pub(in crate::raw) fn prefetch_task(&self, lines: usize) {
         let task = self.waker().data().cast::<u8>();
-        for line in 0..LINES {
+        for line in 0..lines {
             os::prefetch(task.wrapping_add(64 * line));
         }
     }
