@@ -51,7 +51,7 @@ impl Shared {
                 // that then found nothing. This fence pairs with the one in that alert: either the
                 // push was in time for that pass, or the other thread's deadline is read here.
                 crate::sync::fence_after_rmw();
-                self.alert(shard, urgency());
+                self.alert_inline(shard, urgency());
             }
             // The inbox closes only once every entry is dead. A dead entry is never queued for
             // unlinking, so `dispose` does not call `send` again.
@@ -69,6 +69,12 @@ impl Shared {
     /// Makes `shard`'s runner begin a pass in time.
     #[inline(never)]
     pub(super) fn alert(&self, shard: usize, urgency: Urgency) {
+        self.alert_inline(shard, urgency);
+    }
+
+    /// [`Self::alert`] with no call, for the path that every new timer takes.
+    #[inline(always)]
+    fn alert_inline(&self, shard: usize, urgency: Urgency) {
         if self.wakeup(shard).must_unpark(urgency) {
             self.unpark(shard);
         }

@@ -10,17 +10,27 @@
 //! **A push against closing.** Both change the one word. If the push is first, the closing driver
 //! gets the entry. Otherwise the push is refused, and the caller releases the entry itself.
 
+use std::cell::Cell;
+
+use crossbeam_utils::CachePadded;
+
 use crate::raw::alloc::slab::Slab;
 use crate::raw::entry::{EntryKey, Home, Page, Queued, Ref};
-use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
+use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release, per_thread};
 
 /// Marks the bottom of the stack. No page has the last index, so no entry has this key.
 const END: EntryKey = EntryKey(u32::MAX);
 /// The length that marks an inbox as closed. No open inbox is this long.
 const CLOSED: u32 = u32::MAX;
+const EMPTY: u64 = pack(0, END);
 
-fn pack(len: u32, top: EntryKey) -> u64 {
-    u64::from(len) << 32 | u64::from(top.0)
+per_thread! {
+    /// The word that this thread's last push wrote, which is its guess at the next push.
+    static LAST_PUSHED: Cell<u64> = Cell::new(EMPTY);
+}
+
+const fn pack(len: u32, top: EntryKey) -> u64 {
+    (len as u64) << 32 | top.0 as u64
 }
 
 fn unpack(word: u64) -> (u32, EntryKey) {
@@ -28,7 +38,8 @@ fn unpack(word: u64) -> (u32, EntryKey) {
 }
 
 pub(in crate::raw) struct Inbox {
-    word: AtomicU64,
+    /// It has its own cache line, since a push reads `home` first.
+    word: CachePadded<AtomicU64>,
     home: Home,
 }
 
@@ -42,7 +53,7 @@ pub(in crate::raw) struct InboxEntries {
 impl Inbox {
     pub(in crate::raw) fn new(home: Home) -> Self {
         Self {
-            word: AtomicU64::new(pack(0, END)),
+            word: AtomicU64::new(EMPTY).into(),
             home,
         }
     }
@@ -52,22 +63,26 @@ impl Inbox {
     pub(in crate::raw) fn push(&self, entry: Ref<Queued>) -> Result<u32, Ref<Queued>> {
         entry.assert_home(self.home);
         let key = entry.key();
-        // Success releases the link to `take`. Failure acquires the sweep, from `close`.
-        // Loom cannot see the acquire, because its read-modify-writes happen in program order.
-        let pushed = self.word.fetch_update(Release, Acquire, |old| {
+        // The guess is right unless this thread has changed inbox, or another has used this one. In
+        // that case a load would fetch the cache line only to share it, and the swap would have to
+        // fetch it again. A swap that fails fetches it once.
+        let mut old = LAST_PUSHED.try_with(Cell::get).unwrap_or(EMPTY);
+        loop {
             let (len, top) = unpack(old);
-            entry.set_next(top);
             if len == CLOSED {
-                return None;
+                return Err(entry);
             }
-            Some(pack(len + 1, key))
-        });
-        match pushed {
-            Ok(old) => {
-                let (old_len, _) = unpack(old);
-                Ok(old_len + 1)
+            entry.set_next(top);
+            let new = pack(len + 1, key);
+            // Success releases the link to `take`. Failure acquires the sweep, from `close`.
+            // Loom cannot see the acquire, because its read-modify-writes happen in program order.
+            match self.word.compare_exchange_weak(old, new, Release, Acquire) {
+                Ok(_) => {
+                    let _ = LAST_PUSHED.try_with(|last| last.set(new));
+                    return Ok(len + 1);
+                }
+                Err(actual) => old = actual,
             }
-            Err(_) => Err(entry),
         }
     }
 
@@ -83,7 +98,7 @@ impl Inbox {
 
     /// An empty list, for this inbox's shard.
     pub(in crate::raw) fn no_entries(&self) -> InboxEntries {
-        self.entries_of(pack(0, END))
+        self.entries_of(EMPTY)
     }
 
     /// Takes everything. An empty or closed inbox is only read, so that its cache line can
@@ -91,7 +106,7 @@ impl Inbox {
     pub(in crate::raw) fn take(&self) -> InboxEntries {
         match unpack(self.word.load(Relaxed)) {
             (_, END) => self.no_entries(),
-            _ => self.entries_of(self.word.swap(pack(0, END), Acquire)),
+            _ => self.entries_of(self.word.swap(EMPTY, Acquire)),
         }
     }
 

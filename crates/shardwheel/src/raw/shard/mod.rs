@@ -29,7 +29,7 @@ pub(super) const PREFETCH_GROUP: usize = 32;
 
 /// Different threads write different fields, so each has cache lines of its own.
 pub(super) struct Shard {
-    pub(in crate::raw) inbox: CachePadded<Inbox>,
+    pub(in crate::raw) inbox: Inbox,
     pub(super) wakeup: CachePadded<Wakeup>,
     pub(super) fired_up_to: CachePadded<FiredUpTo>,
     pub(super) slab: CachePadded<Slab>,
@@ -40,7 +40,7 @@ pub(super) struct Shard {
 impl Shard {
     pub(super) fn new(home: Home, gauges: std::sync::Arc<CachePadded<ShardGauges>>) -> Self {
         Self {
-            inbox: Inbox::new(home).into(),
+            inbox: Inbox::new(home),
             wakeup: CachePadded::default(),
             fired_up_to: CachePadded::default(),
             slab: Slab::new(home, gauges).into(),
