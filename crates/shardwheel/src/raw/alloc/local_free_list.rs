@@ -57,7 +57,9 @@ impl LocalFreeList {
         let head = self.list.head;
         if self.list.len != 0 {
             self.list.head = self.after(head);
-            os::prefetch(self.page.entry(self.list.head).as_ptr());
+            if !self.in_order {
+                os::prefetch(self.page.entry(self.list.head).as_ptr());
+            }
         }
         Some(self.entry(head))
     }

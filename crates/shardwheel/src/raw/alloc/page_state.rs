@@ -68,6 +68,12 @@ fn capacity(word: u64) -> u32 {
     field(word, 3)
 }
 
+/// How many entries must be free before the page is offered to callers. A caller that took each
+/// entry as soon as it was freed would trade the stack's cache line with the pool for every timer.
+fn min_listed(word: u64) -> u32 {
+    capacity(word) / 8
+}
+
 /// Whether there is a live page, none of whose entries is in use.
 fn is_empty_page(word: u64) -> bool {
     word & LIVE != 0 && FreeList::unpack(word).len == capacity(word)
@@ -161,11 +167,16 @@ impl PageState {
                 tail: if rest.len == 0 { list.tail } else { rest.tail },
                 len: list.len + rest.len,
             };
-            new = old & !LIST | joined.pack() | LISTED;
+            let listed = if joined.len >= min_listed(old) {
+                LISTED
+            } else {
+                0
+            };
+            new = old & !LIST | joined.pack() | listed;
             Some(new)
         });
         Given {
-            must_list: old & LISTED == 0,
+            must_list: old & LISTED == 0 && new & LISTED != 0,
             emptied: is_empty_page(new),
             orphaned: old & ORPHANED != 0,
         }

@@ -58,7 +58,7 @@ pub(in crate::raw) struct Slab {
     slots: Directory<PageSlot>,
     /// How many slots there are, and the flag `CLOSED`.
     len: AtomicU32,
-    /// The slots whose pages have had entries given back.
+    /// The slots whose pages have enough free entries to be worth taking.
     partial: IndexStack,
     /// The slots that have no page.
     vacant: IndexStack,
@@ -124,7 +124,7 @@ impl Slab {
         unsafe { Ref::visit(slot.page().entry(key.offset()), serial) }
     }
 
-    /// Takes the free entries of some page, if any has some.
+    /// Takes the free entries of some page, if any has enough.
     pub(super) fn take(&self) -> Option<LocalFreeList> {
         while let Some(index) = self.partial.pop(|index| &self.slot(index).below) {
             let slot = self.slot(index);

@@ -50,6 +50,16 @@ fn lists_are_joined_at_the_front_and_taken_whole() {
 }
 
 #[test]
+fn a_page_is_listed_once_an_eighth_of_it_is_free() {
+    let state = PageState::default();
+    assert!(state.publish(24));
+    let must_list = |offset| state.give(list(offset, offset, 1), |_| ()).must_list;
+    assert_eq!([0, 1, 2, 3].map(must_list), [false, false, true, false]);
+    assert!(matches!(state.take(), Taken::Entries { list, .. } if list.len == 4));
+    assert_eq!([0, 1, 2].map(must_list), [false, false, true]);
+}
+
+#[test]
 fn the_largest_page_fits_the_fields() {
     let state = PageState::default();
     let list = list(4094, 4093, 4095);
