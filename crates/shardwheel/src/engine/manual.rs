@@ -82,7 +82,7 @@ impl ManualEngine {
         let (shared, mut drivers) =
             Driver::for_each_shard(shared.with_on_panic(settings.on_panic.as_ref()));
         Self {
-            timer: Timer::new(shared),
+            timer: Timer::new(&shared),
             worker: InlineWorker {
                 driver: drivers.pop(),
                 fired: Fired::default(),

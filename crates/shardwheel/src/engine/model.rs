@@ -90,7 +90,7 @@ impl ModelEngine {
         let pool = Arc::new(Pool::new(&shared, threads, None, on_panic));
         (
             Self {
-                timer: Timer::new(shared),
+                timer: Timer::new(&shared),
                 pool,
             },
             drivers.into_iter().map(ModelDriver).collect(),

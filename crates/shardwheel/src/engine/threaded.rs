@@ -120,7 +120,7 @@ impl Engine {
         let threads = EngineThreads::new(settings, placement, drivers, start.is_some());
         LIVE_ENGINES.fetch_add(1, Relaxed);
         Self {
-            timer: Timer::new(shared),
+            timer: Timer::new(&shared),
             pool: Arc::new(pool),
             threads: Some(Box::new(Mutex::new(threads))),
         }

@@ -319,7 +319,7 @@ impl Sleep {
                 Polled::Ready => return Poll::Ready(Ok(())),
                 Polled::Elsewhere(timer) => timer.shared,
                 Polled::Stopped => match self.shared().successor() {
-                    Some(engine) => Arc::clone(engine),
+                    Some(engine) => SetRef::new(engine),
                     None => return Poll::Ready(Err(ShutDown::of(self.shared()))),
                 },
             };

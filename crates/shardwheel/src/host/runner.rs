@@ -158,7 +158,7 @@ impl Runner {
             let waker = |on_wake| RunnerWaker::waker(runner, on_wake);
             port.register(&waker(Self::on_alert));
             Self {
-                timer: Timer::new(port.shared().clone()),
+                timer: Timer::new(port.shared()),
                 closures: Closures::new(port.clone(), Arc::clone(&host), has_many_workers),
                 port,
                 host,

@@ -15,15 +15,15 @@ pub use stats::Lateness;
 pub use stats::{ShardStats, Stats};
 
 use crate::error::ScheduleError;
-use crate::raw::{Shared, TaskRef, TimerId};
+use crate::raw::{SetRef, Shared, TaskRef, TimerId};
 use crate::repeat::Repeat;
 use crate::sync::Arc;
 
 /// Schedules tasks and makes sleeps on one engine, from any thread.
 ///
 /// Get one from [`global`](crate::global), [`Engine::timer`](crate::Engine::timer) or
-/// [`ManualEngine::timer`](crate::ManualEngine::timer). It does not keep the engine running. Its
-/// clones share a reference count, so clone it per thread or connection, not per timer.
+/// [`ManualEngine::timer`](crate::ManualEngine::timer). It does not keep the engine running. A
+/// thread that has been using it clones and drops it without writing a shared count.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,11 +36,12 @@ use crate::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Timer {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: SetRef,
 }
 
 impl Timer {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        let shared = SetRef::new(shared);
         Self { shared }
     }
 

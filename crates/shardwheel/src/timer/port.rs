@@ -78,7 +78,7 @@ impl Timer {
         let shards = engine.shard_count().min(MAX_SHARDS);
         let port = PortRef::open(engine, engine.clock.clone(), shards, None);
         Port {
-            timer: Self::new(port.shared().clone()),
+            timer: Self::new(port.shared()),
             port,
             fired: Fired::default(),
         }

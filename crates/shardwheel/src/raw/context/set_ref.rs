@@ -1,9 +1,10 @@
-//! Keeping a set of shards alive from a sleep, without touching a shared count.
+//! Keeping a set of shards alive from a timer or a sleep, without touching a shared count.
 //!
 //! Cloning the set's `Arc` for every sleep would have all cores write one cache line. So a thread
 //! borrows a vast number of references at once, and adds that number to the set's `loans`. The
 //! references that it has not used are its *credit*. Making a [`SetRef`] takes one from the credit
-//! of the calling thread, and dropping a `SetRef` adds one to it. So at all times:
+//! of the calling thread, and dropping a `SetRef` adds one to it. A thread that is not using the set
+//! borrows or repays that one reference by itself. So at all times:
 //!
 //! `loans` = the number of `SetRef`s + the credit of all threads.
 //!
@@ -11,10 +12,12 @@
 //! zero adds that count, and whoever lowers it to zero drops that count.
 //!
 //! **The first loan against the last repayment.** The repayer may drop the old count before the
-//! borrower has added the new one. The borrower's context has an `Arc` of its own, so the set is
-//! alive meanwhile, and nobody can repay the new loan until the borrower has handed some out.
+//! borrower has added the new one. While `loans` was zero the borrower can have reached the set only
+//! through a real `Arc`, so the set is alive meanwhile. Nobody can repay the new loan until the
+//! borrower has handed some out.
 
 use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
 use std::ptr;
 
 use super::ThreadContext;
@@ -29,9 +32,35 @@ const LOAN_SIZE: u64 = 1 << 32;
 pub(crate) struct SetRef(ManuallyDrop<Arc<Shared>>);
 
 impl SetRef {
+    /// A new reference to `shared`, from this thread's credit if that is the set that it used last.
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        if let Some(mut context) = ThreadContext::enter_if_current(|context| context.is_of(shared))
+        {
+            return context.set_ref();
+        }
+        borrow(shared, 1);
+        // SAFETY: the copy is never dropped as an `Arc`, and its loan keeps the set alive.
+        Self(ManuallyDrop::new(unsafe { ptr::read(shared) }))
+    }
+
     #[inline(always)]
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0
+    }
+}
+
+impl Clone for SetRef {
+    fn clone(&self) -> Self {
+        Self::new(self)
+    }
+}
+
+impl Deref for SetRef {
+    type Target = Arc<Shared>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Arc<Shared> {
+        self.shared()
     }
 }
 
@@ -42,6 +71,14 @@ impl Drop for SetRef {
             // SAFETY: `self` owns one loan, and is not used again.
             None => unsafe { repay(&self.0, 1) },
         }
+    }
+}
+
+/// Adds `count` to the set's loans.
+#[cold]
+fn borrow(shared: &Arc<Shared>, count: u64) {
+    if shared.loans.fetch_add(count, Relaxed) == 0 {
+        mem::forget(Arc::clone(shared));
     }
 }
 
@@ -63,7 +100,8 @@ impl ThreadContext {
     #[inline(always)]
     pub(crate) fn set_ref(&mut self) -> SetRef {
         if self.credit == 0 {
-            self.borrow();
+            borrow(&self.shared, LOAN_SIZE);
+            self.credit = LOAN_SIZE;
         }
         self.credit -= 1;
         // SAFETY: the copy is never dropped as an `Arc`, and its loan keeps the set alive.
@@ -77,14 +115,6 @@ impl ThreadContext {
             mem::forget(set);
             self.credit += 1;
         }
-    }
-
-    #[cold]
-    fn borrow(&mut self) {
-        if self.shared.loans.fetch_add(LOAN_SIZE, Relaxed) == 0 {
-            mem::forget(Arc::clone(&self.shared));
-        }
-        self.credit = LOAN_SIZE;
     }
 
     /// Gives back the references that this thread has not used, as its context is dropped.
