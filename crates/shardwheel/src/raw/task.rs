@@ -39,7 +39,7 @@ pub(crate) struct TaskRef(Owner<Ref<Task>>);
 
 impl TaskRef {
     /// Schedules `task` for the tick that `when` gives.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn once<F: FnOnce() + Send + 'static>(
         shared: &Arc<Shared>,
         when: impl Fn(&mut ThreadContext) -> Tick,
@@ -56,6 +56,7 @@ impl TaskRef {
     /// Deals with a task that was refused. If the set is a dropped port, the task goes to the
     /// port's engine. Otherwise the caller gets the error.
     #[cold]
+    #[inline(never)]
     fn once_elsewhere<F: FnOnce() + Send + 'static>(
         context: ContextGuard,
         when: impl Fn(&mut ThreadContext) -> Tick,

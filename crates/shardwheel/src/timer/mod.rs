@@ -63,7 +63,7 @@ impl Timer {
     ///
     /// # Errors
     /// If the engine has shut down or holds `max_pending` tasks. The error gives the task back.
-    #[inline]
+    #[inline(always)]
     pub fn schedule<F>(&self, delay: Duration, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where
         F: FnOnce() + Send + 'static,
@@ -75,7 +75,7 @@ impl Timer {
     ///
     /// # Errors
     /// As for [`Self::schedule`].
-    #[inline]
+    #[inline(always)]
     pub fn schedule_at<F>(
         &self,
         deadline: Instant,
@@ -110,7 +110,7 @@ impl Timer {
     ///
     /// # Errors
     /// As for [`Self::schedule`], and if the plan has a zero period or zero `times`.
-    #[inline]
+    #[inline(always)]
     pub fn repeat<F>(&self, plan: Repeat, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,
