@@ -61,6 +61,33 @@ fn two_callers_race_to_move_the_alarm() {
     });
 }
 
+/// Among many workers a push guesses the inbox's word. Both entries are of this thread's shard,
+/// whose word has changed since this thread's last push, and is new to the other thread.
+#[test]
+fn two_pushes_that_guess_race_for_one_inbox() {
+    check(2, &[()], || {
+        let (world, driver) = World::new();
+        let (runtime, port) = Runtime::with_workers(&world, 1, 2);
+        let Scheduled {
+            handle: early,
+            probe: first,
+        } = schedule(port.timer(), 9);
+        let Scheduled {
+            handle: late,
+            probe: second,
+        } = schedule(port.timer(), 8);
+        let other = spawn_on(port.timer(), move |_| assert!(late.reset(ms(3))));
+        assert!(early.reset(ms(2)));
+        other.join();
+        for (millis, runs) in [(1, [0, 0]), (2, [1, 0]), (3, [1, 1])] {
+            runtime.run_to(&world, millis);
+            assert_eq!([first.runs(), second.runs()], runs);
+        }
+        drop(early);
+        finish(&world, driver, port);
+    });
+}
+
 /// The ring may find a caller holding the lock, with the old alarm just checked.
 #[test]
 fn a_ring_races_a_caller() {

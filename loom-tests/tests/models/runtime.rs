@@ -47,6 +47,11 @@ struct State {
 impl Runtime {
     /// A runtime whose timer has ticks of `tick` milliseconds, and its port.
     pub fn open(world: &World, tick: u64) -> (Self, HostedPort) {
+        Self::with_workers(world, tick, 0)
+    }
+
+    /// As [`Self::open`], for a port that has a shard for each of so many `workers`, and one more.
+    pub fn with_workers(world: &World, tick: u64, workers: usize) -> (Self, HostedPort) {
         let origin = world.timer.now();
         let runtime = Self(Arc::new(Inner {
             origin,
@@ -55,7 +60,7 @@ impl Runtime {
             exclusive: UnsafeCell::new(()),
         }));
         let mut settings = HostSettings::new(origin, ms(tick));
-        settings.threads = 0;
+        settings.threads = workers;
         settings.task_waker = Some(&TABLE);
         let port = world.hosted(runtime.clone(), settings);
         // The first timer needs a task to give the alarm its waker. The models begin after that.

@@ -59,27 +59,6 @@ fn two_pushes_race_going_to_sleep() {
     });
 }
 
-/// A push starts from the word that its thread wrote last. The driver and the other caller may each
-/// have changed the word since.
-#[test]
-fn a_push_with_a_stale_guess_races_another_and_a_pass() {
-    check(2, &[()], || {
-        let (world, mut driver) = World::new();
-        let first = world.schedule(5).probe;
-        let other = world.spawn(|world| {
-            world.advance_and_run(&mut driver, 0);
-            (world.schedule(5).probe, driver)
-        });
-        let second = world.schedule(5).probe;
-        let (third, mut driver) = other.join();
-        world.advance_and_run(&mut driver, 5);
-        for probe in [first, second, third] {
-            probe.assert_ended(true);
-        }
-        world.finish([driver]);
-    });
-}
-
 #[test]
 fn a_reset_of_a_queued_entry_races_going_to_sleep() {
     check(3, &[()], || {

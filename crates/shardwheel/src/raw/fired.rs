@@ -10,11 +10,13 @@ const WAKES_AHEAD: usize = 8;
 
 /// How many cache lines of an async task to prefetch. The wake needs the first, which is the task's
 /// header. The next are the start of its future, and help only if this core goes on to poll it.
-/// Among many workers another core usually does, and would have to fetch them back.
+/// Among many workers another core nearly always does, and would have to fetch them back.
 fn lines_to_prefetch(shared: &Shared) -> usize {
-    // A runtime's port has a shard for each worker, and one more.
-    let has_many_workers = shared.hosting().is_some() && shared.shard_count() > 3;
-    if has_many_workers { 1 } else { 4 }
+    if shared.has_more_workers_than(4) {
+        1
+    } else {
+        4
+    }
 }
 
 /// The tasks and sleeps that a driver has fired.

@@ -44,7 +44,14 @@ impl Shared {
     #[inline(never)]
     fn send(&self, entry: Ref<Queued>, urgency: impl FnOnce() -> Urgency) {
         let shard = entry.shard();
-        match self.shards[shard].inbox.push(entry) {
+        let inbox = &self.shards[shard].inbox;
+        // An async task takes its entry along when it changes worker.
+        let pushed = if self.has_more_workers_than(1) {
+            inbox.push_contended(entry)
+        } else {
+            inbox.push(entry)
+        };
+        match pushed {
             Ok(INBOX_BATCH..) => self.alert(shard, Urgency::Now),
             Ok(_) => {
                 // Another thread may have moved the deadline, seen `QUEUED`, and alerted a driver

@@ -187,6 +187,13 @@ impl Shared {
         self.port()?.hosting.as_ref()
     }
 
+    /// Whether this is the port of an async runtime that has more than `count` workers.
+    #[inline]
+    pub(super) fn has_more_workers_than(&self, count: usize) -> bool {
+        // Such a port has a shard for each worker, and one more.
+        self.hosting().is_some() && self.shard_count() > count + 1
+    }
+
     /// Where the lateness of a shard's timers is recorded.
     #[inline]
     pub(crate) fn lateness(&self, shard: usize) -> &lateness::Recorder {

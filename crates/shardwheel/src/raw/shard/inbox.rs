@@ -25,7 +25,7 @@ const CLOSED: u32 = u32::MAX;
 const EMPTY: u64 = pack(0, END);
 
 per_thread! {
-    /// The word that this thread's last push wrote, which is its guess at the next push.
+    /// The word that this thread's last contended push wrote, which is its guess at the next.
     static LAST_PUSHED: Cell<u64> = Cell::new(EMPTY);
 }
 
@@ -61,12 +61,28 @@ impl Inbox {
     /// Returns the new length of the inbox, or the entry if the inbox is closed.
     #[inline]
     pub(in crate::raw) fn push(&self, entry: Ref<Queued>) -> Result<u32, Ref<Queued>> {
+        // Loom cannot see the acquire: see `push_from`.
+        let word = self.push_from(self.word.load(Acquire), entry)?;
+        Ok(unpack(word).0)
+    }
+
+    /// As [`Self::push`], for an inbox that other cores are likely to push to as well.
+    ///
+    /// A load would fetch the cache line only to share it, and the swap would have to fetch it
+    /// again. So this guesses the word instead. If it is wrong, the failed swap fetches the line once.
+    #[inline(never)]
+    pub(in crate::raw) fn push_contended(&self, entry: Ref<Queued>) -> Result<u32, Ref<Queued>> {
+        let guess = LAST_PUSHED.try_with(Cell::get).unwrap_or(EMPTY);
+        let word = self.push_from(guess, entry)?;
+        let _ = LAST_PUSHED.try_with(|last| last.set(word));
+        Ok(unpack(word).0)
+    }
+
+    /// Pushes `entry`, expecting the word to be `old`. Returns the word that it wrote.
+    #[inline(always)]
+    fn push_from(&self, mut old: u64, entry: Ref<Queued>) -> Result<u64, Ref<Queued>> {
         entry.assert_home(self.home);
         let key = entry.key();
-        // The guess is right unless this thread has changed inbox, or another has used this one. In
-        // that case a load would fetch the cache line only to share it, and the swap would have to
-        // fetch it again. A swap that fails fetches it once.
-        let mut old = LAST_PUSHED.try_with(Cell::get).unwrap_or(EMPTY);
         loop {
             let (len, top) = unpack(old);
             if len == CLOSED {
@@ -77,10 +93,7 @@ impl Inbox {
             // Success releases the link to `take`. Failure acquires the sweep, from `close`.
             // Loom cannot see the acquire, because its read-modify-writes happen in program order.
             match self.word.compare_exchange_weak(old, new, Release, Acquire) {
-                Ok(_) => {
-                    let _ = LAST_PUSHED.try_with(|last| last.set(new));
-                    return Ok(len + 1);
-                }
+                Ok(_) => return Ok(new),
                 Err(actual) => old = actual,
             }
         }
@@ -112,7 +125,7 @@ impl Inbox {
 
     /// Takes everything from an open inbox, and refuses later pushes.
     pub(in crate::raw) fn close(&self) -> InboxEntries {
-        // Loom cannot see the release: see `push`.
+        // Loom cannot see the release: see `push_from`.
         self.entries_of(self.word.swap(pack(CLOSED, END), AcqRel))
     }
 
