@@ -44,14 +44,21 @@ impl Shared {
     #[inline(never)]
     fn send(&self, entry: Ref<Queued>, urgency: impl FnOnce() -> Urgency) {
         let shard = entry.shard();
-        match self.shards[shard].inbox.push(entry) {
+        let inbox = &self.shards[shard].inbox;
+        // An async task takes its entry along when it changes worker.
+        let pushed = if self.has_more_workers_than(1) {
+            inbox.push_contended(entry)
+        } else {
+            inbox.push(entry)
+        };
+        match pushed {
             Ok(INBOX_BATCH..) => self.alert(shard, Urgency::Now),
             Ok(_) => {
                 // Another thread may have moved the deadline, seen `QUEUED`, and alerted a driver
                 // that then found nothing. This fence pairs with the one in that alert: either the
                 // push was in time for that pass, or the other thread's deadline is read here.
                 crate::sync::fence_after_rmw();
-                self.alert(shard, urgency());
+                self.alert_inline(shard, urgency());
             }
             // The inbox closes only once every entry is dead. A dead entry is never queued for
             // unlinking, so `dispose` does not call `send` again.
@@ -69,6 +76,12 @@ impl Shared {
     /// Makes `shard`'s runner begin a pass in time.
     #[inline(never)]
     pub(super) fn alert(&self, shard: usize, urgency: Urgency) {
+        self.alert_inline(shard, urgency);
+    }
+
+    /// [`Self::alert`] with no call, for the path that every new timer takes.
+    #[inline(always)]
+    fn alert_inline(&self, shard: usize, urgency: Urgency) {
         if self.wakeup(shard).must_unpark(urgency) {
             self.unpark(shard);
         }

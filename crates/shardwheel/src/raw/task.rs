@@ -39,7 +39,7 @@ pub(crate) struct TaskRef(Owner<Ref<Task>>);
 
 impl TaskRef {
     /// Schedules `task` for the tick that `when` gives.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn once<F: FnOnce() + Send + 'static>(
         shared: &Arc<Shared>,
         when: impl Fn(&mut ThreadContext) -> Tick,
@@ -56,6 +56,7 @@ impl TaskRef {
     /// Deals with a task that was refused. If the set is a dropped port, the task goes to the
     /// port's engine. Otherwise the caller gets the error.
     #[cold]
+    #[inline(never)]
     fn once_elsewhere<F: FnOnce() + Send + 'static>(
         context: ContextGuard,
         when: impl Fn(&mut ThreadContext) -> Tick,
@@ -80,7 +81,8 @@ impl TaskRef {
         }
         let cadence = Cadence::start(&plan, &shared.clock, |delay| context.time_after(delay));
         let tick = cadence.tick;
-        match Self::admit(&mut context, Box::new(Repeater { cadence, task }), tick) {
+        let repeater = context.boxes.boxed(Repeater { cadence, task });
+        match Self::admit(&mut context, repeater, tick) {
             Ok(repeat) => Ok(repeat),
             Err(refused) => Self::repeat_elsewhere(context, plan, refused.task),
         }
@@ -145,6 +147,12 @@ impl TaskRef {
         self.0.cancel(
             #[inline(always)]
             || ThreadContext::enter_for(&self.0).end_task(Event::Cancelled),
+            #[inline(always)]
+            |closure| {
+                if let Some(empty) = closure.discard() {
+                    ThreadContext::enter_for(&self.0).boxes.keep(empty);
+                }
+            },
         )
     }
 

@@ -15,15 +15,15 @@ pub use stats::Lateness;
 pub use stats::{ShardStats, Stats};
 
 use crate::error::ScheduleError;
-use crate::raw::{Shared, TaskRef, TimerId};
+use crate::raw::{SetRef, Shared, TaskRef, TimerId};
 use crate::repeat::Repeat;
 use crate::sync::Arc;
 
 /// Schedules tasks and makes sleeps on one engine, from any thread.
 ///
 /// Get one from [`global`](crate::global), [`Engine::timer`](crate::Engine::timer) or
-/// [`ManualEngine::timer`](crate::ManualEngine::timer). It does not keep the engine running. Its
-/// clones share a reference count, so clone it per thread or connection, not per timer.
+/// [`ManualEngine::timer`](crate::ManualEngine::timer). It does not keep the engine running. A
+/// thread that has been using it clones and drops it without writing a shared count.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,11 +36,12 @@ use crate::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Timer {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: SetRef,
 }
 
 impl Timer {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        let shared = SetRef::new(shared);
         Self { shared }
     }
 
@@ -62,7 +63,7 @@ impl Timer {
     ///
     /// # Errors
     /// If the engine has shut down or holds `max_pending` tasks. The error gives the task back.
-    #[inline]
+    #[inline(always)]
     pub fn schedule<F>(&self, delay: Duration, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where
         F: FnOnce() + Send + 'static,
@@ -74,7 +75,7 @@ impl Timer {
     ///
     /// # Errors
     /// As for [`Self::schedule`].
-    #[inline]
+    #[inline(always)]
     pub fn schedule_at<F>(
         &self,
         deadline: Instant,
@@ -109,7 +110,7 @@ impl Timer {
     ///
     /// # Errors
     /// As for [`Self::schedule`], and if the plan has a zero period or zero `times`.
-    #[inline]
+    #[inline(always)]
     pub fn repeat<F>(&self, plan: Repeat, task: F) -> Result<TimerHandle, ScheduleError<F>>
     where
         F: FnMut() -> ControlFlow<()> + Send + 'static,
@@ -122,7 +123,7 @@ impl Timer {
     /// False if the task has started or ended, or belongs to another engine. An engine and its
     /// ports count as one.
     pub fn cancel(&self, id: TimerId) -> bool {
-        id.cancel(&self.shared).is_some()
+        id.cancel(&self.shared)
     }
 
     /// How many accepted tasks have neither expired nor been cancelled. Sleeps do not count.

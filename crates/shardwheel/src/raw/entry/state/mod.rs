@@ -464,10 +464,14 @@ impl Ref<Task> {
         Some(notify)
     }
 
-    /// Cancels the task, calls `on_cancel`, and then drops the closure. False if the task has
-    /// started or ended.
+    /// Cancels the task, calls `on_cancel`, and then gives `discard` the closure. False if the task
+    /// has started or ended.
     #[inline(always)]
-    pub(in crate::raw) fn cancel(&self, on_cancel: impl FnOnce()) -> bool {
+    pub(in crate::raw) fn cancel(
+        &self,
+        on_cancel: impl FnOnce(),
+        discard: impl FnOnce(Closure),
+    ) -> bool {
         let transition = |old: Word| {
             if !old.any(ARMED) {
                 return None;
@@ -478,7 +482,9 @@ impl Ref<Task> {
             return false;
         };
         on_cancel();
-        drop(self.cancelled_closure(before));
+        if let Some(closure) = self.cancelled_closure(before) {
+            discard(closure);
+        }
         true
     }
 
@@ -736,12 +742,11 @@ impl Ref<Waking> {
         ManuallyDrop::new(unsafe { self.payload().take() })
     }
 
-    /// Prefetches what the waker points to: an async task's header, and the start of its future.
+    /// Prefetches so many cache `lines` of the async task that the waker points to.
     #[inline]
-    pub(in crate::raw) fn prefetch_task(&self) {
-        const LINES: usize = 4;
+    pub(in crate::raw) fn prefetch_task(&self, lines: usize) {
         let task = self.waker().data().cast::<u8>();
-        for line in 0..LINES {
+        for line in 0..lines {
             os::prefetch(task.wrapping_add(64 * line));
         }
     }
