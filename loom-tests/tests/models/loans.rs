@@ -26,6 +26,22 @@ fn two_threads_race_to_repay_the_last_loan() {
     });
 }
 
+/// Neither thread has a context, so only the count of loans orders the one's use before the other's drop.
+#[test]
+fn two_threads_race_to_drop_the_last_timers() {
+    check(3, &[()], || {
+        let (world, driver) = World::new();
+        let timers = [(); 2].map(|()| world.timer.clone());
+        world.finish([driver]);
+        drop(world);
+        model::exit_thread();
+        let threads = timers.map(|timer| spawn(move || drop(timer)));
+        for thread in threads {
+            thread.join();
+        }
+    });
+}
+
 /// The sleep of a dropped port borrows from the port's engine, just as that loses its last timer.
 #[test]
 fn a_first_loan_races_the_last_repayment() {

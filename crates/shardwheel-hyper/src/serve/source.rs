@@ -9,6 +9,7 @@
 //! until the next request. The wire sees them come, and the connection rests, which drops hyper. That
 //! fails the body, but the trailers follow the error and show that the body is whole.
 
+use std::panic::RefUnwindSafe;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
@@ -22,6 +23,9 @@ use crate::state::Guard;
 type Next = hyper::Result<Frame<Bytes>>;
 
 pub(super) struct Source(Mutex<Shared>);
+
+// Each field stands alone, so a panic leaves none half-changed.
+impl RefUnwindSafe for Source {}
 
 struct Shared {
     body: Incoming,

@@ -1,6 +1,7 @@
 //! What a connection's requests and its task tell each other.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
@@ -11,6 +12,9 @@ use parking_lot::{Mutex, MutexGuard};
 /// connection takes it.
 #[derive(Default)]
 pub(crate) struct Activity(Mutex<Shared>);
+
+// No user code runs under the lock, so a panic leaves the counts whole.
+impl RefUnwindSafe for Activity {}
 
 #[derive(Default)]
 struct Shared {

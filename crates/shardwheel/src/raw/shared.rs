@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::error::ShutDown;
 use crate::metrics::{Counters, ShardGauges, lateness};
 use crate::os;
-use crate::sync::{Arc, AtomicU32, AtomicU64, Gauge, Relaxed};
+use crate::sync::{Arc, AtomicU32, AtomicU64, Canary, Gauge, Relaxed};
 
 /// One set of shards.
 ///
@@ -40,6 +40,8 @@ pub(crate) struct Shared {
     pub(crate) number: u64,
     /// How many references threads have borrowed for [`SetRef`](super::SetRef)s.
     pub(super) loans: CachePadded<AtomicU64>,
+    /// Lets loom see whether each repayment of a loan comes before the set is freed.
+    pub(super) canary: Canary,
 }
 
 enum Role {
@@ -135,6 +137,7 @@ impl Shared {
             on_panic: None,
             number,
             loans: CachePadded::default(),
+            canary: Canary::new(),
         }
     }
 

@@ -180,8 +180,8 @@ impl Plain {
     }
 }
 
-/// Empty in real builds. Under loom it reports any use of an entry that races with, or follows, the
-/// freeing of its page.
+/// Empty in real builds. Under loom it reports any use of an entry or a set that races with, or
+/// follows, its freeing.
 pub(crate) struct Canary(#[cfg(shardwheel_loom)] Plain);
 
 impl Canary {
@@ -196,13 +196,20 @@ impl Canary {
     #[inline]
     pub(crate) fn touch(&self) {
         #[cfg(shardwheel_loom)]
-        assert_eq!(self.0.get(), 1, "use of an entry whose page was freed");
+        assert_eq!(self.0.get(), 1, "use of memory that was freed");
     }
 
     #[inline]
     pub(crate) fn kill(&self) {
         #[cfg(shardwheel_loom)]
         self.0.set(0);
+    }
+}
+
+#[cfg(shardwheel_loom)]
+impl Drop for Canary {
+    fn drop(&mut self) {
+        self.kill();
     }
 }
 

@@ -14,6 +14,7 @@ mod traffic;
 
 use std::io::{self, Cursor};
 use std::mem::MaybeUninit;
+use std::panic::RefUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -49,6 +50,9 @@ pub(super) struct Versions {
 
 /// Only an upgrade lets two tasks take the lock, or a request's body that another task reads.
 pub(super) struct Wire(Mutex<Shared>);
+
+// A read or write is noted only after it has returned, so a stream that panics leaves the counts whole.
+impl RefUnwindSafe for Wire {}
 
 impl Wire {
     /// A wire with no stream yet.

@@ -88,6 +88,7 @@ fn borrow(shared: &Arc<Shared>, count: u64) {
 /// The caller owns that many loans, and at least one. Unless something else keeps the set alive,
 /// it does not use `shared` afterwards.
 unsafe fn repay(shared: &Arc<Shared>, count: u64) {
+    shared.canary.touch();
     // As in `Arc`, this orders every use of the set before the drop that may free it.
     if shared.loans.fetch_sub(count, AcqRel) == count {
         // SAFETY: this drops the strong count that `borrow` added, and only the last repayer does.
