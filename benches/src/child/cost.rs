@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use shardwheel::Engine;
 
-use super::crew::Crew;
+use super::crew::{Crew, receive};
 use super::ring::{BATCH, Ring, TIMEOUT, random_delay};
 use crate::catalog::Workload;
 use crate::job::{BEGIN, END, Job, Reply, mark};
@@ -147,7 +147,7 @@ impl<T: Timers> Armer<T> {
         let timeout = black_box(TIMEOUT);
         let mut ops = 0;
         while ops == 0 || Instant::now() < end {
-            let mut parcel = self.empty.recv().expect("the canceller never ends");
+            let mut parcel = receive(&mut self.empty).await;
             for start in (0..PARCEL).step_by(BATCH) {
                 (start..start + BATCH).for_each(|index| self.timers.arm(parcel.at(index), timeout));
                 breathe(&mut self.timers).await;
@@ -172,7 +172,7 @@ struct Canceller<T: Timers> {
 
 impl<T: Timers> Canceller<T> {
     async fn cancel_all(&mut self) {
-        while let Some(mut parcel) = self.armed.recv().expect("the armer never ends") {
+        while let Some(mut parcel) = receive(&mut self.armed).await {
             (0..PARCEL).for_each(|index| self.timers.cancel(parcel.at(index)));
             self.send_empty.send(parcel).expect("the armer never ends");
             breathe(&mut self.timers).await;
