@@ -36,11 +36,11 @@ fn finish(world: &World, driver: ModelDriver, port: impl Into<Arc<HostedPort>>) 
     world.finish([driver]);
 }
 
-/// Whoever finds the lock taken leaves the alarm to its holder.
-#[test]
-fn two_callers_race_to_move_the_alarm() {
-    check(2, &[()], || {
-        let (world, driver, runtime, port) = open();
+/// Two threads each bring a task forward. One was due at 9 ms, and the other at `late_millis`.
+fn race_two_resets(workers: usize, late_millis: u64) {
+    check(2, &[()], move || {
+        let (world, driver) = World::new();
+        let (runtime, port) = Runtime::with_workers(&world, 1, workers);
         let Scheduled {
             handle: early,
             probe: first,
@@ -48,7 +48,7 @@ fn two_callers_race_to_move_the_alarm() {
         let Scheduled {
             handle: late,
             probe: second,
-        } = schedule(port.timer(), 9);
+        } = schedule(port.timer(), late_millis);
         let other = spawn_on(port.timer(), move |_| assert!(late.reset(ms(3))));
         assert!(early.reset(ms(2)));
         other.join();
@@ -61,31 +61,17 @@ fn two_callers_race_to_move_the_alarm() {
     });
 }
 
+/// Whoever finds the lock taken leaves the alarm to its holder.
+#[test]
+fn two_callers_race_to_move_the_alarm() {
+    race_two_resets(0, 9);
+}
+
 /// Among many workers a push guesses the inbox's word. Both entries are of this thread's shard,
 /// whose word has changed since this thread's last push, and is new to the other thread.
 #[test]
 fn two_pushes_that_guess_race_for_one_inbox() {
-    check(2, &[()], || {
-        let (world, driver) = World::new();
-        let (runtime, port) = Runtime::with_workers(&world, 1, 2);
-        let Scheduled {
-            handle: early,
-            probe: first,
-        } = schedule(port.timer(), 9);
-        let Scheduled {
-            handle: late,
-            probe: second,
-        } = schedule(port.timer(), 8);
-        let other = spawn_on(port.timer(), move |_| assert!(late.reset(ms(3))));
-        assert!(early.reset(ms(2)));
-        other.join();
-        for (millis, runs) in [(1, [0, 0]), (2, [1, 0]), (3, [1, 1])] {
-            runtime.run_to(&world, millis);
-            assert_eq!([first.runs(), second.runs()], runs);
-        }
-        drop(early);
-        finish(&world, driver, port);
-    });
+    race_two_resets(2, 8);
 }
 
 /// The ring may find a caller holding the lock, with the old alarm just checked.

@@ -97,7 +97,7 @@ impl<C> IdleConnection<C> {
             Wait::Request
         };
         // The peer may still be reading a response, so it keeps the whole limit to answer the ping.
-        if is_closed && !requests.is_http1() && requests.sent >= FRAME_SIZE {
+        if is_closed && !requests.is_http1() && requests.response_bytes >= FRAME_SIZE {
             state.hurried = None;
         }
         let may_be_streaming = requests.has_had_tunnel || (is_closed && requests.has_had_upload);

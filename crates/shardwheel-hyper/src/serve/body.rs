@@ -66,9 +66,9 @@ impl RequestBody {
             let is_limited = is_http1 || body.size_hint().exact().is_some();
             let body = Source::new(body, is_http1.then(|| activity.upload_guard()));
             if is_http1 {
-                // In this order, so that the wire hears no more of the body before.
+                // The previous body goes first, or its data could be noted as this one's.
                 arriving.replace(Arc::downgrade(&body));
-                wire.note_upload();
+                wire.note_request_body();
             }
             Self(Stage::Reading(Box::new(Upload {
                 body,

@@ -150,7 +150,7 @@ async fn serve<Io: Stream + 'static>(
 
     wire.open(stream);
     monitor.enter(Stage::Http);
-    // Each round is one life of hyper's, between two rests.
+    // A rest drops hyper's connection, and the next bytes make a new one.
     loop {
         let has_bytes = poll_fn(|cx| monitor.poll(cx, |cx| wire.poll_read_ahead(cx))).await?;
         if !has_bytes {

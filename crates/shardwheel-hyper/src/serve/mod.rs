@@ -124,7 +124,8 @@ impl<M, L: Listener> Serve<M, L> {
     /// Limits the [handshake](Self::handshake), and then each HTTP/1 request's head. 30 s by default.
     ///
     /// A connection's first head, or its HTTP/2 preface, is timed from the start, and a later head
-    /// from its first byte, unless that was pipelined behind a request. An HTTP/2 head falls under the [idle timeout](Self::idle_timeout).
+    /// from its first byte, unless that was pipelined behind a request. An HTTP/2 head falls under
+    /// the [idle timeout](Self::idle_timeout).
     pub fn header_timeout(mut self, limit: Duration) -> Self {
         self.settings.limits.header = limit;
         self

@@ -8,7 +8,7 @@ use std::{io, mem};
 
 use super::close::{BoxError, CloseReason};
 use super::delivery::{Delivery, Verdict};
-use super::rest::{Next, Rest};
+use super::rest::{Rest, RestPlan};
 use super::socket::{Probe, Queue, Sample};
 use super::source::{Arrival, Arriving};
 use super::stop::StopWatcher;
@@ -47,7 +47,7 @@ pub(super) enum Order {
 struct Situation {
     wait: Wait,
     failure: Option<Failure>,
-    rest: Next,
+    rest: RestPlan,
     is_outstanding: bool,
     is_http2: bool,
     is_stopped: bool,
@@ -122,7 +122,7 @@ impl<'a> Monitor<'a> {
     pub(super) fn enter(&mut self, stage: Stage) {
         self.stage = stage;
         self.settled = None;
-        self.rest.next = Next::Never;
+        self.rest.next = RestPlan::Never;
         let wait = match stage {
             Stage::MakingService | Stage::Upgraded => Wait::App,
             Stage::Handshake | Stage::Http => Wait::Head,
@@ -234,7 +234,7 @@ impl<'a> Monitor<'a> {
             let is_idle = wait == Wait::Request && self.state.closed.is_none();
             let is_safe = is_idle && Rest::is_safe(&self.requests, &new);
             self.rest.plan(is_safe, has_ended, now);
-            if self.rest.next == Next::AfterPoll {
+            if self.rest.next == RestPlan::AfterPoll {
                 cx.waker().wake_by_ref();
             }
         }
@@ -284,7 +284,10 @@ impl<'a> Monitor<'a> {
             return Poll::Pending;
         }
         let order = self.poll_deadlines(cx);
-        self.settled = order.is_pending().then(|| self.situation());
+        self.settled = match order {
+            Poll::Pending => Some(self.situation()),
+            Poll::Ready(_) => None,
+        };
         order
     }
 
@@ -297,8 +300,8 @@ impl<'a> Monitor<'a> {
             let due = self.state.next();
             let sample_at = self.delivery.next_sample(self.state.wait == Wait::App);
             let rest_at = match self.rest.next {
-                Next::At(rest_at) => Some(rest_at),
-                Next::Never | Next::AfterPoll | Next::Now => None,
+                RestPlan::At(rest_at) => Some(rest_at),
+                RestPlan::Never | RestPlan::AfterPoll | RestPlan::Now => None,
             };
             let due_at = due.map(|due| due.at);
             let Some(first) = [due_at, sample_at, rest_at].into_iter().flatten().min() else {
@@ -311,7 +314,10 @@ impl<'a> Monitor<'a> {
                 return Poll::Pending;
             }
             // A sample wins a tie.
-            let step = due.filter(|_| sample_at != Some(first)).map(|due| due.step);
+            let step = match due {
+                Some(due) if sample_at != Some(first) => Some(due.step),
+                _ => None,
+            };
             // Each step depends on whether the peer has taken its bytes, so each begins with a sample.
             let order = match (self.sample(), step) {
                 (Some(reason), _) => Some(Order::Cut(reason)),
@@ -336,7 +342,7 @@ impl<'a> Monitor<'a> {
             self.state.hurried.get_or_insert(self.alarm.now());
             return Some(self.close(CloseReason::BodyTimeout));
         }
-        if self.rest.next == Next::Now {
+        if self.rest.next == RestPlan::Now {
             self.rest.begin(self.alarm.now());
             return Some(Order::Rest);
         }

@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the last look found.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Next {
+pub(super) enum RestPlan {
     /// hyper has work, or has been dropped already.
     Never,
     /// It may be dropped after a poll at this time or later.
@@ -27,14 +27,14 @@ pub(super) enum Next {
 pub(super) struct Rest {
     /// The earliest time for the next rest.
     from: Instant,
-    pub(super) next: Next,
+    pub(super) next: RestPlan,
 }
 
 impl Rest {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             from: now,
-            next: Next::Never,
+            next: RestPlan::Never,
         }
     }
 
@@ -49,13 +49,13 @@ impl Rest {
     /// `has_ended` is whether a request has ended since the look before.
     pub(super) fn plan(&mut self, is_safe: bool, has_ended: bool, now: Instant) {
         self.next = if !is_safe {
-            Next::Never
+            RestPlan::Never
         } else if now < self.from {
-            Next::At(self.from)
+            RestPlan::At(self.from)
         } else if has_ended {
-            Next::AfterPoll
+            RestPlan::AfterPoll
         } else {
-            Next::Now
+            RestPlan::Now
         };
     }
 
@@ -66,6 +66,6 @@ impl Rest {
 
     pub(super) fn begin(&mut self, now: Instant) {
         self.from = now + INTERVAL;
-        self.next = Next::Never;
+        self.next = RestPlan::Never;
     }
 }

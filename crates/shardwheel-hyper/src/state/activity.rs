@@ -39,7 +39,7 @@ pub(crate) struct Requests {
     /// Grows whenever a guard is dropped, so that a request between two looks is noticed.
     pub(crate) ended: u64,
     /// How many bytes of responses' bodies hyper has finished with.
-    pub(crate) sent: u64,
+    pub(crate) response_bytes: u64,
     /// How often this has been woken as a [`Waker`].
     pub(crate) wakes: u64,
     /// That of the latest request.
@@ -175,7 +175,7 @@ pub(crate) struct Guard {
     is_handler: bool,
     /// Whether it is counted in [`Requests::uploads`].
     is_upload: bool,
-    /// The size of its chunk, which is added to [`Requests::sent`].
+    /// The size of its chunk, which is added to [`Requests::response_bytes`].
     pub(crate) size: usize,
 }
 
@@ -222,7 +222,7 @@ impl Drop for Guard {
         let mut shared = self.activity.0.lock();
         let requests = &mut shared.requests;
         requests.ended += 1;
-        requests.sent += self.size as u64;
+        requests.response_bytes += self.size as u64;
         requests.in_flight -= 1;
         requests.handlers -= usize::from(self.is_handler);
         requests.uploads -= usize::from(self.is_upload);

@@ -1,12 +1,14 @@
 //! A request's body that the app keeps or drops, unread, at its response.
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
 use axum::routing::post;
 use futures::FutureExt;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Collected};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::JoinHandle;
 
 use crate::support::*;
 
@@ -20,6 +22,16 @@ async fn start() -> (Server, UnboundedReceiver<Body>) {
     let keep = async move |body: Body| sender.send(body).unwrap();
     let server = Server::with(app().route("/keep", post(keep)), |serve| serve).await;
     (server, bodies)
+}
+
+/// Sends the head of a chunked request, and reads its body in a task.
+async fn begin_chunked(
+    socket: &mut TcpStream,
+    bodies: &mut UnboundedReceiver<Body>,
+) -> JoinHandle<Result<Collected<Bytes>, axum::Error>> {
+    let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
+    socket.write_all(head.as_bytes()).await.unwrap();
+    tokio::spawn(bodies.recv().await.unwrap().collect())
 }
 
 async fn assert_whole(body: Body) {
@@ -123,9 +135,7 @@ fn trailers_that_come_after_the_response_reach_the_app_whatever_follows_them() {
                 // A request before, so that the connection has just had its rest.
                 socket.write_all(REQUEST).await.unwrap();
                 settle().await;
-                let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
-                socket.write_all(head.as_bytes()).await.unwrap();
-                let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+                let reading = begin_chunked(&mut socket, &mut bodies).await;
 
                 let (first, second) = REQUEST.split_at(match then {
                     Then::Silence | Then::HangUp => 0,
@@ -168,9 +178,7 @@ fn data_that_looks_like_the_end_of_a_body_is_not_taken_for_it() {
         run(async {
             let (server, mut bodies) = start().await;
             let mut socket = server.connect().await;
-            let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
-            socket.write_all(head.as_bytes()).await.unwrap();
-            let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+            let reading = begin_chunked(&mut socket, &mut bodies).await;
             for piece in chunks.as_bytes().chunks(piece_size) {
                 settle().await;
                 socket.write_all(piece).await.unwrap();
@@ -188,9 +196,7 @@ fn a_chunked_body_that_is_cut_short_after_the_response_fails() {
         run(async {
             let (server, mut bodies) = start().await;
             let mut socket = server.connect().await;
-            let head = format!("POST /keep HTTP/1.1\r\n{TRAILED_HEAD}");
-            socket.write_all(head.as_bytes()).await.unwrap();
-            let reading = tokio::spawn(bodies.recv().await.unwrap().collect());
+            let reading = begin_chunked(&mut socket, &mut bodies).await;
             settle().await;
             let start = &TRAILED_BODY.as_bytes()[..length];
             socket.write_all(start).await.unwrap();

@@ -1,4 +1,4 @@
-//! What tokio has no call for, found out from how it behaves. No probe relies on a panic.
+//! What tokio has no call for, found out from how it behaves. No answer comes from a panic.
 
 use std::future::poll_fn;
 use std::panic::catch_unwind;

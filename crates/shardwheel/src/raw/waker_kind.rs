@@ -7,7 +7,7 @@
 use std::ptr;
 use std::task::{RawWakerVTable, Waker};
 
-use crate::sync::{Gauge, Relaxed, Word};
+use crate::sync::{Gauge, GaugeLike, Relaxed};
 
 const EMPTY: u64 = 0;
 
@@ -42,7 +42,7 @@ impl WakerKind {
 
     /// Finds or claims a slot for `address`, starting from this one.
     #[cold]
-    fn search(self, table: &[impl Word; 256], address: u64) -> Self {
+    fn search(self, table: &[impl GaugeLike; 256], address: u64) -> Self {
         for distance in 0..=u8::MAX {
             let kind = Self(self.0.wrapping_add(distance));
             if kind == Self::UNKNOWN {

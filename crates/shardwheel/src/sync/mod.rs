@@ -40,7 +40,7 @@ pub(crate) type RwLock<T> = backend::sync::RwLock<T>;
 pub(crate) type Gauge = std::sync::atomic::AtomicU64;
 
 /// A [`Gauge`], or the [`AtomicU64`] that stands in for it in a model, for a protocol on a static.
-pub(crate) trait Word {
+pub(crate) trait GaugeLike {
     fn load(&self, order: Ordering) -> u64;
     fn compare_exchange(
         &self,
@@ -51,9 +51,9 @@ pub(crate) trait Word {
     ) -> Result<u64, u64>;
 }
 
-macro_rules! impl_word {
+macro_rules! impl_gauge_like {
     ($atomic:ty) => {
-        impl Word for $atomic {
+        impl GaugeLike for $atomic {
             fn load(&self, order: Ordering) -> u64 {
                 <$atomic>::load(self, order)
             }
@@ -70,9 +70,9 @@ macro_rules! impl_word {
         }
     };
 }
-impl_word!(Gauge);
+impl_gauge_like!(Gauge);
 #[cfg(shardwheel_loom)]
-impl_word!(AtomicU64);
+impl_gauge_like!(AtomicU64);
 
 /// Whether this is the model checker's build, in which buffers shrink.
 pub(crate) const IS_LOOM: bool = cfg!(shardwheel_loom);

@@ -4,7 +4,7 @@
 //! hyper has read, and counts how many have come since the last byte of a body's data. hyper gives data
 //! out as slices of its buffer, so a slice's address says where in the last read it lay.
 //!
-//! If a slice lay anywhere else, every answer here is no, and the connection only goes without its rest.
+//! If a slice lay anywhere else, the count is unknown, and no body is taken to have ended because of it.
 
 use std::ops::Range;
 

@@ -131,7 +131,7 @@ impl Wire {
     }
 
     /// Notes that hyper has read the head of an HTTP/1 request with a body.
-    pub(super) fn note_upload(&self) {
+    pub(super) fn note_request_body(&self) {
         self.lock().boundary.note_body();
     }
 
