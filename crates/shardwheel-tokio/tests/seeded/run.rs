@@ -174,6 +174,10 @@ impl Scope {
                 thread::sleep(length);
                 Vec::new()
             }
+            // A worker may run one more task after it has seen the shutdown. With tokio's per-worker
+            // timer, a sleep in that task panics. The loop gives no event and is not counted, so
+            // only ours, which must survive it, needs to run it.
+            Step::Abandon(_) if !T::OUTLIVE_THEIR_RUNTIME => Vec::new(),
             Step::Abandon(pause) => {
                 tokio::spawn(async move {
                     loop {
