@@ -31,8 +31,9 @@ pub(super) struct Delivery {
     outstanding_since: Option<Instant>,
     /// When the socket was last sampled, or bytes became outstanding.
     sampled: Instant,
-    /// That of the last sample.
+    /// Those of the last sample.
     taken: u64,
+    queue: Queue,
     /// Whether the outstanding bytes may include a response's, and not only control frames.
     owes_response: bool,
     /// Whether a sample has found the outstanding bytes held up.
@@ -49,6 +50,7 @@ impl Delivery {
             outstanding_since: None,
             sampled: now,
             taken: 0,
+            queue: Queue::Empty,
             owes_response: false,
             has_backlog: false,
             reading_since: None,
@@ -66,6 +68,11 @@ impl Delivery {
     /// Whether a reset now would destroy a part of a response.
     pub(super) fn has_response_queued(&self) -> bool {
         self.owes_response && self.has_backlog
+    }
+
+    /// Whether the last sample found a response waiting for the peer.
+    pub(super) fn is_response_held(&self) -> bool {
+        self.owes_response && matches!(self.queue, Queue::Held | Queue::Unanswered)
     }
 
     pub(super) fn note_write(&mut self, is_response: bool, now: Instant) {
@@ -123,6 +130,7 @@ impl Delivery {
 
     pub(super) fn judge(&mut self, sample: Sample, has_handler: bool, now: Instant) -> Verdict {
         self.sampled = now;
+        self.queue = sample.queue;
         let has_moved = std::mem::replace(&mut self.taken, sample.taken) != sample.taken;
         if sample.queue == Queue::Empty {
             self.outstanding_since = None;

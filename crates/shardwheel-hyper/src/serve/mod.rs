@@ -73,7 +73,7 @@ use wire::Stream;
 ///
 /// Each limit is on a wait for the peer, and [`Duration::MAX`] turns it off. A handler, a stream or a
 /// WebSocket may take any time: `shardwheel-tower` has layers to limit those. TCP sockets have
-/// `TCP_NODELAY` and keep-alive set, and on Linux hold at most 128 KiB that they cannot send yet.
+/// `TCP_NODELAY` and keep-alive set.
 ///
 /// A failed `accept`, as when descriptors run out, is logged through `tracing` and tried again.
 /// Dropping the future closes the listener, and the connections drain for as long as the runtime runs.
@@ -124,8 +124,8 @@ impl<M, L: Listener> Serve<M, L> {
     /// Limits the [handshake](Self::handshake), and then each HTTP/1 request's head. 30 s by default.
     ///
     /// A connection's first head, or its HTTP/2 preface, is timed from the start, and a later head
-    /// from its first byte, unless that was pipelined behind a request. An HTTP/2 head falls under
-    /// the [idle timeout](Self::idle_timeout).
+    /// from its first byte, or from the response before if it was pipelined. An HTTP/2 head falls
+    /// under the [idle timeout](Self::idle_timeout).
     pub fn header_timeout(mut self, limit: Duration) -> Self {
         self.settings.limits.header = limit;
         self

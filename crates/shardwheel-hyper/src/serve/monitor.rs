@@ -226,7 +226,12 @@ impl<'a> Monitor<'a> {
                 // There may be nothing to skip, and a later poll's bytes would be a head's.
                 cx.waker().wake_by_ref();
             }
-            let has_head = !has_served && (has_text || self.state.wait == Wait::Head);
+            let has_head = if has_served {
+                // The rest of a body that was dropped would look like a head.
+                new.has_pipelined_head && !self.requests.has_unread_body
+            } else {
+                has_text || self.state.wait == Wait::Head
+            };
             let wait = self.wait(has_head);
             if wait != self.state.wait || has_served || (wait == Wait::Window && has_received) {
                 self.state.begin(wait, now);
@@ -249,7 +254,7 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// Who HTTP is waiting for. `has_head` is whether bytes have come since the last response.
+    /// Who HTTP is waiting for. `has_head` is whether bytes have come after the last request.
     fn wait(&self, has_head: bool) -> Wait {
         let streams = self.traffic.streams.unwrap_or_default();
         let is_writing = self.traffic.is_blocked && self.delivery.owes_response();
@@ -466,7 +471,13 @@ impl<'a> Monitor<'a> {
             self.has_peer_finished = self.traffic.failure.is_none();
             return Some(self.reason(self.outcome_of_stream()));
         }
-        match self.delivery.judge(sample, self.requests.handlers > 0, now) {
+        let was_held = self.delivery.is_response_held();
+        let verdict = self.delivery.judge(sample, self.requests.handlers > 0, now);
+        // A response is in flight until the peer has taken it, which may be long after its last write.
+        if self.state.wait == Wait::Request && (was_held || self.delivery.is_response_held()) {
+            self.state.begin(Wait::Request, now);
+        }
+        match verdict {
             // A window cannot open until the peer has read what is queued.
             Verdict::Moving if self.state.wait == Wait::Window => {
                 self.state.begin(Wait::Window, now);

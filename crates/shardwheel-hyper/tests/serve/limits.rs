@@ -55,19 +55,62 @@ fn a_later_head_is_timed_from_its_first_byte() {
     });
 }
 
+/// Whole requests, which end in each of the ways that one can.
+const ENDINGS: [&str; 6] = [
+    "GET / HTTP/1.1\r\nhost: test\r\n\r\n",
+    "GET / HTTP/1.1\nhost: test\n\n",
+    "GET / HTTP/1.1\r\nhost: test\r\n\r\n\r\n",
+    "POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: 5\r\n\r\nhello",
+    "POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: 5\r\n\r\nhello\r\n",
+    "POST /echo HTTP/1.1\r\nhost: test\r\ntransfer-encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n",
+];
+
 #[test]
-fn a_part_of_a_head_that_came_with_the_request_before_is_closed_at_the_idle_timeout() {
+fn a_part_of_a_head_that_came_with_the_request_before_is_timed_from_that_response() {
+    run(async {
+        for request in ENDINGS {
+            for (part, limit, reason) in [
+                ("", IDLE, "IdleTimeout"),
+                ("G", HEADER, "HeaderTimeout"),
+                ("GET / HTTP/1.1\r\n", HEADER, "HeaderTimeout"),
+            ] {
+                let mut server = Server::start().await;
+                let mut socket = server.connect().await;
+                let bytes = format!("{request}{part}");
+                socket.write_all(bytes.as_bytes()).await.unwrap();
+                server.assert_closes_within(limit..=limit + 1, reason).await;
+                assert_eq!(until_closed(socket).await.matches("hello").count(), 1);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_short_idle_timeout_does_not_cut_a_head_that_came_with_the_request_before() {
+    run(async {
+        let short = |serve: AppServe| serve.idle_timeout(Duration::from_secs(1));
+        let mut server = Server::with(app(), short).await;
+        let mut socket = server.connect().await;
+        let first = [REQUEST, &REQUEST[..5]].concat();
+        socket.write_all(&first).await.unwrap();
+        server.assert_open_after(HEADER - 1).await;
+        socket.write_all(&REQUEST[5..]).await.unwrap();
+        server.assert_closes_within(1..=2, "IdleTimeout").await;
+        assert_eq!(until_closed(socket).await.matches("hello").count(), 2);
+    });
+}
+
+#[test]
+fn a_body_that_the_app_ignored_is_not_taken_for_a_head() {
     run(async {
         let mut server = Server::start().await;
         let mut socket = server.connect().await;
-        socket
-            .write_all(&[REQUEST, &REQUEST[..5]].concat())
-            .await
-            .unwrap();
+        let request = b"GET / HTTP/1.1\r\nhost: test\r\ncontent-length: 9\r\n\r\nGET / HTT";
+        socket.write_all(request).await.unwrap();
+        // A socket lingers for longer after a body that was not read.
         server
-            .assert_closes_within(IDLE..=IDLE + 1, "IdleTimeout")
+            .assert_closes_within(IDLE..=IDLE + 3, "IdleTimeout")
             .await;
-        assert_eq!(until_closed(socket).await.matches("hello").count(), 1);
     });
 }
 
@@ -438,10 +481,7 @@ fn a_head_that_begins_just_before_the_idle_timeout_has_the_whole_header_timeout(
 fn a_reader_is_kept_while_it_takes_anything_at_all() {
     run(async {
         let mut server = Server::start().await;
-        let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.set_recv_buffer_size(4096).unwrap();
-        socket2::SockRef::from(&socket).set_tcp_mss(1460).unwrap();
-        let mut socket = socket.connect(server.address).await.unwrap();
+        let mut socket = server.connect_with_small_window().await;
         socket
             .write_all(b"GET /large HTTP/1.1\r\nhost: test\r\n\r\n")
             .await
@@ -450,6 +490,73 @@ fn a_reader_is_kept_while_it_takes_anything_at_all() {
             socket.read_exact(&mut [0; 10_000]).await.unwrap();
             server.assert_open_after(WRITE - 1).await;
         }
+    });
+}
+
+/// The server's kernel holds the response long after the last write.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_connection_is_not_idle_while_its_peer_is_taking_a_response() {
+    const PIECE: usize = 10_000;
+    run(async {
+        // The reader's pauses are shorter than one limit, and longer than the other.
+        for idle in [IDLE, 5] {
+            let app = app().route("/medium", get(async || "#".repeat(10 * PIECE)));
+            let limit = Duration::from_secs(idle);
+            let mut server = Server::with(app, |serve| serve.idle_timeout(limit)).await;
+            let mut socket = server.connect_with_small_window().await;
+            let request = b"GET /medium HTTP/1.1\r\nhost: test\r\n\r\n";
+            socket.write_all(request).await.unwrap();
+            for _ in 0..10 {
+                server.assert_open_after(IDLE / 3).await;
+                socket.read_exact(&mut [0; PIECE]).await.unwrap();
+            }
+            socket.write_all(REQUEST).await.unwrap();
+            let mut rest = Vec::new();
+            while !rest.ends_with(b"hello") {
+                rest.push(socket.read_u8().await.unwrap());
+            }
+            // The close waits for the last ACK, which the kernel would delay on the real clock.
+            let kernel = socket2::SockRef::from(&socket);
+            kernel.set_tcp_quickack(true).unwrap();
+            // The idleness begins at the sample that finds nothing held up.
+            let latest = idle + WRITE / 8 + 2;
+            server
+                .assert_closes_within(idle..=latest, "IdleTimeout")
+                .await;
+        }
+    });
+}
+
+/// Such a client finishes only if something holds the whole echo. Every buffer but the server's send
+/// buffer is small, and that one is within what Linux allows by default.
+#[cfg(target_os = "linux")]
+#[test]
+fn an_echo_that_fits_the_send_buffer_reaches_a_client_that_sends_it_all_before_it_reads() {
+    const SMALL: u32 = 8 << 10;
+    const SIZE: usize = 300 << 10;
+    run(async {
+        let listener = tokio::net::TcpSocket::new_v4().unwrap();
+        listener.set_recv_buffer_size(SMALL).unwrap();
+        listener.set_send_buffer_size(SIZE as u32).unwrap();
+        listener.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let listener = listener.listen(1).unwrap();
+        let address = listener.local_addr().unwrap();
+        let echo = axum::Router::new().fallback(async |body: Body| body);
+        let server = shardwheel_hyper::serve(listener, echo.into_make_service())
+            .http(|builder| _ = builder.http1().max_buf_size(SMALL as usize));
+        let server = tokio::spawn(server.into_future());
+
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(SMALL).unwrap();
+        socket.set_send_buffer_size(SMALL).unwrap();
+        let mut socket = socket.connect(address).await.unwrap();
+        let head =
+            format!("POST / HTTP/1.1\r\nconnection: close\r\ncontent-length: {SIZE}\r\n\r\n");
+        let request = head + &"#".repeat(SIZE);
+        socket.write_all(request.as_bytes()).await.unwrap();
+        assert_eq!(until_closed(socket).await.matches('#').count(), SIZE);
+        server.abort();
     });
 }
 

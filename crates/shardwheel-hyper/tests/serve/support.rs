@@ -181,6 +181,15 @@ impl Server {
         socket
     }
 
+    /// A client whose kernel takes little more than it reads.
+    #[cfg(target_os = "linux")]
+    pub async fn connect_with_small_window(&self) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket2::SockRef::from(&socket).set_tcp_mss(1460).unwrap();
+        socket.connect(self.address).await.unwrap()
+    }
+
     pub async fn client(&self, version: Version) -> Client {
         Client::new(version, self.connect().await).await
     }

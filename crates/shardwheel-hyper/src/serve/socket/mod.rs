@@ -77,6 +77,9 @@ impl Probe {
 
 /// Sets the options of `socket`, if it is a TCP socket. None of them is needed to serve, so a refusal
 /// is no reason to turn the client away.
+///
+/// `TCP_NOTSENT_LOWAT` would save the kernel memory on slow readers. But a client that sends all of a
+/// request before it reads needs the whole send buffer to hold a streamed response, or both block.
 pub(super) fn configure(socket: &dyn Any, write_timeout: Duration) {
     let Some(socket) = socket.downcast_ref::<TcpStream>() else {
         return;
@@ -84,9 +87,6 @@ pub(super) fn configure(socket: &dyn Any, write_timeout: Duration) {
     let socket = SockRef::from(socket);
     _ = socket.set_tcp_nodelay(true);
     _ = socket.set_tcp_keepalive(&keep_alive(write_timeout.min(MAX_SILENCE)));
-    // Linux would buffer up to 4 MB for each slow reader, which takes it minutes to read.
-    #[cfg(any(target_os = "android", target_os = "linux"))]
-    let _ = socket.set_tcp_notsent_lowat(128 << 10);
 }
 
 /// Probes that give up on a silent peer after `limit`. The kernel counts in whole seconds.

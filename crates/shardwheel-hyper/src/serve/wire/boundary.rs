@@ -8,18 +8,30 @@
 
 use std::ops::Range;
 
+use super::is_line_end;
+
 const EMPTY_LINE: u32 = u32::from_be_bytes(*b"\r\n\r\n");
 /// The line end that follows each chunk's data.
 const CHUNK_END: usize = 2;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Boundary {
     /// The last four bytes that hyper has read.
     tail: u32,
     /// The addresses that the last read filled.
     last_read: Range<usize>,
-    /// How many bytes hyper has read since the last data that the app took.
+    /// How many bytes hyper has read since the last data that the app took, or else since it began.
     since_data: Option<usize>,
+}
+
+impl Default for Boundary {
+    fn default() -> Self {
+        Self {
+            tail: 0,
+            last_read: 0..0,
+            since_data: Some(0),
+        }
+    }
 }
 
 impl Boundary {
@@ -58,6 +70,19 @@ impl Boundary {
     /// A head that ended in an empty line would be whole, and hyper would not be waiting for it.
     pub(super) fn is_between_requests(&self) -> bool {
         self.tail == EMPTY_LINE || self.since_data == Some(0)
+    }
+
+    /// Given that hyper has finished a request: whether it surely holds an unfinished head.
+    ///
+    /// hyper skips empty lines between requests, and lets a line end with no carriage return.
+    #[inline]
+    pub(super) fn is_in_head(&self) -> bool {
+        let (tail, Some(count)) = (self.tail.to_be_bytes(), self.since_data) else {
+            return false;
+        };
+        let since_data = &tail[tail.len().saturating_sub(count)..];
+        let is_whole = tail.ends_with(b"\n\r\n") || tail.ends_with(b"\n\n");
+        !is_whole && !since_data.iter().all(is_line_end)
     }
 
     /// Given that hyper is waiting, and the app has taken all of a body's data: whether the body has

@@ -124,8 +124,11 @@ impl Wire {
         } else {
             traffic.received = traffic.bytes_read;
             traffic.sent = traffic.bytes_written;
-            traffic.is_between_requests =
-                traffic.is_drained && shared.boundary.is_between_requests();
+            // The protocol is unknown while there is no hyper.
+            traffic.is_between_requests = matches!(shared.protocol, Protocol::Http1)
+                && traffic.is_drained
+                && shared.boundary.is_between_requests();
+            traffic.has_pipelined_head = shared.boundary.is_in_head();
         }
         traffic
     }

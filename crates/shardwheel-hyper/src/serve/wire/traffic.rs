@@ -26,6 +26,8 @@ pub(in crate::serve) struct Traffic {
     pub(in crate::serve) is_drained: bool,
     /// If hyper has finished an HTTP/1 request, it has no part of the next one either.
     pub(in crate::serve) is_between_requests: bool,
+    /// If hyper has finished an HTTP/1 request, it surely has a part of the next one.
+    pub(in crate::serve) has_pipelined_head: bool,
     /// A read has come to the end of what the peer sends.
     pub(in crate::serve) has_read_end: bool,
     /// How the socket first failed.
