@@ -132,15 +132,16 @@ impl Victim {
     pub fn freeze_outside(&self, names: &[&str]) -> String {
         WANTS_STACK.store(true, SeqCst);
         let mut stack = String::new();
-        eventually("the victim is frozen outside those functions", || {
+        eventually("a whole stack shows none of those functions", || {
             self.freeze();
             stack = FROZEN_AT.lock().unwrap().take().unwrap().to_string();
-            assert!(stack.contains("frozen::calls::"), "unreadable:\n{stack}");
-            let is_inside = names.iter().any(|name| stack.contains(name));
-            if is_inside {
+            // The signal may land in code that has no unwind information, which hides its callers.
+            let is_whole = stack.contains("frozen::calls::");
+            let is_outside = is_whole && !names.iter().any(|name| stack.contains(name));
+            if !is_outside {
                 self.thaw();
             }
-            !is_inside
+            is_outside
         });
         WANTS_STACK.store(false, SeqCst);
         stack
