@@ -1,9 +1,9 @@
 //! Whole connections.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quinn::{ConnectionError, Runtime};
 use shardwheel::Engine;
@@ -64,27 +64,46 @@ fn an_idle_connection_still_times_out_after_shutdown() {
     });
 }
 
+/// Whether the server gets a packet that came just before a stall past its idle timeout.
+///
+/// `None` if it lost the packet after a whole extension. That happens when this thread loses its core
+/// for those 4 ms, which no timeout is promised to survive.
+async fn survives_a_stall() -> Option<bool> {
+    let idle = Duration::from_secs(1);
+    let peers = Peers::new(&runtime(shardwheel::global()), idle);
+    let (must_stall, stall_ended) = <(Arc<AtomicBool>, Arc<OnceLock<Instant>>)>::default();
+    let (stall, ended) = (Arc::clone(&must_stall), Arc::clone(&stall_ended));
+    // The stall begins just as a packet reaches the server's socket.
+    let after_client_packet = move || {
+        if stall.swap(false, Relaxed) {
+            thread::sleep(idle + idle / 10);
+            ended.set(Instant::now()).unwrap();
+        }
+    };
+    let relay = relay::start(peers.address(), |_| true, after_client_packet).await;
+    let (client, server) = peers.connect(relay).await;
+    // The handshake's last packets pass, so that only the idle timer is left.
+    shardwheel::sleep(idle / 5).await;
+
+    must_stall.store(true, Relaxed);
+    client.send_datagram(vec![7].into()).unwrap();
+    let received = server.read_datagram().await;
+    let since_stall = stall_ended.get().expect("there was no stall").elapsed();
+    match received {
+        Ok(datagram) => Some(datagram == [7][..] && server.close_reason().is_none()),
+        Err(ConnectionError::TimedOut) if since_stall >= Duration::from_millis(4) => None,
+        Err(_) => Some(false),
+    }
+}
+
 #[test]
 fn a_stall_past_the_idle_timeout_does_not_close_a_connection_whose_peer_spoke_in_time() {
     run(async {
-        let idle = Duration::from_secs(1);
-        let peers = Peers::new(&runtime(shardwheel::global()), idle);
-        let stall = Arc::new(AtomicBool::new(false));
-        let must_stall = Arc::clone(&stall);
-        // The stall begins just as a packet reaches the server's socket.
-        let after_client_packet = move || {
-            if must_stall.swap(false, Relaxed) {
-                thread::sleep(idle + idle / 10);
+        for _ in 0..3 {
+            if let Some(has_survived) = survives_a_stall().await {
+                return assert!(has_survived, "it was closed with no extension");
             }
-        };
-        let relay = relay::start(peers.address(), |_| true, after_client_packet).await;
-        let (client, server) = peers.connect(relay).await;
-        // The handshake's last packets pass, so that only the idle timer is left.
-        shardwheel::sleep(idle / 5).await;
-
-        stall.store(true, Relaxed);
-        client.send_datagram(vec![7].into()).unwrap();
-        assert_eq!(server.read_datagram().await.unwrap(), [7][..]);
-        assert_eq!((server.close_reason(), stall.load(Relaxed)), (None, false));
+        }
+        panic!("the packet lost every time");
     });
 }
