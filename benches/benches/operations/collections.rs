@@ -73,7 +73,11 @@ pub fn core_queue(calls: &mut Calls<'_>) {
         "DelayQueue::poll_expired",
         queue,
         |queue, _| queue.insert_at((), past),
-        |queue, _key, cx| assert_eq!(queue.poll_expired(cx), Poll::Ready(Some(()))),
+        |queue, _key, cx| {
+            // Now and then a poll yields.
+            let mut polls = std::iter::repeat_with(|| queue.poll_expired(cx)).take(2);
+            assert!(polls.any(|poll| poll == Poll::Ready(Some(()))));
+        },
         |_, ()| (),
     );
 }

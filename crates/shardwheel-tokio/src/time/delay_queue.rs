@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 pub use shardwheel::Key;
 use shardwheel::Wheel;
+use tokio::task::coop;
 
 use super::{Duration, Instant, Sleep, after, sleep_until};
 
@@ -211,12 +212,14 @@ impl<T> DelayQueue<T> {
     ///
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
+    /// Each value spends a unit of tokio's cooperative budget, so other tasks run during a burst.
     ///
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
         for _ in 0..MAX_PEEKS {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
+                ready!(coop::poll_proceed(cx)).made_progress();
                 return Poll::Ready(self.take(key));
             }
             let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());

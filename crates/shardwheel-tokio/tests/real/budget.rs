@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use futures::future::join_all;
-use futures::poll;
+use futures::{StreamExt, poll};
 use shardwheel_tokio::io::TimeoutStream;
 use shardwheel_tokio::time::{self, Instant};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf, duplex};
@@ -124,6 +124,28 @@ fn an_operation_that_always_spends_the_budget_still_times_out() {
         assert!(time::timeout(ms(5), Spendthrift.read_u8()).await.is_err());
         let mut stream = TimeoutStream::new(Spendthrift).read_timeout(ms(5));
         assert!(stream.read_u8().await.is_err());
+    });
+}
+
+#[test]
+fn a_queue_that_always_has_a_value_due_yields_within_a_budget() {
+    on_both_runtimes(|| async {
+        let mut queue = time::DelayQueue::new();
+        queue.insert((), ms(1));
+        let mut expired = queue.next().await;
+        for _ in 0..3 {
+            let mut taken = 0;
+            while let Some(value) = expired.take() {
+                taken += 1;
+                assert!(taken <= 129, "it never yields");
+                queue.insert_at((), value.deadline());
+                if let Poll::Ready(next) = poll!(queue.next()) {
+                    expired = next;
+                }
+            }
+            assert_eq!(queue.len(), 1);
+            expired = queue.next().await;
+        }
     });
 }
 

@@ -1,9 +1,9 @@
 //! Values that come out when their deadlines come.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 use super::Sleep;
 use crate::clock::{Estimate, Nanos, Tick};
@@ -13,6 +13,9 @@ use crate::wheel::{Deadline, Key, Wheel};
 
 /// The queue keeps room for this many values, so that small bursts allocate nothing.
 const KEEP: usize = 1024;
+
+/// How many values in a row may be ready, before the queue yields.
+const MAX_IN_A_ROW: u8 = 128;
 
 /// A value that has come out of a [`DelayQueue`], from [`DelayQueue::poll_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,8 @@ pub struct DelayQueue<T> {
     reached: Tick,
     /// The task that last found nothing to take.
     waiting: Option<Waker>,
+    /// Values taken since the last poll that gave none.
+    in_a_row: u8,
     estimate: Estimate,
 }
 
@@ -89,6 +94,7 @@ impl<T> DelayQueue<T> {
             set_for: Tick::NEVER,
             reached: clock.ticks.floor(clock.now()),
             waiting: None,
+            in_a_row: 0,
             estimate: Estimate::default(),
         }
     }
@@ -185,6 +191,7 @@ impl<T> DelayQueue<T> {
     ///
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
+    /// On a real clock it does so after 128 values in a row too, so other tasks run during a burst.
     ///
     /// # Panics
     /// As [`Sleep`] does, if it has to wait.
@@ -224,9 +231,16 @@ impl<T> DelayQueue<T> {
 
     /// Waits for a value to be due, and gives its key.
     fn poll_key(&mut self, cx: &mut Context<'_>) -> Poll<Option<Key>> {
+        let in_a_row = mem::take(&mut self.in_a_row);
         let mut has_read_clock = false;
         loop {
             if let Some(key) = self.wheel.peek_tick(self.reached) {
+                if in_a_row < MAX_IN_A_ROW {
+                    self.in_a_row = in_a_row + 1;
+                } else if !self.set.shared().clock.is_exact() {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
                 return Poll::Ready(Some(key));
             }
             let next = self.wheel.next_tick().unwrap_or(Tick::NEVER);

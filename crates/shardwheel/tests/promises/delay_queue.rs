@@ -300,3 +300,26 @@ fn clearing_wakes_the_waiting_task_and_leaves_a_queue_that_works() {
     assert_eq!(it.queue.remove(old), None);
     assert_eq!((it.run(19), it.run(1)), (vec![], vec![2]));
 }
+
+#[test]
+fn on_the_real_clock_a_queue_that_always_has_a_value_due_yields_and_loses_none() {
+    let (mut queue, waiter) = (DelayQueue::default(), Waiter::new());
+    for value in 0..1000 {
+        queue.insert(value, std::time::Duration::ZERO);
+    }
+    let (mut taken, mut run) = (Vec::new(), 0);
+    while !queue.is_empty() {
+        match queue.poll_expired(&mut waiter.context()) {
+            Poll::Ready(value) => {
+                taken.extend(value);
+                run += 1;
+                assert!(run <= 128, "it never yields");
+            }
+            Poll::Pending => {
+                assert_eq!((run, waiter.wakes.take().len()), (128, 1));
+                run = 0;
+            }
+        }
+    }
+    assert_eq!(taken, Vec::from_iter(0..1000));
+}
