@@ -91,7 +91,9 @@ fn latency_refuses_what_it_cannot_run_and_says_why() {
     for (arguments, cause) in [
         ("-s netty", "Netty needs JDK 17"),
         ("-w slow-task -s tokio", "none of these subjects"),
-        ("-s closures --tick 1ns", "cannot use this tick"),
+        ("-s closures --tick 1ns", "must be within 1µs..=1s"),
+        ("-s closures --live 0", "at least one live timer"),
+        ("-s closures --out /dev/null", "cannot make the folder"),
         ("-s closures --rate 20000000 -d 2s", "lower the rate"),
         ("-s closures --rate 1 --live 1000", "raise the rate"),
     ] {

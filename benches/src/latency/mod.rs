@@ -3,9 +3,10 @@
 mod formats;
 mod options;
 
+use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Subject, name};
@@ -46,11 +47,13 @@ struct Run {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut lineups = options.lineups();
-    let runner = Runner::new(options.scale()?, &mut lineups, &options.subject)?;
+    let runner = Runner::new(options.scale(), &mut lineups, &options.subject)?;
     // A load that is too large for the last workload should not cost the time of the others.
     for lineup in &lineups {
         runner.assign(lineup.case, 0)?;
     }
+    fs::create_dir_all(&options.out)
+        .with_context(|| format!("cannot make the folder {}", options.out.display()))?;
     runner.expect_runs(lineups.iter().map(|lineup| lineup.subjects.len()).sum());
 
     let mut report = Report {

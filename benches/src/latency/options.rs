@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -75,10 +74,10 @@ pub struct Options {
     rate: Option<usize>,
     /// Timers that stay pending beside those that fire; in heartbeats, the tasks [default: none;
     /// in heartbeats, 100000]
-    #[arg(long, value_parser = count(1..=20_000_000))]
+    #[arg(long, value_parser = count(0..=20_000_000))]
     live: Option<usize>,
     /// shardwheel's tick, and Netty's if it is 1ms or more [default: 1ms; in sparse-fine, 10us]
-    #[arg(long, value_parser = duration(Duration::from_nanos(1)..=Duration::from_secs(1)))]
+    #[arg(long, value_parser = duration(Duration::from_micros(1)..=Duration::from_secs(1)))]
     tick: Option<Duration>,
     /// How long timers come due in each run [default: 5s in sparse and sparse-fine, or else 1s]
     #[arg(short, long, value_parser = duration(Duration::from_millis(1)..=Duration::from_secs(600)))]
@@ -102,11 +101,7 @@ impl Options {
         }
     }
 
-    pub(super) fn scale(&self) -> Result<Scale> {
-        if let Some(tick) = self.tick {
-            let engine = shardwheel::Engine::builder().tick(tick).build_manual();
-            engine.context("shardwheel cannot use this tick")?;
-        }
+    pub(super) fn scale(&self) -> Scale {
         let mut scale = if self.quick {
             Scale::QUICK
         } else {
@@ -116,7 +111,7 @@ impl Options {
         if let Some(duration) = self.duration {
             scale.set_span(duration);
         }
-        Ok(scale)
+        scale
     }
 
     pub(super) fn lineups(&self) -> Vec<Lineup> {

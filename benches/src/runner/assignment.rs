@@ -120,6 +120,7 @@ fn at_random(usual_rate: usize, span: Duration, scale: &Scale, rng: &mut Rng) ->
 
 fn heartbeats(usual_tasks: usize, scale: &Scale, rng: &mut Rng) -> Result<Plan> {
     let tasks = scale.load.live.unwrap_or(usual_tasks);
+    ensure!(tasks > 0, "heartbeats needs at least one live timer");
     let period = match scale.load.rate {
         Some(rate) => Duration::from_secs_f64(tasks as f64 / rate as f64),
         None => scale.heartbeat_period,
