@@ -81,6 +81,11 @@ impl TimerId {
     /// Visits the task's entry, if that has not been reused. It may be in any page, or in none.
     #[inline]
     fn visit_pinned(self, context: &mut ThreadContext) -> Option<Ref<Visit>> {
+        // On a stopped set each call has a new context. To pin it would register with the collector,
+        // which leaves garbage for shutdown's grace period to wait behind.
+        if context.shared.has_reached(Phase::Swept) {
+            return None;
+        }
         let _pinned = context.epoch().pin();
         if context.shared.has_reached(Phase::Swept) {
             return None;
@@ -89,7 +94,7 @@ impl TimerId {
             .shared
             .shards
             .get(self.place as usize % MAX_SHARDS)?;
-        // SAFETY: we are pinned, and the check above shows that shutdown's grace period, which
+        // SAFETY: we are pinned, and the check after the pin shows that shutdown's grace period, which
         // follows `Swept`, had not begun by then.
         unsafe { shard.slab.visit(self.key, self.serial) }
     }

@@ -217,7 +217,8 @@ impl SweptPages {
         });
         if let Err(pages) = released {
             // If no thread can be started, the pages leak.
-            let _ = std::thread::Builder::new().spawn(|| {
+            let builder = std::thread::Builder::new().name("shardwheel-free".to_owned());
+            let _ = builder.spawn(|| {
                 pages.release_after_grace(|| {
                     std::thread::sleep(MAX_WAIT);
                     true

@@ -109,6 +109,23 @@ fn a_thread_that_outlives_many_engines_keeps_little() {
     });
 }
 
+/// A thread that is preempted while pinned would make all such garbage pile up.
+#[test]
+fn a_cancel_by_id_after_shutdown_leaves_nothing_for_the_epoch_collector() {
+    isolated(|| {
+        let engine = two_shards().build().unwrap();
+        let timer = engine.timer().clone();
+        let id = for_an_hour(&timer).id();
+        drop(engine);
+        assert!(!timer.cancel(id));
+        let start = Baseline::now();
+        for _ in 0..100 {
+            assert!(!timer.cancel(id));
+            assert_eq!(start.growth(), 0);
+        }
+    });
+}
+
 #[test]
 fn dropping_an_engine_frees_the_closures_that_a_running_task_waits_for() {
     isolated(|| {
