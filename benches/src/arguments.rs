@@ -19,6 +19,13 @@ pub fn duration(
     }
 }
 
-pub fn or_default<'a, T>(asked: &'a [T], default: &'a [T]) -> &'a [T] {
-    if asked.is_empty() { default } else { asked }
+/// What was `asked` for, each once, or else the `default`.
+pub fn or_default<T: Copy + PartialEq>(asked: &[T], default: &[T]) -> Vec<T> {
+    let mut chosen = Vec::new();
+    for item in if asked.is_empty() { default } else { asked } {
+        if !chosen.contains(item) {
+            chosen.push(*item);
+        }
+    }
+    chosen
 }

@@ -65,10 +65,11 @@ fn latency_takes_a_load_and_names_the_peers_that_it_left_out() {
     let load = "--rate 500 --live 1000 --tick 100ms -d 200ms";
     let printed = succeed(
         folder.path(),
-        &format!("latency --quick -w slow-task {load}"),
+        &format!("latency --quick -w slow-task,slow-task {load}"),
     );
     assert!(printed.contains("Left out: Netty, JDK."), "{printed}");
 
+    assert_eq!(printed.matches("closures").count(), 1, "{printed}");
     let line = printed.lines().find(|line| line.contains("closures"));
     let cells: Vec<_> = line.unwrap().split('|').map(str::trim).collect();
     assert_eq!(cells[3], "100");
@@ -92,6 +93,7 @@ fn latency_refuses_what_it_cannot_run_and_says_why() {
         ("-s netty", "Netty needs JDK 17"),
         ("-w slow-task -s tokio", "none of these subjects"),
         ("-s closures --tick 1ns", "must be within 1µs..=1s"),
+        ("-w sparse -s closures,wheel", "can run none of these"),
         ("-s closures --live 0", "at least one live timer"),
         ("-s closures --out /dev/null", "cannot make the folder"),
         ("-s closures --rate 20000000 -d 2s", "lower the rate"),

@@ -66,13 +66,13 @@ impl Options {
 
     pub(super) fn lineups(&self) -> Vec<Lineup> {
         let mut lineups = Vec::new();
-        for &workload in or_default(&self.workload, Workload::value_variants()) {
+        for workload in or_default(&self.workload, Workload::value_variants()) {
             let asked = if workload.scales() {
                 &self.threads[..]
             } else {
                 &[]
             };
-            for &threads in or_default(asked, workload.threads()) {
+            for threads in or_default(asked, workload.threads()) {
                 let case = Case { workload, threads };
                 let is_usual = |subject| case.includes(subject);
                 lineups.push(Lineup::new(case, &self.subject, is_usual));

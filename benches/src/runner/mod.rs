@@ -29,7 +29,7 @@ pub struct Lineup {
 impl Lineup {
     /// The subjects that suit the workload, out of those `named`, or else out of the usual ones.
     pub fn new(case: Case, named: &[Subject], is_usual: impl Fn(Subject) -> bool) -> Lineup {
-        let mut subjects = or_default(named, Subject::value_variants()).to_vec();
+        let mut subjects = or_default(named, Subject::value_variants());
         subjects.retain(|&subject| case.workload.suits(subject));
         if named.is_empty() {
             subjects.retain(|&subject| is_usual(subject));
@@ -80,6 +80,13 @@ impl Runner {
             !lineups.is_empty(),
             "none of these subjects can run these workloads"
         );
+        for subject in named {
+            let is_used = |lineup: &Lineup| lineup.subjects.contains(subject);
+            ensure!(
+                lineups.iter().any(is_used),
+                "{subject} can run none of these workloads"
+            );
+        }
 
         let subjects = lineups.iter().flat_map(|lineup| &lineup.subjects);
         let style = ProgressStyle::with_template("{bar:40} {pos}/{len} {elapsed_precise} {msg}")?;
