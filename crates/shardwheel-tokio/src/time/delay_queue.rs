@@ -212,14 +212,17 @@ impl<T> DelayQueue<T> {
     ///
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
-    /// Each value spends a unit of tokio's cooperative budget, so other tasks run during a burst.
+    /// A burst of values spends tokio's cooperative budget, so other tasks run meanwhile.
     ///
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+        let mut has_rung = false;
         for _ in 0..MAX_PEEKS {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
-                ready!(coop::poll_proceed(cx)).made_progress();
+                if !has_rung {
+                    ready!(coop::poll_proceed(cx)).made_progress();
+                }
                 return Poll::Ready(self.take(key));
             }
             let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());
@@ -240,7 +243,12 @@ impl<T> DelayQueue<T> {
                 Pin::new(&mut *alarm).reset(next);
             }
             self.alarm_at = next;
-            ready!(Pin::new(alarm).poll(cx));
+            // A queue that has waited spends no budget on its first value. Among thousands of queues
+            // in one task, most would find none left, and be polled again and again.
+            if !alarm.is_elapsed() {
+                ready!(Pin::new(alarm).poll(cx));
+            }
+            has_rung = true;
             self.reached = next;
             self.alarm = None;
         }

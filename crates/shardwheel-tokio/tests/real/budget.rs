@@ -2,9 +2,11 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use futures::future::join_all;
+use futures::stream::select_all;
 use futures::{StreamExt, poll};
 use shardwheel_tokio::io::TimeoutStream;
 use shardwheel_tokio::time::{self, Instant};
@@ -146,6 +148,34 @@ fn a_queue_that_always_has_a_value_due_yields_within_a_budget() {
             assert_eq!(queue.len(), 1);
             expired = queue.next().await;
         }
+    });
+}
+
+/// If each spent budget, most polls would find none left, and their number would grow as a square.
+#[test]
+fn queues_that_come_due_together_in_one_task_are_each_polled_a_few_times() {
+    const QUEUES: usize = 4000;
+    on_both_runtimes(|| async {
+        let (polls, far) = (&AtomicUsize::new(0), Instant::now() + HOUR);
+        let mut queues = Vec::from_iter((0..QUEUES).map(|_| time::DelayQueue::new()));
+        let keys = Vec::from_iter(queues.iter_mut().map(|queue| queue.insert_at((), far)));
+        for queue in &mut queues {
+            assert!(poll!(queue.next()).is_pending());
+        }
+        // Each has been waiting, however slow this machine is.
+        let due = Instant::now() + ms(5);
+        for (queue, key) in queues.iter_mut().zip(&keys) {
+            queue.reset_at(key, due);
+        }
+        time::sleep_until(due + ms(2)).await;
+        let counted = queues.into_iter().map(|mut queue| {
+            futures::stream::poll_fn(move |cx| {
+                polls.fetch_add(1, Relaxed);
+                queue.poll_expired(cx)
+            })
+        });
+        assert_eq!(select_all(counted).count().await, QUEUES);
+        assert!(polls.load(Relaxed) <= 4 * QUEUES, "{polls:?}");
     });
 }
 

@@ -14,8 +14,9 @@ use crate::wheel::{Deadline, Key, Wheel};
 /// The queue keeps room for this many values, so that small bursts allocate nothing.
 const KEEP: usize = 1024;
 
-/// How many values in a row may be ready, before the queue yields.
-const MAX_IN_A_ROW: u8 = 128;
+/// How many values in a row may be ready, before the queue yields. A caller that drains it by hand,
+/// with no executor, takes a yield for the end, so this is large.
+const MAX_IN_A_ROW: u16 = 4096;
 
 /// A value that has come out of a [`DelayQueue`], from [`DelayQueue::poll_entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ pub struct DelayQueue<T> {
     /// The task that last found nothing to take.
     waiting: Option<Waker>,
     /// Values taken since the last poll that gave none.
-    in_a_row: u8,
+    in_a_row: u16,
     estimate: Estimate,
 }
 
@@ -191,7 +192,8 @@ impl<T> DelayQueue<T> {
     ///
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
-    /// On a real clock it does so after 128 values in a row too, so other tasks run during a burst.
+    /// On a real clock it does so too after 4,096 polls in a row that gave a value, so that a loop
+    /// round it cannot keep its thread for good.
     ///
     /// # Panics
     /// As [`Sleep`] does, if it has to wait.

@@ -304,7 +304,7 @@ fn clearing_wakes_the_waiting_task_and_leaves_a_queue_that_works() {
 #[test]
 fn on_the_real_clock_a_queue_that_always_has_a_value_due_yields_and_loses_none() {
     let (mut queue, waiter) = (DelayQueue::default(), Waiter::new());
-    for value in 0..1000 {
+    for value in 0..10_000 {
         queue.insert(value, std::time::Duration::ZERO);
     }
     let (mut taken, mut run) = (Vec::new(), 0);
@@ -313,13 +313,13 @@ fn on_the_real_clock_a_queue_that_always_has_a_value_due_yields_and_loses_none()
             Poll::Ready(value) => {
                 taken.extend(value);
                 run += 1;
-                assert!(run <= 128, "it never yields");
+                assert!(run <= 4096, "it never yields");
             }
             Poll::Pending => {
-                assert_eq!((run, waiter.wakes.take().len()), (128, 1));
+                assert_eq!((run, waiter.wakes.take().len()), (4096, 1));
                 run = 0;
             }
         }
     }
-    assert_eq!(taken, Vec::from_iter(0..1000));
+    assert_eq!(taken, Vec::from_iter(0..10_000));
 }
