@@ -48,6 +48,8 @@ pub struct DelayQueue<T> {
     origin: Instant,
     /// Values that are due by this instant may come out. It moves only when `alarm` completes.
     reached: Instant,
+    /// What `reached` was when a poll last found nothing due.
+    drained: Instant,
     /// While a task waits, this is set for no later than the earliest value.
     alarm: Option<Sleep>,
     /// The deadline of `alarm`, if there is one. Asking the sleep would take some arithmetic.
@@ -83,6 +85,7 @@ impl<T> DelayQueue<T> {
             wheel: Wheel::shrinking(now.into_std(), TICK, KEEP),
             origin: now,
             reached: now,
+            drained: now,
             alarm: None,
             alarm_at: now,
             waiting: None,
@@ -212,7 +215,8 @@ impl<T> DelayQueue<T> {
     ///
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
-    /// A burst of values spends tokio's cooperative budget, so other tasks run meanwhile.
+    /// A burst of values spends tokio's cooperative budget, as in tokio-util, so other tasks
+    /// run meanwhile.
     ///
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
@@ -220,14 +224,20 @@ impl<T> DelayQueue<T> {
         let mut has_rung = false;
         for _ in 0..MAX_PEEKS {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
-                if !has_rung {
+                // As in tokio-util, a value that was overdue from its insertion on is free too.
+                if !has_rung && self.wheel.deadline(key) > Some(self.drained.into_std()) {
                     ready!(coop::poll_proceed(cx)).made_progress();
                 }
                 return Poll::Ready(self.take(key));
             }
             let waiting = self.waiting.get_or_insert_with(|| cx.waker().clone());
             waiting.clone_from(cx.waker());
-            let Some(next) = self.wheel.next_wakeup().map(Instant::from_std) else {
+            let next = self.wheel.next_wakeup().map(Instant::from_std);
+            if next.is_some_and(|next| next <= self.reached) {
+                break;
+            }
+            self.drained = self.reached;
+            let Some(next) = next else {
                 self.alarm = None;
                 return if self.is_empty() {
                     Poll::Ready(None)
@@ -235,9 +245,6 @@ impl<T> DelayQueue<T> {
                     Poll::Pending
                 };
             };
-            if next <= self.reached {
-                break;
-            }
             let alarm = self.alarm.get_or_insert_with(|| sleep_until(next));
             if alarm.deadline() != next {
                 Pin::new(&mut *alarm).reset(next);

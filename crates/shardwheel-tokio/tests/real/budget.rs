@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use futures::future::join_all;
 use futures::stream::select_all;
-use futures::{StreamExt, poll};
+use futures::{FutureExt, StreamExt, poll};
 use shardwheel_tokio::io::TimeoutStream;
 use shardwheel_tokio::time::{self, Instant};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf, duplex};
@@ -147,6 +147,22 @@ fn a_queue_that_always_has_a_value_due_yields_within_a_budget() {
             }
             assert_eq!(queue.len(), 1);
             expired = queue.next().await;
+        }
+    });
+}
+
+#[test]
+fn values_that_were_overdue_when_inserted_spend_no_budget() {
+    on_both_runtimes(|| async {
+        let (past, mut queue) = (Instant::now(), time::DelayQueue::new());
+        for _ in 0..2 {
+            for _ in 0..1000 {
+                queue.insert_at((), past);
+            }
+            let by_hand = std::iter::from_fn(|| queue.next().now_or_never().flatten());
+            assert_eq!(by_hand.count(), 1000);
+            queue.insert((), ms(1));
+            queue.next().await.unwrap();
         }
     });
 }

@@ -35,6 +35,9 @@ pub struct Expired<T> {
 /// It is a private [`Wheel`] behind one [`Sleep`], so a million deadlines cost the engine one
 /// timer and need no closures. With the `futures-core` feature it is also a `Stream`.
 ///
+/// On tokio, use `shardwheel-tokio`'s queue. It follows the cooperative budget, and so lets other
+/// tasks run far sooner during a burst.
+///
 /// Values that are due on one tick come out in the order in which they were inserted or last reset.
 /// After a spike the queue gives its memory back, a little with each value that leaves.
 ///
