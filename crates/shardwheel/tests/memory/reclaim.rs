@@ -180,6 +180,21 @@ fn new_threads_use_the_free_pages_before_they_add_any() {
 }
 
 #[test]
+fn a_burst_of_dropped_ports_leaves_no_list_behind() {
+    isolated(|| {
+        let engine = two_shards().build().unwrap();
+        let burst = |count| {
+            let drop_port = |_| for_an_hour(engine.timer().port().timer());
+            let handles = Vec::from_iter((0..count).map(drop_port));
+            handles.iter().for_each(|handle| assert!(handle.cancel()));
+        };
+        let start = Baseline::now();
+        std::thread::scope(|scope| _ = scope.spawn(|| burst(3000)));
+        start.returns_to_within(100 * KIB);
+    });
+}
+
+#[test]
 fn a_dropped_port_keeps_no_large_wheel_for_one_task() {
     const PORTS: usize = 200;
     isolated(|| {

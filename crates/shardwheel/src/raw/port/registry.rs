@@ -157,13 +157,13 @@ impl AdoptedPorts {
         if registry.has_offers.load(Relaxed) {
             let mut ports = lock(&registry.locked);
             registry.has_offers.store(false, Relaxed);
-            self.0
-                .extend(ports.offered.drain(..).map(|port| DroppedPort {
-                    port,
-                    wait: None,
-                    next_close_attempt: Nanos::ZERO,
-                    retry_interval: MAINTENANCE_PERIOD,
-                }));
+            let offered = mem::take(&mut ports.offered);
+            self.0.extend(offered.into_iter().map(|port| DroppedPort {
+                port,
+                wait: None,
+                next_close_attempt: Nanos::ZERO,
+                retry_interval: MAINTENANCE_PERIOD,
+            }));
         }
         if !self.0.is_empty() {
             let now = engine.clock.now();
@@ -173,6 +173,9 @@ impl AdoptedPorts {
                 }
                 dropped.turn(now, fired, report) == AfterTurn::Open
             });
+            if self.0.len() < self.0.capacity() / 4 {
+                self.0.shrink_to_fit();
+            }
         }
         self.0.iter().any(|dropped| dropped.wait.is_none())
     }
