@@ -108,3 +108,29 @@ fn shutdown_races_a_run() {
         outcome
     });
 }
+
+#[test]
+fn one_thread_keeps_at_most_one_repeat_out_of_shutdowns_report() {
+    check(3, &[1, 2], || {
+        let (world, mut driver) = World::new();
+        let probes = [Probe::default(), Probe::default()];
+        for probe in &probes {
+            let plan = Repeat::fixed_rate(ms(10));
+            world.timer.repeat(plan, probe.repeating()).unwrap();
+        }
+        world.advance(ms(10));
+        let jobs = world.pass(&mut driver);
+        let sweeper = world.spawn(|world| world.sweep());
+        for job in jobs {
+            world.run_to_end(job);
+        }
+        let Swept { unfired, pages } = sweeper.join();
+        driver.close();
+        pages.release();
+        let listed = unfired.len();
+        drop(unfired);
+        assert!(probes.iter().all(|probe| probe.drops() == 1));
+        world.assert_empty();
+        listed
+    });
+}

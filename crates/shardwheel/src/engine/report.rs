@@ -23,6 +23,8 @@ pub struct ShutdownReport {
     /// A repeat that was running at shutdown is cancelled and not listed.
     pub unfired: Vec<Unfired>,
     /// How many tasks were still running when shutdown gave up waiting, not counting the caller's.
+    ///
+    /// A task on a [`Port`](crate::Port) is neither waited for nor counted.
     pub still_running: usize,
 }
 

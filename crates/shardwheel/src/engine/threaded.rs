@@ -70,7 +70,8 @@ impl Engine {
     /// Later tasks are refused, and pending sleeps are woken. It may be called from one of the
     /// engine's own tasks, and then waits for all but that one. While it waits, the unfired
     /// closures are neither run nor dropped; dropping the engine drops them first. Called from a
-    /// waker, on one of the engine's workers, it does not wait.
+    /// waker, on one of the engine's workers, it does not wait. Nor does it wait for the owner of
+    /// a [`Port`](crate::Port), which may be running one of that port's tasks.
     #[allow(
         clippy::must_use_candidate,
         reason = "dropping the unfired tasks is a fair choice"

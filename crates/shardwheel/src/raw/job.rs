@@ -5,7 +5,7 @@
 
 use super::entry::{Claim, Closure, Finish, Job, Ref, Running};
 use super::owner::{DropByValue, Owner};
-use super::{Panic, Shared, ThreadContext, contain};
+use super::{Panic, Phase, Shared, ThreadContext, contain};
 use crate::clock::Tick;
 use crate::metrics::Event;
 use crate::sync::Arc;
@@ -18,11 +18,18 @@ pub(crate) struct DueTask(Owner<Ref<Job>>);
 
 /// The outcome of [`DueTask::run`].
 pub(crate) struct RunOutcome {
-    /// False if the task was cancelled or reset before it could start.
+    /// False if the task was cancelled or reset, or shutdown began, before it could start.
     pub(crate) has_run: bool,
     /// The same job, if the task is a repeat that came due again before the job was given up. The
     /// driver makes no second job for it, so the caller must run this one.
     pub(crate) due_again: Option<DueTask>,
+}
+
+impl RunOutcome {
+    const NOT_RUN: Self = Self {
+        has_run: false,
+        due_again: None,
+    };
 }
 
 impl DueTask {
@@ -58,19 +65,21 @@ impl DueTask {
         }
     }
 
-    /// Runs the task, unless it was cancelled or reset first.
+    /// Runs the task, unless a cancel, a reset or shutdown came first.
     #[must_use]
     #[inline]
     pub(crate) fn run(self, shared: &Arc<Shared>, report: &mut impl FnMut(Panic)) -> RunOutcome {
         let other = self.other_set(shared);
         let shared = other.as_ref().unwrap_or(shared);
+        // The sweep is about to find the task. Were tasks still started, it would keep meeting
+        // repeats in mid-run, and could not report them.
+        if shared.has_reached(Phase::Closing) {
+            return RunOutcome::NOT_RUN;
+        }
         match self.0.into_inner().claim() {
             Claim::Stale(released) => {
                 shared.dispose(released);
-                RunOutcome {
-                    has_run: false,
-                    due_again: None,
-                }
+                RunOutcome::NOT_RUN
             }
             Claim::Once(closure, released) => {
                 shared.dispose(released);

@@ -5,7 +5,8 @@
 //! marks it dead. Arming is a transition that fails on a dead entry, so each timer is either
 //! refused or found.
 //!
-//! 1. [`Phase::Closing`] begins. Each slab is closed to new pages, and its entries are swept.
+//! 1. [`Phase::Closing`] begins. No more tasks start. Each slab is closed to new pages, and its
+//!    entries are swept.
 //! 2. [`Phase::Swept`] begins. Ids now match nothing. The workers are alerted, and each lets go of
 //!    its own entries and ends. Each port goes through both steps too, and its shards are closed.
 //! 3. The sleeps that were pending are woken.
