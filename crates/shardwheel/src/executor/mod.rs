@@ -292,7 +292,8 @@ impl Pool {
 
         // The thread that calls a user's executor may be stuck in that call. A call is not a task,
         // so shutdown waits for it only briefly.
-        let soon = Some(Instant::now() + WAIT_FOR_EXECUTOR);
+        let soon = Instant::now() + WAIT_FOR_EXECUTOR;
+        let soon = Some(deadline.map_or(soon, |deadline| deadline.min(soon)));
         for thread in threads {
             if self.executor.is_none() || spawn::poll_until(soon, || thread.is_finished()) {
                 thread.join(deadline);
