@@ -80,6 +80,13 @@ pub fn core_queue(calls: &mut Calls<'_>) {
         },
         |_, ()| (),
     );
+    calls.time_with(
+        "DelayQueue::pop_expired",
+        queue,
+        |queue, _| queue.insert_at((), past),
+        |queue, _key, _| queue.pop_expired().unwrap(),
+        |_, ()| (),
+    );
 }
 
 pub fn tokio_queue(calls: &mut Calls<'_>) {

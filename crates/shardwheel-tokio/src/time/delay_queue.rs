@@ -15,10 +15,6 @@ const TICK: Duration = Duration::from_millis(1);
 /// The queue keeps room for this many values, so that small bursts allocate nothing.
 const KEEP: usize = 1024;
 
-/// How often one poll may ask the wheel for a value. A late poll finds its alarm ready at once, tick
-/// after tick, and each of those ticks may have thousands of values to sort.
-const MAX_PEEKS: usize = 4;
-
 const STALE_KEY: &str = "invalid key: its value has come out of the queue or been removed";
 
 /// A queue that yields each value once its deadline has come, as tokio-util's does.
@@ -213,16 +209,15 @@ impl<T> DelayQueue<T> {
     ///
     /// The queue stays usable after `None`, and the next insertion wakes the task that saw it.
     ///
-    /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
-    /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
-    /// A burst of values spends tokio's cooperative budget, as in tokio-util, so other tasks
-    /// run meanwhile.
+    /// A burst of values spends tokio's cooperative budget, as in tokio-util, so other tasks run
+    /// meanwhile. So does sorting many thousands of values, which a queue may have to do first when it
+    /// has not been polled for long. To take all that is due with no yield, use `unconstrained`.
     ///
     /// # Panics
     /// If it has to wait outside a tokio runtime, or in one that has no time driver.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
         let mut has_rung = false;
-        for _ in 0..MAX_PEEKS {
+        loop {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
                 // As in tokio-util, a value that was overdue from its insertion on is free too.
                 if !has_rung && self.wheel.deadline(key) > Some(self.drained.into_std()) {
@@ -234,7 +229,9 @@ impl<T> DelayQueue<T> {
             waiting.clone_from(cx.waker());
             let next = self.wheel.next_wakeup().map(Instant::from_std);
             if next.is_some_and(|next| next <= self.reached) {
-                break;
+                // The wheel has more to sort.
+                ready!(coop::poll_proceed(cx)).made_progress();
+                continue;
             }
             self.drained = self.reached;
             let Some(next) = next else {
@@ -259,9 +256,6 @@ impl<T> DelayQueue<T> {
             self.reached = next;
             self.alarm = None;
         }
-        // The wheel has more to sort. Other tasks run first.
-        cx.waker().wake_by_ref();
-        Poll::Pending
     }
 
     fn take(&mut self, key: Key) -> Option<Expired<T>> {

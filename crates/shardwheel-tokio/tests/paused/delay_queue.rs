@@ -2,13 +2,16 @@
 
 use std::task::Poll;
 
-use futures::{StreamExt, poll};
-use shardwheel_tokio::time::{DelayQueue, Duration, Instant, advance};
-use tokio::task::coop::unconstrained;
+use futures::{FutureExt, StreamExt, poll};
+use shardwheel_tokio::time::{DelayQueue, Duration, Instant, advance, sleep, timeout};
+use tokio::task::coop::{consume_budget, unconstrained};
+use tokio::task::yield_now;
 
 use crate::secs;
 
 const LEASES: usize = 200_000;
+/// What tokio gives a task for each poll.
+const BUDGET: usize = 128;
 
 /// Values that are due in no order within `spread` milliseconds, an hour from now.
 fn leases(spread: u64) -> DelayQueue<()> {
@@ -28,13 +31,40 @@ async fn no_poll_sorts_all_the_values_however_late_it_is() {
         assert!(poll!(queue.next()).is_pending());
     }
     advance(secs(7200)).await;
-    // Every lease must move before the first comes out. With no budget to run out of, the polls
+    // Every lease must move before the first comes out. With one unit of budget for each, the polls
     // that this takes show that neither they nor the steps above moved many at once.
     let mut polls = 0;
-    while poll!(unconstrained(queue.next())).is_pending() {
+    loop {
+        yield_now().await;
+        for _ in 1..BUDGET {
+            consume_budget().await;
+        }
+        if poll!(queue.next()).is_ready() {
+            break;
+        }
         polls += 1;
     }
     assert!(polls >= LEASES / 10_000, "{polls}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_never_waits_keeps_up_however_much_there_is_to_sort() {
+    const RATE: usize = 30_000;
+    for has_timeout in [false, true] {
+        let mut queue = DelayQueue::new();
+        for second in 1..=12 {
+            for _ in 0..RATE {
+                queue.insert((), secs(5));
+            }
+            sleep(secs(1)).await;
+            if has_timeout {
+                while let Ok(Some(_)) = timeout(Duration::ZERO, queue.next()).await {}
+            } else {
+                while let Some(Some(_)) = unconstrained(queue.next()).now_or_never() {}
+            }
+            assert_eq!(queue.len(), RATE * second.min(4));
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -196,13 +196,37 @@ impl<T> DelayQueue<T> {
     /// A poll does a bounded amount of work. If the queue has many thousands of values to sort
     /// first, as it may when it has not been polled for long, it wakes the task and is `Pending`.
     /// On a real clock it does so too after 4,096 polls in a row that gave a value, so that a loop
-    /// round it cannot keep its thread for good.
+    /// round it cannot keep its thread for good. With no executor, use [`Self::pop_expired`].
     ///
     /// # Panics
     /// As [`Sleep`] does, if it has to wait.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<T>> {
         let key = ready!(self.poll_key(cx));
         Poll::Ready(key.and_then(|key| self.wheel.remove_index(key.index())))
+    }
+
+    /// Takes out a value that is due, with no waiting and no yield. `None` if none is.
+    ///
+    /// It is for a loop that purges the queue now and then. As [`Wheel::pop_expired`] does, it sorts
+    /// as many values as it must.
+    ///
+    /// ```
+    /// let mut cache = shardwheel::DelayQueue::default();
+    /// cache.insert("stale", std::time::Duration::ZERO);
+    /// cache.insert("fresh", std::time::Duration::from_secs(3600));
+    /// assert_eq!(cache.pop_expired(), Some("stale"));
+    /// assert_eq!(cache.pop_expired(), None);
+    /// ```
+    pub fn pop_expired(&mut self) -> Option<T> {
+        let value = self.wheel.pop_tick(self.reached).or_else(|| {
+            let clock = &self.set.shared().clock;
+            self.reached = clock.ticks.floor(clock.now());
+            self.wheel.pop_tick(self.reached)
+        })?;
+        if self.is_empty() {
+            self.wake();
+        }
+        Some(value)
     }
 
     /// As [`Self::poll_expired`], with the value's key and deadline.

@@ -323,3 +323,23 @@ fn on_the_real_clock_a_queue_that_always_has_a_value_due_yields_and_loses_none()
     }
     assert_eq!(taken, Vec::from_iter(0..10_000));
 }
+
+#[test]
+fn popping_takes_all_that_is_due_at_once_and_leaves_a_waiting_task_its_wakes() {
+    let mut it = Consumer::new();
+    insert_leases(&mut it);
+    it.queue.insert(1000, 3 * HOUR);
+    it.queue.insert(1001, 4 * HOUR);
+    assert!(it.poll().is_pending() && it.queue.pop_expired().is_none());
+    it.sim.advance(2 * HOUR);
+    let due = Vec::from_iter(std::iter::from_fn(|| it.queue.pop_expired()));
+    assert!(due.len() == 100_000 && due.is_sorted());
+    assert_eq!((it.run(3_599_990), it.run(10)), (vec![], vec![1000]));
+
+    it.sim.advance(HOUR - ms(10));
+    assert!(it.poll().is_pending() && it.queue.pop_expired().is_none());
+    it.sim.advance(ms(10));
+    assert_eq!(it.queue.pop_expired(), Some(1001));
+    assert!(!it.waiter.wakes.take().is_empty());
+    assert_eq!(it.poll(), Poll::Ready(None));
+}
