@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf, duplex};
 use tokio::sync::oneshot;
 use tokio::task::{coop, yield_now};
 
-use crate::support::{HOUR, ms, on_both_runtimes};
+use crate::support::{HOUR, bounded, current_thread, ms, on_both_runtimes};
 
 /// Spends what is left of the budget, and says how much that was.
 fn spend_all(cx: &mut Context<'_>) -> usize {
@@ -171,14 +171,14 @@ fn values_that_were_overdue_when_inserted_spend_no_budget() {
 #[test]
 fn queues_that_come_due_together_in_one_task_are_each_polled_a_few_times() {
     const QUEUES: usize = 4000;
-    on_both_runtimes(|| async {
+    let test = async {
         let (polls, far) = (&AtomicUsize::new(0), Instant::now() + HOUR);
         let mut queues = Vec::from_iter((0..QUEUES).map(|_| time::DelayQueue::new()));
         let keys = Vec::from_iter(queues.iter_mut().map(|queue| queue.insert_at((), far)));
         for queue in &mut queues {
             assert!(poll!(queue.next()).is_pending());
         }
-        // Each has been waiting, however slow this machine is.
+        // On one thread no alarm rings during this loop, so each queue waits however slow that is.
         let due = Instant::now() + ms(5);
         for (queue, key) in queues.iter_mut().zip(&keys) {
             queue.reset_at(key, due);
@@ -192,7 +192,8 @@ fn queues_that_come_due_together_in_one_task_are_each_polled_a_few_times() {
         });
         assert_eq!(select_all(counted).count().await, QUEUES);
         assert!(polls.load(Relaxed) <= 4 * QUEUES, "{polls:?}");
-    });
+    };
+    bounded(|| current_thread().block_on(test));
 }
 
 #[test]
