@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::support::{connection, ms, on_both_runtimes};
+use crate::support::{bounded, connection, ms, multi_thread, on_both_runtimes};
 
 /// Every way to put a limit on a read.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,28 @@ const GUARDS: [Guard; 8] = [
     Guard::Closure,
     Guard::TimerTimeout,
 ];
+
+/// The guards that a reply must beat on this runtime.
+///
+/// With tokio's per-worker timer, a worker fires timers though another may be half-way through reading
+/// the sockets. Only a timeout, by its extension, waits for that.
+fn guards_that_wait() -> Vec<Guard> {
+    use Guard::{IdleLimit, ReadLimit, Timeout, TimerTimeout};
+    if cfg!(tokio_unstable) && workers() > 1 {
+        vec![Timeout, ReadLimit, IdleLimit, TimerTimeout]
+    } else {
+        GUARDS.to_vec()
+    }
+}
+
+/// Also on a multi-thread runtime with one worker, where every guard waits with either of tokio's timers.
+fn on_three_runtimes<F: Future<Output = ()> + Send + 'static>(test: fn() -> F) {
+    on_both_runtimes(test);
+    bounded(move || {
+        let runtime = multi_thread(1);
+        runtime.block_on(runtime.spawn(test())).unwrap();
+    });
+}
 
 /// Whether a byte is read from `stream` before `guard` gives up.
 async fn reads_in_time(guard: Guard, limit: Duration, mut stream: impl AsyncRead + Unpin) -> bool {
@@ -132,7 +154,7 @@ async fn false_timeouts_when_armed(limit: Duration) -> Option<Vec<Guard>> {
     let first_deadline = Instant::now() + limit;
     let (unarmed, mut all_armed) = mpsc::channel::<()>(1);
     let (mut reads, mut peers) = (Vec::new(), Vec::new());
-    for guard in GUARDS.repeat(5) {
+    for guard in guards_that_wait().repeat(5) {
         let ((stream, peer), unarmed) = (connection(), unarmed.clone());
         peers.push(peer);
         reads.push(tokio::spawn(async move {
@@ -159,7 +181,7 @@ async fn false_timeouts_when_armed(limit: Duration) -> Option<Vec<Guard>> {
 
 #[test]
 fn a_stall_while_the_timer_is_armed_makes_no_false_timeout() {
-    on_both_runtimes(|| async {
+    on_three_runtimes(|| async {
         let mut limit = ms(100);
         let gave_up = loop {
             match false_timeouts_when_armed(limit).await {
@@ -193,8 +215,8 @@ impl AsyncRead for StallsFirst {
 
 #[test]
 fn a_stall_before_the_first_poll_makes_no_false_timeout() {
-    on_both_runtimes(|| async {
-        for guard in GUARDS {
+    on_three_runtimes(|| async {
+        for guard in guards_that_wait() {
             // No limit begins until every worker is held, so none can fire before the replies.
             let (stall, all_held) = (Stall::new(ms(30)), Arc::new(Barrier::new(workers())));
             let reads = (0..workers()).map(|_| {
@@ -245,7 +267,7 @@ fn a_peer_that_never_replies_times_out_and_not_early() {
 /// The stall ends at the outer deadline, so the inner timeout is late and the outer one is on time.
 #[test]
 fn after_a_stall_an_inner_timeout_still_ends_before_the_outer_one() {
-    crate::support::bounded(|| {
+    bounded(|| {
         let runtime = crate::support::current_thread();
         for _ in 0..10 {
             let outcome = runtime.block_on(async {
