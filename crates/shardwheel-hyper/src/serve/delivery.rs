@@ -31,8 +31,9 @@ pub(super) struct Delivery {
     outstanding_since: Option<Instant>,
     /// When the socket was last sampled, or bytes became outstanding.
     sampled: Instant,
-    /// Those of the last sample.
+    /// The last sample's count of bytes taken.
     taken: u64,
+    /// The last sample's state of the queue.
     queue: Queue,
     /// Whether the outstanding bytes may include a response's, and not only control frames.
     owes_response: bool,

@@ -219,7 +219,8 @@ impl<T> DelayQueue<T> {
         let mut has_rung = false;
         loop {
             if let Some(key) = self.wheel.peek_expired(self.reached.into_std()) {
-                // As in tokio-util, a value that was overdue from its insertion on is free too.
+                // As in tokio-util, two kinds of value spend no budget: the first after an alarm, and
+                // one that was inserted with a deadline that the queue had been drained past.
                 if !has_rung && self.wheel.deadline(key) > Some(self.drained.into_std()) {
                     ready!(coop::poll_proceed(cx)).made_progress();
                 }

@@ -292,10 +292,12 @@ impl Pool {
 
         // The thread that calls a user's executor may be stuck in that call. A call is not a task,
         // so shutdown waits for it only briefly.
-        let soon = Instant::now() + WAIT_FOR_EXECUTOR;
-        let soon = Some(deadline.map_or(soon, |deadline| deadline.min(soon)));
+        let mut soon = Instant::now() + WAIT_FOR_EXECUTOR;
+        if let Some(deadline) = deadline {
+            soon = soon.min(deadline);
+        }
         for thread in threads {
-            if self.executor.is_none() || spawn::poll_until(soon, || thread.is_finished()) {
+            if self.executor.is_none() || spawn::poll_until(Some(soon), || thread.is_finished()) {
                 thread.join(deadline);
             }
         }

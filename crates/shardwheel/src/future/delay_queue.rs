@@ -218,15 +218,17 @@ impl<T> DelayQueue<T> {
     /// assert_eq!(cache.pop_expired(), None);
     /// ```
     pub fn pop_expired(&mut self) -> Option<T> {
-        let value = self.wheel.pop_tick(self.reached).or_else(|| {
+        // The clock is read only once the values that are known to be due have gone.
+        let mut value = self.wheel.pop_tick(self.reached);
+        if value.is_none() {
             let clock = &self.set.shared().clock;
             self.reached = clock.ticks.floor(clock.now());
-            self.wheel.pop_tick(self.reached)
-        })?;
-        if self.is_empty() {
+            value = self.wheel.pop_tick(self.reached);
+        }
+        if value.is_some() && self.is_empty() {
             self.wake();
         }
-        Some(value)
+        value
     }
 
     /// As [`Self::poll_expired`], with the value's key and deadline.
